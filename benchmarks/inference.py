@@ -5,7 +5,8 @@ Each takes numpy arrays and gives numpy arrays.
 
 import io
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ import torch
 
 import pipeline
 from benchmarks.baselines import Baseline
-from benchmarks.timing import Task, figure, interleaved, print_table
+from benchmarks.timing import Prepared, Task, figure, interleaved, print_table
 from benchmarks.workloads import Batch, Workload
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
@@ -51,21 +52,29 @@ class Rivals:
         self.traced = _session(_traced(self.baseline, workload.batches(self.graph, 2, 1)[0]), device)
         self.baseline.to(device)
 
-    def tasks(self, batch: Batch) -> list[Task]:
-        """Eager, traced and ours, which are first shown to give the same answers."""
-        arrays = [each.numpy() for each in self.baseline.tensors(batch)[0]]
-        theirs = {f"input_{n}": each for n, each in enumerate(arrays)}
-        ours = {each.name: batch[each.name] for each in self.ours.get_inputs()}
+    def tasks(self, batches: Sequence[Batch]) -> list[Task]:
+        """Eager, traced and ours, which are first shown to give the same answers. Each takes the batches in turn."""
+        arrays = [[each.numpy() for each in self.baseline.tensors(batch)[0]] for batch in batches]
+        theirs = [{f"input_{n}": each for n, each in enumerate(inputs)} for inputs in arrays]
+        ours = [{each.name: batch[each.name] for each in self.ours.get_inputs()} for batch in batches]
 
         @torch.inference_mode()
-        def eager(_: int) -> list[np.ndarray]:
+        def eager(feed: Batch) -> list[np.ndarray]:
             return [
-                each.cpu().numpy() for each in self.baseline(*(torch.from_numpy(x).to(self.device) for x in arrays))
+                y.cpu().numpy() for y in self.baseline(*(torch.from_numpy(x).to(self.device) for x in feed.values()))
             ]
 
-        found: list[Task] = [eager, lambda _: self.traced.run(None, theirs), lambda _: self.ours.run(None, ours)]
+        def fed(run: Callable[[Batch], object], feeds: Sequence[Batch]) -> Task:
+            """With copies, which are in the cache as a request's arrays would be."""
+            return Prepared(lambda number: {name: x.copy() for name, x in feeds[number % len(feeds)].items()}, run)
+
+        found = [
+            fed(eager, theirs),
+            fed(partial(self.traced.run, None), theirs),
+            fed(partial(self.ours.run, None), ours),
+        ]
         for task in found[1:]:
-            np.testing.assert_allclose(np.array(task(0)), eager(0), atol=1e-3 if self.device == "cuda" else 1e-5)
+            np.testing.assert_allclose(np.array(task(0)), found[0](0), atol=1e-3 if self.device == "cuda" else 1e-5)
         return found
 
 
@@ -74,8 +83,12 @@ def _rows(workloads: Sequence[Workload], device: str, seconds: float) -> Iterato
         with tempfile.TemporaryDirectory() as folder:
             rivals = Rivals(workload, device, Path(folder))
         for rows in (1, 256):
-            times = interleaved(rivals.tasks(workload.batches(rivals.graph, rows, 1)[0]), seconds / 2)
-            yield [workload.name, str(rows), *map(figure, times), *(f"{each / times[2]:.2f}x" for each in times[:2])]
+            cases = {workload.name: max(1, workload.distinct_rows // rows)}
+            if workload.distinct_rows:
+                cases[f"{workload.name}, same ids"] = 1
+            for name, count in cases.items():
+                times = interleaved(rivals.tasks(workload.batches(rivals.graph, rows, count)), seconds / 2)
+                yield [name, str(rows), *map(figure, times), *(f"{each / times[2]:.2f}x" for each in times[:2])]
 
 
 def report(workloads: Sequence[Workload], device: str, seconds: float) -> None:

@@ -12,9 +12,9 @@ from pipeline.training import Trainer
 
 
 def _batches(workload: Workload) -> list[Batch]:
-    """Enough that a table's rows are not in the cache from their last use."""
     spec, graph = workload.load()
-    return workload.batches(graph, spec.train.batch_size, 64 if workload.file == "clicks.yaml" else 4)
+    rows = spec.train.batch_size
+    return workload.batches(graph, rows, max(4, workload.distinct_rows // rows))
 
 
 def our_step(workload: Workload, device: str) -> Task:

@@ -31,6 +31,7 @@ class Workload:
     baseline: Callable[[], baselines.Baseline]
     lengths: Callable[[np.random.Generator, int], np.ndarray] = _hundred
     overrides: tuple[str, ...] = ()
+    distinct_rows: int = 0  # to take in turn, so that a large table's rows are not in the cache from their last use
 
     def load(self, *overrides: str) -> tuple[Spec, Graph]:
         spec = load_spec(SPECS / self.file, [*self.overrides, *overrides])
@@ -67,7 +68,7 @@ WORKLOADS = {
     for each in [
         Workload("towers", "towers.yaml", baselines.Towers),
         Workload("horizons", "horizons.yaml", baselines.Horizons),
-        Workload("clicks", "clicks.yaml", baselines.Clicks),
+        Workload("clicks", "clicks.yaml", baselines.Clicks, distinct_rows=32_768),
         Workload("text", "text.yaml", baselines.Text),
         Workload("text_ragged", "text.yaml", baselines.Text, _ragged),
     ]

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from pipeline.backends.onnx.builder import FLOAT, Symbol
+from pipeline.backends.onnx.machines import fold_machines
 from pipeline.backends.onnx.model import ModelWriter
 from pipeline.compiler.passes import optimized_for_inference
 from pipeline.exporting.interface import Interface, class_ids
@@ -87,6 +88,8 @@ def write_model(model: Model, graph: Graph, interface: Interface, path: Path, op
     """Unverified. Tensors that do not fit go into `PATH.data`."""
     signature = interface.signature
     network, weights = optimized_for_inference(graph, model.weights) if options.optimize else (graph, model.weights)
+    if options.optimize and options.storage == "fp32":  # a row of the folded table has no one scale to round to
+        network, weights = fold_machines(network, weights)
     writer = _FileWriter(options.target, narrow(network, weights, options.storage))
     given = {
         name: writer.input(name, NUMPY_TYPES[tensor.datatype], [tensor.axis, *tensor.shape])

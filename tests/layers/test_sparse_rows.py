@@ -14,8 +14,11 @@ TEXT = """
 """
 FULL = {"id": 2, "bag": [0, 3, 4, 5], "amounts": [[n, n - 3.5] for n in range(9)], "x": [1, -2, 0, 0.5, 3, 1]}
 EMPTY = {"id": 5, "bag": [], "amounts": [], "x": [0] * 6}
-# The exported graph sums one row, pads several, and scatters where padding would be mostly waste.
-BATCHES = {"one": [FULL], "one empty": [EMPTY], "even": [FULL, EMPTY, FULL], "skewed": [*[EMPTY] * 60, FULL]}
+# The exported graph has a way for one row, for equal counts, for padding, and for where that would be mostly waste.
+BATCHES = {
+    "one": [FULL], "one empty": [EMPTY], "even": [FULL] * 3, "padded": [FULL, EMPTY, FULL],
+    "skewed": [*[EMPTY] * 60, FULL],
+}  # fmt: skip
 
 
 def dense(row):

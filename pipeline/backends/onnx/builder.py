@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
 DTYPES: dict[str, np.dtype] = {"float": np.dtype(np.float32), "int": np.dtype(np.int64), "bool": np.dtype(np.bool_)}
 FLOAT, INT, BOOL = DTYPES.values()
@@ -82,6 +82,8 @@ class Builder:
 
     def literal(self, values: Any, dtype: Any = INT) -> Symbol:
         array = np.asarray(values, dtype)
+        if self.frames[-1].branch:  # what a branch reads from outside is handed to it on every run
+            return self.node("Constant", dtype=array.dtype, value=numpy_helper.from_array(array))
         key = array.dtype, array.shape, array.tobytes()
         if key not in self.constants:
             self.constants[key] = self.initializer(array, "constant")

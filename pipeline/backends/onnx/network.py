@@ -1,11 +1,11 @@
 """`NetworkOps` as ONNX nodes."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from pipeline.backends.onnx.builder import Symbol
 from pipeline.backends.onnx.recurrent import recur
-from pipeline.backends.onnx.sparse import SparseSums
+from pipeline.backends.onnx.segments import Steps
+from pipeline.backends.onnx.sparse import SparseSums, joined_evenly
 from pipeline.backends.onnx.tensors import OnnxTensorOps
 from pipeline.ir.cells import Cell, CellWeights
 from pipeline.ir.ops.network import Entries, Fused, NetworkOps, SegmentReduction
@@ -35,17 +35,19 @@ class OnnxNetworkOps(OnnxTensorOps, NetworkOps):
         return result
 
     def join_entries(self, parts: Sequence[Entries]) -> Entries:
+        if even := joined_evenly(self, parts):
+            return even
         whole = interleaved(self, parts)  # type: ignore[arg-type]
-        self.sums[whole] = SparseSums(self, [inner for part in parts for inner in self._sums_of(part).parts])
+        self.sums[whole] = SparseSums(self, [inner for part in parts for inner in self.sums_of(part).parts])
         return whole
 
     def sparse_matmul(self, ids: Symbol, counts: Symbol, values: Symbol | None, table: Symbol) -> Symbol:
-        return self._sums_of(Entries(ids, counts, values)).moments(table, 1)[0]
+        return self.sums_of(Entries(ids, counts, values)).moments(table, squares=False)[0]
 
     def sparse_moments(self, ids: Symbol, counts: Symbol, values: Symbol | None, table: Symbol) -> Sequence[Symbol]:
-        return self._sums_of(Entries(ids, counts, values)).moments(table, 2)
+        return self.sums_of(Entries(ids, counts, values)).moments(table, squares=True)
 
-    def _sums_of(self, entries: Entries) -> SparseSums:
+    def sums_of(self, entries: Entries) -> SparseSums:
         return self.sums.setdefault(entries, SparseSums(self, [entries]))
 
     def segment_ids(self, lengths: Symbol) -> Symbol:
@@ -61,12 +63,9 @@ class OnnxNetworkOps(OnnxTensorOps, NetworkOps):
         if how in ("first", "last"):
             rows = self.cumsum(lengths) - (lengths if how == "first" else 1)
             return gather_or_zero(self, x, rows, lengths > 0)  # type: ignore[arg-type]
-        owner, count = self.segment_ids(lengths), self.size(lengths)
-        if how == "sum":
-            return self.scatter_add(x, owner, count)
-        lowest = -math.inf if x.dtype.kind == "f" else -(2**63)
-        largest = self.scatter("max", x, owner, count, lowest)
-        return self.where(self.equal(largest, lowest), 0, largest)
+        steps = Steps(self, x, lengths, how)
+        (result,) = steps.reduce()
+        return result if how == "sum" else self.where(self.equal(result, steps.neutral(x)), 0, result)
 
     def batch_norm(
         self,

@@ -1,90 +1,111 @@
-"""Sums over sparse rows. onnxruntime scatters slowly, so on the CPU a batch takes the quickest way that it can."""
+"""Sums of a table's rows for sparse values, whose parts need not be joined for it."""
 
-import functools
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any
 
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
 from pipeline.backends.onnx.builder import INT, Symbol
+from pipeline.backends.onnx.segments import Segments
 from pipeline.ir.ops.network import Entries
-from pipeline.ir.segments import longest, to_padded
-from pipeline.ir.sparse import entry_values, interleaved, moments_by_lookup
+from pipeline.ir.sparse import entry_values
 
 MOST_TABLES = 8  # in one `If`, as each writes it again
-MOST_PADDING = 8  # times the entries; a batch with one very long row is scattered instead
 
 
-def _of_one_row(ops: Any, parts: Sequence[Entries], table: Symbol) -> Iterator[Symbol]:
-    terms = ops.lookup(table, ops.concat([part.data for part in parts]))
-    if any(part.values is not None for part in parts):
-        terms = terms * ops.unsqueeze(ops.concat([entry_values(ops, part) for part in parts]), 1)
-    yield ops.reduce("sum", terms, 0, keep=True)
-    yield ops.node("ReduceSumSquare", terms)
+def joined_evenly(ops: Any, parts: Sequence[Entries]) -> Entries | None:
+    """`Ops.join_entries`, if each part is known to have the same count of entries in every row."""
+    counts = [ops.filled_with.get(part.counts) for part in parts]
+    if not all(counts):
+        return None
+
+    def joined(tensors: Sequence[Symbol]) -> Symbol:
+        matrices = [ops.reshape(each, [-1, count]) for each, count in zip(tensors, counts, strict=True)]
+        return ops.reshape(ops.concat(matrices, 1), [-1])
+
+    values = joined([entry_values(ops, part) for part in parts]) if _valued(parts) else None
+    whole = ops.full([ops.size(parts[0].counts)], sum(counts), "int")
+    return Entries(joined([part.data for part in parts]), whole, values)
 
 
-def _of_padded_rows(ops: Any, parts: Sequence[Entries], table: Symbol) -> Iterator[Symbol]:
-    ids, factors = [], []
-    for part in parts:
-        padded, real = to_padded(ops, part.data, part.counts)
-        ids.append(padded)
-        factors.append(ops.cast(real, "float") if part.values is None else to_padded(ops, part.values, part.counts)[0])
-    terms, factor = ops.lookup(table, ops.concat(ids, 1)), ops.unsqueeze(ops.concat(factors, 1), 1)
-    yield ops.squeeze(factor @ terms, 1)
-    yield ops.squeeze((factor * factor) @ ((terms * terms) @ ops.full([ops.size(terms, 2), 1], 1)), 1)
+def _valued(parts: Sequence[Entries]) -> bool:
+    return any(part.values is not None for part in parts)
 
 
-def _scattered(ops: Any, parts: Sequence[Entries], table: Symbol) -> Iterator[Symbol]:
-    return moments_by_lookup(ops, *(interleaved(ops, parts) if parts[1:] else parts[0]), table)
+class TableRows(Segments):
+    """For each table, the rows that a sparse value selects and, if wanted, the sums of their squares."""
+
+    def __init__(self, ops: Any, lengths: Sequence[Symbol], ids: Symbol, values: Symbol | None = None) -> None:
+        super().__init__(ops, lengths)
+        self.ids, self.values = ids, values
+        self.tables: list[tuple[Symbol, bool]] = []
+
+    def _terms(self, table: Symbol) -> Symbol:
+        terms = self.ops.lookup(table, self.ids)
+        return terms if self.values is None else terms * self.ops.unsqueeze(self.values, 1)
+
+    def _squares(self, terms: Symbol, table: Symbol) -> Symbol:
+        return (terms * terms) @ self.ops.full([self.ops.size(self._row(table), 1), 1], 1)
+
+    def _row(self, table: Symbol) -> Symbol:
+        """The table's own shape may not be at hand, as one that is stored in fewer bits is never widened whole."""
+        return self.ops.lookup(table, self.ops.literal([0]))
+
+    def row_shape(self) -> Symbol:
+        return self.ops.node("Shape", self._row(self.tables[0][0]), dtype=INT, start=1)
+
+    def packed(self) -> list[Symbol]:
+        results = []
+        for table, squares in self.tables:
+            terms = self._terms(table)
+            results += [terms, self._squares(terms, table)] if squares else [terms]
+        return results
+
+    def of_one(self) -> list[Symbol]:
+        ops, results = self.ops, []
+        for table, squares in self.tables:
+            results.append(ops.reduce("sum", terms := self._terms(table), 0, keep=True))
+            results += [ops.node("ReduceSumSquare", terms)] if squares else []
+        return results
+
+    def of_padded(self, places: Symbol) -> list[Symbol]:
+        ops, results = self.ops, []
+
+        def padded(x: Symbol) -> Symbol:
+            """`Gather` takes several times as long over single numbers."""
+            flat = ops.gather_along(ops.pad(x, 0, 1), ops.reshape(places, [-1]), 0)
+            return ops.node("Reshape", flat, ops.node("Shape", places, dtype=INT))
+
+        ids = padded(self.ids)
+        factors = ops.unsqueeze(ops.cast(places >= 0, "float") if self.values is None else padded(self.values), 1)
+        for table, squares in self.tables:
+            results.append(factors @ (terms := ops.lookup(table, ids)))
+            results += [(factors * factors) @ self._squares(terms, table)] if squares else []
+        return [ops.squeeze(each, 1) for each in results]
 
 
 class SparseSums:
-    """Sums of tables' rows for one sparse value, whose parts need not be joined.
-
-    All tables share one `If`, and so the work on the ids. It is written again each time that one is added.
-    """
+    """Of one sparse value. Its tables share an `If`, and so the work on the counts."""
 
     def __init__(self, ops: Any, parts: Sequence[Entries]) -> None:
         self.ops, self.parts, self.frame = ops, parts, ops.frames[-1]
-        self.wanted: list[tuple[Symbol, int]] = []
-        self.node: NodeProto | None = None
+        values = ops.concat([entry_values(ops, part) for part in parts]) if _valued(parts) else None
+        self.rows = TableRows(ops, [part.counts for part in parts], ops.concat([part.data for part in parts]), values)
+        self.choice: NodeProto | None = None
 
-    def moments(self, table: Symbol, count: int) -> Sequence[Symbol]:
-        """The first `count` results of `Ops.sparse_moments`."""
-        ops = self.ops
-        if ops.target != "cpu":  # a branch makes the host wait for the device
-            return list(islice(_scattered(ops, self.parts, table), count))
+    def moments(self, table: Symbol, squares: bool) -> Sequence[Symbol]:
+        """The results of `Ops.sparse_moments`, or only the first."""
+        ops, tables = self.ops, self.rows.tables
         # A table that is computed may not exist yet where the `If` stands.
-        joins = table.name in ops.initializers and len(self.wanted) < MOST_TABLES
-        if ops.frames[-1] is not self.frame or (self.wanted and not joins):
-            return SparseSums(ops, self.parts).moments(table, count)
-        self.wanted.append((table, count))
-        one_row = ops.equal(ops.node("Size", self.parts[0].counts, dtype=INT), 1)
-        results = self._choose(one_row, lambda: self._all(_of_one_row), self._of_several_rows)
-        if self.node is None:
-            self.node = self.frame.nodes[-1]
-        else:
-            earlier = list(self.node.output)
-            self.node.CopyFrom(self.frame.nodes.pop())
-            self.node.output[: len(earlier)] = earlier
-        return results[-count:]
-
-    def _all(self, way: Callable[..., Iterator[Symbol]]) -> list[Symbol]:
-        return [each for table, count in self.wanted for each in islice(way(self.ops, self.parts, table), count)]
-
-    def _of_several_rows(self) -> list[Symbol]:
-        ops = self.ops
-        width = functools.reduce(operator.add, (longest(ops, part.counts) for part in self.parts))
-        entries = functools.reduce(operator.add, (ops.size(part.data) for part in self.parts))
-        fits = ops.size(self.parts[0].counts) * width < entries * MOST_PADDING
-        return self._choose(fits, lambda: self._all(_of_padded_rows), lambda: self._all(_scattered))
-
-    def _choose(self, condition: Symbol, *branches: Callable[[], list[Symbol]]) -> list[Symbol]:
-        graphs = {}
-        for key, branch in zip(("then_branch", "else_branch"), branches, strict=True):
-            with self.ops.subgraph([], branch=True) as nodes:
-                results = [self.ops.export(each) for each in branch()]
-            graphs[key] = helper.make_graph(nodes, results[0].name, [], [each.info([None, None]) for each in results])
-        return self.ops.nodes("If", [condition], [each.dtype for each in results], **graphs)
+        shares = self.rows.branches and table.name in ops.initializers and len(tables) < MOST_TABLES
+        if ops.frames[-1] is not self.frame or (tables and not shares):
+            return SparseSums(ops, self.parts).moments(table, squares)
+        tables.append((table, squares))
+        results = self.rows.reduce()
+        if self.choice is not None:
+            earlier = list(self.choice.output)
+            self.choice.CopyFrom(self.frame.nodes.pop())
+            self.choice.output[: len(earlier)] = earlier
+        elif self.rows.branches:
+            self.choice = self.frame.nodes[-1]
+        return results[-1 - squares :]

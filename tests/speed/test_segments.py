@@ -1,0 +1,46 @@
+"""Each way in which an exported graph sums packed rows, against numpy."""
+
+import numpy as np
+import pytest
+
+from pipeline.backends.onnx.model import all_nodes, build_model
+from tests.support.engines import graph_of, on_onnx, random_weights
+
+LENGTHS = {
+    "no samples": [], "one": [5], "one empty": [0], "even": [3, 3, 3], "all empty": [0, 0], "padded": [2, 0, 5, 1],
+    "scattered": [*[0, 1] * 30, 200], "large": [*range(300)],
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+@pytest.mark.parametrize("how", ["sum", "max"])
+@pytest.mark.parametrize("lengths", LENGTHS.values(), ids=LENGTHS)
+def test_pooling(lengths, how, target):
+    rng = np.random.default_rng(0)
+    samples = [rng.integers(-9, 3, (each, 6)).astype(np.float32) for each in lengths]
+    run = on_onnx(graph_of(f"{{op: pool, input: xs, how: {how}}}"), {}, target=target)
+    want = [getattr(each, how)(0).tolist() if len(each) else [0] * 6 for each in samples]
+    assert np.array(run([{"xs": each.tolist()} for each in samples])["out"]).tolist() == want
+
+
+def test_a_sample_that_is_not_finite_leaves_the_others_alone():
+    rows = [{"xs": [[np.nan] * 6, [np.inf] * 6]}, {"xs": [[1] * 6]}, {"xs": []}, {"xs": [[np.nan] * 6]}]
+    found = on_onnx(graph_of("{op: pool, input: xs, how: sum}"), {})(rows)["out"]
+    assert np.array(found[1:3]).tolist() == [[1] * 6, [0] * 6]
+
+
+def operators(text, **options):
+    graph = graph_of(text)
+    nodes = build_model(graph, random_weights(graph), **options).graph.node
+    return [each.op_type for each in nodes], {each.op_type for each in all_nodes(nodes)}
+
+
+def test_counts_that_are_known_need_no_branch_and_no_scatter():
+    _, found = operators("both: {op: concat, input: [id, flag]}\nout: {op: embedding, input: both, size: 3}")
+    assert "ReduceSum" in found and not found & {"If", "ScatterElements"}
+
+
+def test_tables_of_one_sparse_value_share_a_branch_and_a_gpu_has_none():
+    text = "a: {op: embedding, input: bag, size: 3}\nb: {op: fc, input: [a, bag], size: 2}"
+    assert operators(text)[0].count("If") == 1
+    assert "If" not in operators(text, target="cuda")[1]
