@@ -15,6 +15,9 @@ from pipeline.ir.segments import gather_or_zero
 from pipeline.ir.sparse import interleaved, moments_by_lookup
 from pipeline.syntax.diagnostics import PipelineError
 
+# A product with few columns, as at a classifier's end, is two to four times as fast with each column contiguous.
+FEW_COLUMNS, MANY_VALUES = 16, 2**15
+
 
 class TorchNetworkOps(TorchTensorOps, NetworkOps):
     sparse_tables: frozenset[int] = frozenset()  # the `id` of each parameter that takes a sparse gradient
@@ -33,6 +36,8 @@ class TorchNetworkOps(TorchTensorOps, NetworkOps):
 
     def _product(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         if weight.ndim == 2 and x.ndim == 2:
+            if self._has_cpu_kernels(x) and 1 < weight.shape[1] < FEW_COLUMNS and x.numel() >= MANY_VALUES:
+                return F.linear(x, weight.T.contiguous(), bias)
             return x @ weight if bias is None else torch.addmm(bias, x, weight)
         if x.ndim != 2:
             return x @ weight if bias is None else x @ weight + bias
