@@ -17,6 +17,8 @@ import pipeline
 from benchmarks.baselines import Baseline
 from benchmarks.timing import Prepared, Task, figure, interleaved, print_table
 from benchmarks.workloads import Batch, Workload
+from pipeline.serving.grouping import run_by_length
+from pipeline.serving.session import Session
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
@@ -49,11 +51,15 @@ class Rivals:
         module.save(folder)
         pipeline.export(folder, folder / "model.onnx", target="cuda" if device == "cuda" else "cpu")
         self.device, self.graph, self.ours = device, module.graph, _session(folder / "model.onnx", device)
+        self.served = Session(folder / "model.onnx", device)
         self.traced = _session(_traced(self.baseline, workload.batches(self.graph, 2, 1)[0]), device)
         self.baseline.to(device)
 
-    def tasks(self, batches: Sequence[Batch]) -> list[Task]:
-        """Eager, traced and ours, which are first shown to give the same answers. Each takes the batches in turn."""
+    def tasks(self, batches: Sequence[Batch], grouped: bool = False) -> list[Task]:
+        """Eager, traced and ours, which are first shown to give the same answers. Each takes the batches in turn.
+
+        With `grouped`, ours is not the bare file, but the file as `predict` and `serve` run it.
+        """
         arrays = [[each.numpy() for each in self.baseline.tensors(batch)[0]] for batch in batches]
         theirs = [{f"input_{n}": each for n, each in enumerate(inputs)} for inputs in arrays]
         ours = [{each.name: batch[each.name] for each in self.ours.get_inputs()} for batch in batches]
@@ -71,11 +77,14 @@ class Rivals:
         found = [
             fed(eager, theirs),
             fed(partial(self.traced.run, None), theirs),
-            fed(partial(self.ours.run, None), ours),
+            fed(self._grouped if grouped else partial(self.ours.run, None), ours),
         ]
         for task in found[1:]:
             np.testing.assert_allclose(np.array(task(0)), found[0](0), atol=1e-3 if self.device == "cuda" else 1e-5)
         return found
+
+    def _grouped(self, feed: Batch) -> list[np.ndarray]:
+        return list(run_by_length(self.served, feed).values())
 
 
 def _rows(workloads: Sequence[Workload], device: str, seconds: float) -> Iterator[list[str]]:
@@ -83,11 +92,14 @@ def _rows(workloads: Sequence[Workload], device: str, seconds: float) -> Iterato
         with tempfile.TemporaryDirectory() as folder:
             rivals = Rivals(workload, device, Path(folder))
         for rows in (1, 256):
-            cases = {workload.name: max(1, workload.distinct_rows // rows)}
-            if workload.distinct_rows:
-                cases[f"{workload.name}, same ids"] = 1
-            for name, count in cases.items():
-                times = interleaved(rivals.tasks(workload.batches(rivals.graph, rows, count)), seconds / 2)
+            batches = workload.batches(rivals.graph, rows, max(1, workload.distinct_rows // rows))
+            cases = {workload.name: rivals.tasks(batches)}
+            if batches[1:]:
+                cases[f"{workload.name}, same ids"] = rivals.tasks(batches[:1])
+            if np.ptp(workload.lengths(np.random.default_rng(0), rows)):
+                cases[f"{workload.name}, grouped"] = rivals.tasks(batches, grouped=True)
+            for name, tasks in cases.items():
+                times = interleaved(tasks, seconds)
                 yield [name, str(rows), *map(figure, times), *(f"{each / times[2]:.2f}x" for each in times[:2])]
 
 

@@ -12,6 +12,7 @@ from pipeline.exporting.interface import Interface, class_ids, interface_of
 from pipeline.exporting.writer import ExportOptions, write_model
 from pipeline.ir.values import to_ports
 from pipeline.serving.devices import choose_device
+from pipeline.serving.grouping import run_by_length
 from pipeline.serving.packed import Arrays
 from pipeline.serving.session import Session
 from pipeline.serving.signature import Field
@@ -59,7 +60,9 @@ def onnx_engine(path: Path, device: str, overrides: Sequence[str], outputs: Sequ
             note = "To give another layer, export it with `--outputs`, or predict from the run folder."
             raise PipelineError(Diagnostic(f"{path} has no output `{name}`", notes=(note,), fix=suggest(name, fields)))
     chosen = tuple(fields[name] for name in dict.fromkeys(outputs or fields))
-    return Engine(interface, chosen, lambda rows: session(interface.feed(rows.columns)), session.warnings())
+    return Engine(
+        interface, chosen, lambda rows: run_by_length(session, interface.feed(rows.columns)), session.warnings()
+    )
 
 
 def torch_engine(model: Model, device: str, outputs: Sequence[str] | None = None) -> Engine:

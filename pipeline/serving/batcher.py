@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from pipeline.serving.answers import to_rows
+from pipeline.serving.grouping import run_by_length
 from pipeline.serving.limits import Limits, Refusal
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.packed import Arrays, join, split
@@ -112,4 +113,5 @@ class Batcher:
     def _run(self, jobs: list[_Job]) -> _Outputs:
         samples = [job.extent.samples for job in jobs]
         self.metrics.batch_rows.observe(sum(samples))
-        return _Outputs(self.session.signature.outputs, self.session(join([job.arrays for job in jobs])), samples)
+        arrays = run_by_length(self.session, join([job.arrays for job in jobs]))
+        return _Outputs(self.session.signature.outputs, arrays, samples)

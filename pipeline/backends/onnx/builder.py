@@ -53,6 +53,9 @@ class Symbol:
         return helper.make_tensor_value_info(self.name, helper.np_dtype_to_tensor_dtype(self.dtype), shape)
 
 
+Way = Callable[[], list[Symbol]]  # writes a branch, and gives its results
+
+
 @dataclass
 class _Frame:
     """The main graph, or the body of a loop."""
@@ -141,3 +144,12 @@ class Builder:
             yield self.frames[-1].nodes
         finally:
             self.frames.pop()
+
+    def choose(self, condition: Symbol, then: Way, otherwise: Way) -> list[Symbol]:
+        """An `If`."""
+        graphs = {}
+        for key, way in (("then_branch", then), ("else_branch", otherwise)):
+            with self.subgraph([], branch=True) as nodes:
+                results = [self.export(each) for each in way()]
+            graphs[key] = helper.make_graph(nodes, results[0].name, [], [each.info() for each in results])
+        return self.nodes("If", [condition], [each.dtype for each in results], **graphs)

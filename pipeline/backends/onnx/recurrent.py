@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pipeline.backends.onnx.builder import Symbol
+from pipeline.backends.onnx.padding import by_time, packed
 from pipeline.ir.cells import Cell, CellWeights, GruCell, LstmCell, recur_by_loop
-from pipeline.ir.segments import from_padded, to_padded
 
 ACTIVATIONS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu"}
 
@@ -28,30 +28,15 @@ def _has_operator(cell: Cell, weights: CellWeights, target: str) -> bool:
     return all(name in ACTIVATIONS for name in _activations(cell))
 
 
-def _by_time(ops: Any, x: Symbol, lengths: Symbol, reverse: bool) -> Symbol:
-    """[time, sequences, width]. The padding may hold anything, as no real step comes after it."""
-    if (x, lengths, reverse) in ops.padded:
-        return ops.padded[x, lengths, reverse]
-    length = ops.filled_with.get(lengths)
-    source, function = ops.row_by_row.get(x, (None, None))
-    # Arranging the source is less work, and towers share it. A product is not worth taking of padding, though.
-    if source is not None and (length or source.dtype.kind == "i"):
-        return function(_by_time(ops, source, lengths, reverse))
-    if length and not reverse and x.dtype.kind == "f":
-        return ops.transpose(ops.reshape(x, [ops.size(lengths), length, ops.size(x, 1)]), [1, 0, 2])
-    return to_padded(ops, x, lengths, time_major=True, reverse=reverse)[0]
-
-
 def recur(ops: Any, cell: Cell, x: Symbol, lengths: Symbol, weights: CellWeights, reverse: bool, final: bool) -> Symbol:
     fused = _has_operator(cell, weights, ops.target)
     if final and fused and ops.target == "cpu":
         # Given the lengths, the operator's own last state is each sequence's, and zero for an empty one.
         given = None if ops.filled_with.get(lengths) else ops.convert(lengths, np.int32)
-        return ops.squeeze(_operator(ops, cell, _by_time(ops, x, lengths, reverse), given, weights, final=True), 0)
+        return ops.squeeze(_operator(ops, cell, by_time(ops, x, lengths, reverse), given, weights, final=True), 0)
     if fused:
-        padded = ops.squeeze(_operator(ops, cell, _by_time(ops, x, lengths, reverse), None, weights, final=False), 1)
-        states = from_padded(ops, padded, lengths, [cell.size], time_major=True, reverse=reverse)
-        ops.padded[states, lengths, reverse] = padded
+        padded = ops.squeeze(_operator(ops, cell, by_time(ops, x, lengths, reverse), None, weights, final=False), 1)
+        states = packed(ops, padded, lengths, cell.size, reverse)
     else:
         states = recur_by_loop(ops, cell, x, lengths, weights, reverse)
     return ops.segment_reduce("first" if reverse else "last", states, lengths) if final else states

@@ -3,16 +3,13 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
-from onnx import helper
-
-from pipeline.backends.onnx.builder import INT, Symbol
+from pipeline.backends.onnx.builder import INT, Symbol, Way
 from pipeline.ir.segments import longest, starts
 
 How = Literal["sum", "max"]
-Way = Callable[[], list[Symbol]]
 
 
 class Segments:
@@ -54,7 +51,7 @@ class Segments:
 
     def by_count(self, of_one: Way, of_several: Way) -> list[Symbol]:
         """An `If` on the count of samples."""
-        return self._choose(self.ops.equal(self.ops.node("Size", self.lengths[0], dtype=INT), 1), of_one, of_several)
+        return self.ops.choose(self.ops.equal(self.ops.node("Size", self.lengths[0], dtype=INT), 1), of_one, of_several)
 
     def of_one(self) -> list[Symbol]:
         return [self.ops.reduce(self.how, x, 0, keep=True) for x in self.packed()]
@@ -69,9 +66,9 @@ class Segments:
             # The costs as measured. Padding pays for wide rows, and never takes over 8 times the memory.
             values = ops.node("ReduceProd", ops.pad(self.row_shape(), 0, 1, value=1), keepdims=0)
             pays = cells * (values + 20) < rows * (values + 2) * 8
-            return self._choose(pays, lambda: self.of_padded(self._places(widths)), self._scattered)
+            return ops.choose(pays, lambda: self.of_padded(self._places(widths)), self._scattered)
 
-        return self._choose(ops.equal(cells, rows), lambda: self._even(widths), uneven)
+        return ops.choose(ops.equal(cells, rows), lambda: self._even(widths), uneven)
 
     def _even(self, widths: Sequence[Any]) -> list[Symbol]:
         """In each packing, all samples have the same length."""
@@ -98,14 +95,6 @@ class Segments:
         ops, reduction = self.ops, "add" if self.how == "sum" else "max"
         owners, samples = ops.concat([ops.segment_ids(each) for each in self.lengths]), ops.size(self.lengths[0])
         return [ops.scatter(reduction, x, owners, samples, self.neutral(x)) for x in self.packed()]
-
-    def _choose(self, condition: Symbol, *ways: Way) -> list[Symbol]:
-        graphs = {}
-        for key, way in zip(("then_branch", "else_branch"), ways, strict=True):
-            with self.ops.subgraph([], branch=True) as nodes:
-                results = [self.ops.export(each) for each in way()]
-            graphs[key] = helper.make_graph(nodes, results[0].name, [], [each.info() for each in results])
-        return self.ops.nodes("If", [condition], [each.dtype for each in results], **graphs)
 
 
 class Steps(Segments):
