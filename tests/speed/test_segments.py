@@ -44,3 +44,11 @@ def test_tables_of_one_sparse_value_share_a_branch_and_a_gpu_has_none():
     text = "a: {op: embedding, input: bag, size: 3}\nb: {op: fc, input: [a, bag], size: 2}"
     assert operators(text)[0].count("If") == 1
     assert "If" not in operators(text, target="cuda")[1]
+
+
+def test_towers_share_their_padding():
+    towers = "".join(
+        f"x{n}: {{op: scale, input: xs, by: {n}}}\nh{n}: {{op: lstm, input: x{n}, size: 2}}\n" for n in range(5)
+    )
+    found, _ = operators(towers + "out: {op: concat, input: [h0, h1, h2, h3, h4]}")
+    assert (found.count("LSTM"), found.count("If")) == (5, 2)

@@ -22,6 +22,7 @@ class OnnxNetworkOps(OnnxTensorOps, NetworkOps):
         self.sums: dict[Entries, SparseSums] = {}
         self.row_by_row: dict[Symbol, tuple[Symbol, Callable[[Symbol], Symbol]]] = {}  # a source, and its function
         self.padded: dict[tuple[Symbol, Symbol, bool], Symbol] = {}  # (steps, lengths, reverse) to their padded form
+        self.arranged: set[tuple[Symbol, tuple[str, bool]]] = set()  # lengths, and how they were padded or packed
 
     def linear(self, x: Symbol, weight: Symbol, bias: Symbol | None = None, act: Fused | None = None) -> Symbol:
         total = x @ weight if bias is None else x @ weight + bias

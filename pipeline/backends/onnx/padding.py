@@ -6,11 +6,17 @@ from typing import Any
 from pipeline.backends.onnx.builder import BOOL, INT, Symbol
 from pipeline.ir.segments import from_padded, to_padded
 
+Arranging = Callable[[], Symbol]
 
-def _unless_alone(ops: Any, lengths: Symbol, alone: Callable[[], Symbol], usual: Callable[[], Symbol]) -> Symbol:
-    """One sequence needs no padding, unless it is empty. That spares it some twenty nodes."""
-    if ops.target != "cpu" or ops.filled_with.get(lengths):
+
+def _unless_alone(ops: Any, lengths: Symbol, kind: tuple[str, bool], alone: Arranging, usual: Arranging) -> Symbol:
+    """One sequence needs no padding, unless it is empty. That spares it some twenty nodes of indices.
+
+    Only the first of each kind branches. Towers go on to share their indices, which branches could not.
+    """
+    if ops.target != "cpu" or ops.filled_with.get(lengths) or (lengths, kind) in ops.arranged:
         return usual()
+    ops.arranged.add((lengths, kind))
     single = ops.equal(ops.node("Size", lengths, dtype=INT), 1)
     filled = ops.convert(ops.node("ReduceSum", lengths, keepdims=0), BOOL)
     return ops.choose(single & filled, lambda: [alone()], lambda: [usual()])[0]
@@ -34,6 +40,7 @@ def by_time(ops: Any, x: Symbol, lengths: Symbol, reverse: bool) -> Symbol:
     padded = _unless_alone(
         ops,
         lengths,
+        ("pad", reverse),
         lambda: ops.unsqueeze(_turned(ops, x, reverse), 1),
         lambda: to_padded(ops, x, lengths, time_major=True, reverse=reverse)[0],
     )
@@ -47,6 +54,7 @@ def packed(ops: Any, padded: Symbol, lengths: Symbol, size: int, reverse: bool) 
     steps = _unless_alone(
         ops,
         lengths,
+        ("pack", reverse),
         lambda: _turned(ops, ops.squeeze(padded, 1), reverse),
         lambda: from_padded(ops, padded, lengths, [size], time_major=True, reverse=reverse),
     )
