@@ -11,10 +11,8 @@ from pipeline.backends.torch.module import Network
 from pipeline.compiler.checker import check
 from pipeline.compiler.spec import Spec
 from pipeline.data import Batch, Dataset, Encoders, Splits, fit_encoders, load_encoders, open_splits
-from pipeline.store.files import write_json, write_text
 from pipeline.store.folder import RunFolder, locked
-from pipeline.store.model import Model, load_model
-from pipeline.store.portable import resolved_text
+from pipeline.store.model import Model, load_model, start_run_folder
 from pipeline.store.weights import write_tensors
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.training.start import Beginning
@@ -50,9 +48,7 @@ class SpecModule(Network):
         run = RunFolder(Path(folder))
         with locked(run.path):
             run.require_free(resume=False, overwrite=overwrite)
-            run.start_afresh(self.spec.name)
-            write_json(run.encoders, self.encoders.to_json())
-            write_text(run.spec, resolved_text(self.spec))
+            start_run_folder(run, self.spec, self.encoders)
             write_tensors(run.weights, self.arrays())
 
 

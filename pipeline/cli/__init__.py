@@ -26,6 +26,7 @@ def _dispatch(arguments: list[str]) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Gives 0, 1 if the user's files are wrong, 2 for wrong usage, or 130 if interrupted."""
     gc.set_threshold(50_000)  # importing makes many objects and no garbage, so frequent collections only slow it
+    atexit.unregister(gc.freeze)
     atexit.register(gc.freeze)  # nor is there any use in collecting at the end
     try:
         _dispatch(list(sys.argv[1:] if arguments is None else arguments))

@@ -8,8 +8,9 @@ from pipeline.compiler.checker import check
 from pipeline.compiler.spec import Spec, load_spec
 from pipeline.data import Encoders, load_encoders
 from pipeline.ir.graph import Graph
-from pipeline.store.files import read_json
+from pipeline.store.files import read_json, write_json, write_text
 from pipeline.store.folder import RunFolder
+from pipeline.store.portable import resolved_text
 from pipeline.store.weights import Weights, read_weights, weights_for
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
 
@@ -79,3 +80,10 @@ def model_of(spec: Spec, saved: Saved | None) -> Model:
     encoders = load_encoders(spec, saved.encoders if saved else None)
     graph = check(spec, encoders.sizes)
     return Model(spec, graph, saved.weights_for(graph) if saved else {}, encoders)
+
+
+def start_run_folder(folder: RunFolder, spec: Spec, encoders: Encoders) -> None:
+    """Clear it, and write all that `load_model` reads but the weights."""
+    folder.start_afresh(spec.name)
+    write_json(folder.encoders, encoders.to_json())
+    write_text(folder.spec, resolved_text(spec))

@@ -16,7 +16,7 @@ from pipeline.ir.graph import Graph
 from pipeline.store.files import write_json, write_text
 from pipeline.store.folder import RunFolder
 from pipeline.store.history import History, Review
-from pipeline.store.model import Model, read_encoders
+from pipeline.store.model import Model, read_encoders, start_run_folder
 from pipeline.store.portable import resolved_text
 from pipeline.store.scores import Scores
 from pipeline.store.weights import write_tensors
@@ -171,10 +171,9 @@ def _data_marks(splits: Splits) -> dict[str, Any]:
 def _open_folder(job: Job, encoders: Encoders, resumes: bool) -> None:
     if resumes:
         job.folder.drop_results()
+        write_text(job.folder.spec, resolved_text(job.spec))
     else:
-        job.folder.start_afresh(job.spec.name)
-        write_json(job.folder.encoders, encoders.to_json())
-    write_text(job.folder.spec, resolved_text(job.spec))
+        start_run_folder(job.folder, job.spec, encoders)
 
 
 def _plan(graph: Graph, splits: Splits, trainer: Trainer) -> str:
