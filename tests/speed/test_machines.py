@@ -67,7 +67,7 @@ def test_folding_keeps_the_outputs(changes, left, target):
     assert set(folded.parameters) == left
     run, rows = on_onnx(folded, stored, target=target), random_rows(graph, 6, np.random.default_rng(0), 0, 4)
     full, empty = rows[0] | {"words": list(range(30)), "tags": [1]}, rows[0] | {"words": [], "tags": [], "amounts": []}
-    for batch in ([full], [empty], rows, [full] * 3, [*[empty] * 60, full]):
+    for batch in ([full], [empty], rows, [full, full | {"tags": []}], [full] * 3, [*[empty] * 60, full]):
         got = run(batch)
         for name, want in exact(graph, weights, batch).items():
             np.testing.assert_allclose(got[name], want, rtol=1e-5, atol=1e-5)
@@ -81,3 +81,18 @@ def test_the_linear_term_keeps_its_precision_at_any_scale(scale, count):
     rows = [{"words": list(range(30))}] * count
     got = on_onnx(*fold_machines(graph, weights))(rows)["out"]
     np.testing.assert_allclose(got, exact(graph, weights, rows)["out"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("terms", ["pairs, linear", "linear, ones, pairs"])
+def test_over_sequences(terms):
+    graph = graph_of(f"""
+        pairs: {{op: factorization_machine, input: bags, factors: 2}}
+        linear: {{op: fc, input: bags, size: 1}}
+        out: {{op: add, input: [{terms}], act: sigmoid}}
+    """)
+    weights = random_weights(graph)
+    run = on_onnx(*fold_machines(graph, weights))
+    for samples in ([[]], [[], []], [[[1, 4]]], [[[0, 2, 5], []], [], [[3, 4]]]):
+        rows = [{"bags": each, "ones": [[0.5]] * len(each)} for each in samples]
+        got = [step for sample in run(rows)["out"] for step in sample]
+        np.testing.assert_allclose(np.reshape(got, (-1, 1)), exact(graph, weights, rows)["out"], atol=1e-6)

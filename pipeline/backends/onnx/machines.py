@@ -101,7 +101,7 @@ def _reader(node: Node, nodes: Mapping[str, Node]) -> Node | None:
 def _take_linear_term(machine: Node, nodes: dict[str, Node], private: set[str]) -> Node | None:
     """The `fc` of the same rows that is added to the machine. It is taken out of that sum, in `nodes`."""
     total = _reader(machine, nodes)
-    if total is None or not isinstance(total.layer, Add):
+    if total is None or not isinstance(total.layer, Add) or total.paired:
         return None
     terms = total.layer.input
 
