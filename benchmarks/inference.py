@@ -99,7 +99,7 @@ def _rows(workloads: Sequence[Workload], device: str, seconds: float) -> Iterato
             if np.ptp(workload.lengths(np.random.default_rng(0), rows)):
                 cases[f"{workload.name}, grouped"] = rivals.tasks(batches, grouped=True)
             for name, tasks in cases.items():
-                times = interleaved(tasks, seconds)
+                times = interleaved(tasks, seconds, turn=0.02)
                 yield [name, str(rows), *map(figure, times), *(f"{each / times[2]:.2f}x" for each in times[:2])]
 
 

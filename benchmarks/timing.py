@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-TURN_SECONDS = 0.02  # the machine's speed changes within a second
 FEWEST_TURNS = 5
 
 Task = Callable[[int], object]  # it takes the number of the call
@@ -39,14 +38,15 @@ def _turn(task: Task, first: int, calls: int) -> float:
     return (seconds + time.perf_counter() - start) / calls
 
 
-def interleaved(tasks: Sequence[Task], seconds: float, cycle: int = 1) -> list[float]:
+def interleaved(tasks: Sequence[Task], seconds: float, cycle: int = 1, turn: float = 0.25) -> list[float]:
     """For each task, its milliseconds for a call. In a round each has a turn, which is whole cycles of calls.
 
-    A turn is divided by its round's geometric mean, which takes out the machine's drift, and then the median is taken.
+    A turn lasts at least `turn` seconds: long enough to fill the caches again, yet short beside the machine's changes.
+    Its time is divided by its round's geometric mean, which takes out the drift, and then the median is taken.
     """
     for task in tasks:
         _turn(task, 0, max(cycle, 2))  # compiles and allocates
-    calls = [cycle * math.ceil(TURN_SECONDS / cycle / _turn(task, 0, cycle)) for task in tasks]
+    calls = [cycle * math.ceil(turn / cycle / _turn(task, 0, cycle)) for task in tasks]
     times: list[list[float]] = [[] for _ in tasks]
     end, order = time.monotonic() + seconds, random.Random(0)
     while len(times[0]) < FEWEST_TURNS or time.monotonic() < end:

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from pipeline.backends.onnx.model import all_nodes, build_model
-from tests.support.engines import graph_of, on_onnx, random_weights
+from pipeline.compiler.passes import optimized
+from tests.support.engines import graph_of, on_onnx, on_torch, random_weights
 
 LENGTHS = {
     "no samples": [], "one": [5], "one empty": [0], "even": [3, 3, 3], "all empty": [0, 0], "padded": [2, 0, 5, 1],
@@ -52,3 +53,15 @@ def test_towers_share_their_padding():
     )
     found, _ = operators(towers + "out: {op: concat, input: [h0, h1, h2, h3, h4]}")
     assert (found.count("LSTM"), found.count("If")) == (5, 2)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru", "rnn"])
+def test_a_cell_whose_last_state_alone_is_read_writes_no_steps(cell):
+    graph = optimized(graph_of(f"h: {{op: {cell}, input: xs, size: 3}}\nout: {{op: pool, input: h, how: last}}"))
+    weights = random_weights(graph)
+    (node,) = (each for each in build_model(graph, weights).graph.node if each.op_type == cell.upper())
+    assert node.output[0] == ""
+    for lengths in ([3], [0], [0, 0], [2, 0, 5, 1], [*range(70)]):
+        rows = [{"xs": np.random.default_rng(each).normal(size=(each, 6)).tolist()} for each in lengths]
+        got, want = (engine(graph, weights)(rows)["out"] for engine in (on_onnx, on_torch))
+        np.testing.assert_allclose(got, want, atol=1e-4)

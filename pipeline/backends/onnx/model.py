@@ -17,6 +17,7 @@ from pipeline.ir.values import Value, from_ports, ports, to_ports
 
 OPSETS = {"": 18, "ai.onnx.ml": 3}  # later ones push Pad, Shape and ConvTranspose off onnxruntime's CUDA provider
 IR_VERSION = 8
+CELLS = ("LSTM", "GRU", "RNN")
 LARGEST_INLINE = 2_000_000_000  # bytes of tensors; a protobuf holds 2 GiB, nodes and metadata included
 SMALLEST_EXTERNAL = 1024  # bytes; shape inference reads small constants, and only from the model itself
 ALIGNMENT = 1 << 16  # so that a runtime can map external tensors into memory on any system
@@ -73,6 +74,9 @@ class ModelWriter(OnnxOps):
         nodes, needed = live_nodes(self.frames[0].nodes, [*(each.name for each in self.outputs), *self.checks])
         for node in nodes:
             node.name = self.checks.get(node.output[0], node.name)
+        for node in all_nodes(nodes):
+            if node.op_type in CELLS and node.output[0] not in needed:  # so that only the last state is written
+                node.output[0] = ""
         arrays = {name: array for name, array in self.initializers.items() if name in needed}
         if data_file and sum(array.nbytes for array in arrays.values()) > LARGEST_INLINE:
             with data_file.open("wb") as file:
