@@ -26,7 +26,7 @@ class Segments:
         raise NotImplementedError
 
     def row_shape(self) -> Symbol:
-        """Of the first of them."""
+        """Of the widest of them."""
         raise NotImplementedError
 
     def of_padded(self, places: Symbol) -> list[Symbol]:

@@ -52,7 +52,8 @@ class TableRows(Segments):
         return self.ops.lookup(table, self.ops.literal([0]))
 
     def row_shape(self) -> Symbol:
-        return self.ops.node("Shape", self._row(self.tables[0][0]), dtype=INT, start=1)
+        ops = self.ops
+        return ops.node("Max", *(ops.node("Shape", self._row(table), dtype=INT, start=1) for table, _ in self.tables))
 
     def packed(self) -> list[Symbol]:
         results = []
