@@ -1,6 +1,6 @@
 """Sparse rows: joining them, and multiplying any kind of row by a matrix. Nothing is made as wide as a vocabulary."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline.ir.ops import Ops
@@ -70,13 +70,13 @@ def dense_part_rows(ops: Ops, value: Value, table: Tensor) -> list[tuple[Tensor,
     ]
 
 
-def moments_by_lookup(ops: Ops, ids: Tensor, counts: Tensor, values: Tensor | None, table: Tensor) -> Iterator[Tensor]:
+def moments_by_lookup(ops: Ops, ids: Tensor, counts: Tensor, values: Tensor | None, table: Tensor) -> list[Tensor]:
     """`Ops.sparse_moments` from plain operations."""
     terms = ops.lookup(table, ids)
     if values is not None:
         terms = terms * ops.unsqueeze(values, 1)
-    yield ops.segment_reduce("sum", terms, counts)
-    yield ops.segment_reduce("sum", ops.reduce("sum", terms * terms, 1, keep=True), counts)
+    squares = ops.reduce("sum", terms * terms, 1, keep=True)
+    return [ops.segment_reduce("sum", each, counts) for each in (terms, squares)]
 
 
 def project(ops: Ops, value: Value, weight: Tensor, bias: Tensor | None = None, act: Fused | None = None) -> Tensor:

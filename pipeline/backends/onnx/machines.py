@@ -15,7 +15,7 @@ import numpy as np
 
 from pipeline.backends.onnx.builder import Symbol
 from pipeline.backends.onnx.sparse import TableRows
-from pipeline.compiler.passes.rewriting import only_read_once
+from pipeline.compiler.passes.rewriting import only_read_once, rewritten
 from pipeline.ir.graph import Graph, Node
 from pipeline.ir.layer import Activated, Weights
 from pipeline.ir.ops.network import Entries
@@ -90,8 +90,7 @@ def fold_machines(graph: Graph, weights: Mapping[str, np.ndarray]) -> tuple[Grap
         sigmoid = linear is not None and _take_sigmoid(node, nodes)
         layer = FoldedMachine.model_construct(**dict(machine), offset=bias, sigmoid=sigmoid)
         nodes[name] = replace(node, layer=layer, parameters={"weight": table})
-    folded_graph = replace(graph, nodes=nodes, parameters=parameters).select(graph.outputs)
-    return replace(folded_graph, pairings=graph.pairings), stored
+    return rewritten(graph, nodes, parameters), stored
 
 
 def _reader(node: Node, nodes: Mapping[str, Node]) -> Node | None:

@@ -58,7 +58,7 @@ class TorchNetworkOps(TorchTensorOps, NetworkOps):
 
     def sparse_moments(self, ids: Tensor, counts: Tensor, values: Tensor | None, table: Tensor) -> Sequence[Tensor]:
         if not self._has_row_kernel(ids, values, table):
-            return list(moments_by_lookup(self, ids, counts, values, table))  # type: ignore[arg-type]
+            return moments_by_lookup(self, ids, counts, values, table)  # type: ignore[arg-type]
         from pipeline.backends.torch.kernels.rows import SparseSums
 
         return SparseSums.apply(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from pipeline.compiler.passes.rewriting import only_read_once
+from pipeline.compiler.passes.rewriting import only_read_once, rewritten
 from pipeline.ir.graph import Graph
 from pipeline.ir.lazy import np
 from pipeline.ir.parameters import DEFAULT, ZEROS, Parameter
@@ -38,8 +38,7 @@ def fold_batch_norms(graph: Graph, weights: Mapping[str, np.ndarray]) -> tuple[G
             stored[roles[role]] = array
         layer = linear.model_copy(update={"act": norm.act, "dropout": norm.dropout})
         nodes[name] = replace(source, name=name, layer=layer, type=node.type, parameters=roles)
-    folded_graph = replace(graph, nodes=nodes, parameters=parameters).select(graph.outputs)
-    return replace(folded_graph, pairings=graph.pairings), stored
+    return rewritten(graph, nodes, parameters), stored
 
 
 def _scaled(

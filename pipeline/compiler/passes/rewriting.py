@@ -1,14 +1,15 @@
 """What the passes share."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
 
 from pipeline.ir.graph import Graph, Node
 from pipeline.ir.options import Ref
-from pipeline.ir.parameters import Weight
+from pipeline.ir.parameters import Parameter, Weight
 from pipeline.layers.linear import is_transposed
 
 
@@ -16,6 +17,11 @@ def only_read_once(graph: Graph) -> set[str]:
     """The layers that one other layer reads, and that are not outputs."""
     readers = Counter(name for node in graph.nodes.values() for name in node.reads)
     return {name for name in graph.nodes if readers[name] == 1} - set(graph.outputs)
+
+
+def rewritten(graph: Graph, nodes: Mapping[str, Node], parameters: Mapping[str, Parameter]) -> Graph:
+    """Without what is no longer read. The pairings stay, though the layers that made them may have been folded away."""
+    return replace(replace(graph, nodes=nodes, parameters=parameters).select(graph.outputs), pairings=graph.pairings)
 
 
 def signature(node: Node, of_ref: Callable[[str], Hashable]) -> Hashable:
