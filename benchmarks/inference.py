@@ -17,8 +17,8 @@ import pipeline
 from benchmarks.baselines import Baseline
 from benchmarks.timing import Prepared, Task, figure, interleaved, print_table
 from benchmarks.workloads import Batch, Workload
-from pipeline.serving.grouping import run_by_length
-from pipeline.serving.session import Session
+from pipeline.runtime.grouping import run_by_length
+from pipeline.runtime.session import Session
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 

@@ -21,10 +21,10 @@ import numpy as np
 import orjson
 
 from pipeline.exporting.interface import Interface
-from pipeline.serving.answers import to_json, to_rows
-from pipeline.serving.packed import Arrays, sample_count, split
+from pipeline.runtime.answers import to_json, to_rows
+from pipeline.runtime.packed import Arrays, sample_count, split
+from pipeline.runtime.session import Session
 from pipeline.serving.protocol import HEADER_LENGTH, to_binary
-from pipeline.serving.session import Session
 
 SPECS = Path(__file__).parents[1] / "specs"
 EXAMPLES = {"flights_horizons": "data/flights_hours.csv.gz", "flights_fm": "data/flights.parquet"}

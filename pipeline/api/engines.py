@@ -11,11 +11,11 @@ from pipeline.data import Rows
 from pipeline.exporting.interface import Interface, class_ids, interface_of
 from pipeline.exporting.writer import ExportOptions, write_model
 from pipeline.ir.values import to_ports
-from pipeline.serving.devices import choose_device
-from pipeline.serving.grouping import run_by_length
-from pipeline.serving.packed import Arrays
-from pipeline.serving.session import Session
-from pipeline.serving.signature import Field
+from pipeline.runtime.devices import choose_device
+from pipeline.runtime.grouping import run_by_length
+from pipeline.runtime.packed import Arrays
+from pipeline.runtime.session import Session
+from pipeline.runtime.signature import Field
 from pipeline.store.model import Model, load_model
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 from pipeline.api.engines import Engine, is_onnx, load_source, onnx_engine, torch_engine
 from pipeline.exporting import ExportOptions, ExportReport, export_model, export_repository
+from pipeline.runtime.session import RunError
 from pipeline.serving.predictions import Answers, Predictions
-from pipeline.serving.session import RunError
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 BATCH_SIZE = 256

@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pipeline.api.engines import open_session
+from pipeline.runtime.signature import require_model_name
 from pipeline.serving.limits import Limits
-from pipeline.serving.signature import require_model_name
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 EXTRAS = ("fastapi", "uvicorn", "prometheus_client")

@@ -5,9 +5,9 @@ from typing import Any
 
 import orjson
 
-from pipeline.serving.answers import to_json, to_rows
-from pipeline.serving.packed import Arrays
-from pipeline.serving.signature import FORMAT, Signature, Tensor
+from pipeline.runtime.answers import to_json, to_rows
+from pipeline.runtime.packed import Arrays
+from pipeline.runtime.signature import FORMAT, Signature, Tensor
 
 
 def _tensors(tensors: dict[str, Tensor], arrays: Arrays) -> list[dict[str, Any]]:

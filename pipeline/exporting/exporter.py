@@ -14,10 +14,10 @@ from pipeline.exporting.trials import made_up_rows, rows_wanted, trials
 from pipeline.exporting.triton import triton_config
 from pipeline.exporting.writer import ExportOptions, write_model
 from pipeline.ir.graph import Graph
-from pipeline.serving.devices import choose_device, fused_cells
-from pipeline.serving.packed import Arrays
-from pipeline.serving.session import Session
-from pipeline.serving.signature import require_model_name
+from pipeline.runtime.devices import choose_device, fused_cells
+from pipeline.runtime.packed import Arrays
+from pipeline.runtime.session import Session
+from pipeline.runtime.signature import require_model_name
 from pipeline.store.files import UNFINISHED, staged, write_text
 from pipeline.store.model import Model
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError

@@ -13,8 +13,8 @@ from pipeline.ir.ops import Ops
 from pipeline.ir.segments import flat
 from pipeline.ir.types import Level
 from pipeline.ir.values import LENGTH_SUFFIXES, Tensor, Value
-from pipeline.serving.session import Session
-from pipeline.serving.signature import READER_KEY, Field, Signature
+from pipeline.runtime.session import Session
+from pipeline.runtime.signature import READER_KEY, Field, Signature
 from pipeline.store.model import Model
 
 

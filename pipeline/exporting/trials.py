@@ -8,8 +8,8 @@ import numpy as np
 from pipeline.data.encoders.ops import NUMPY
 from pipeline.exporting.interface import Interface
 from pipeline.ir.values import to_ports
-from pipeline.serving.packed import Arrays, sample_count, take
-from pipeline.serving.signature import NUMPY_TYPES, Field, Signature
+from pipeline.runtime.packed import Arrays, sample_count, take
+from pipeline.runtime.signature import NUMPY_TYPES, Field, Signature
 
 MOST_ROWS, FEWEST_ROWS, MOST_VALUES = 64, 4, 500_000
 TEXTS = ("one", "Two words", "naïve café, 東京 🙂")

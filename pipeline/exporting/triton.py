@@ -2,8 +2,8 @@
 
 import json
 
-from pipeline.serving.limits import Limits
-from pipeline.serving.signature import Signature, Tensor
+from pipeline.runtime.packed import MERGED_BATCH_ROWS
+from pipeline.runtime.signature import Signature, Tensor
 
 
 def _can_batch(signature: Signature) -> bool:
@@ -28,7 +28,7 @@ def triton_config(signature: Signature, name: str) -> str:
     lines = [
         f"name: {_quoted(name)}",
         'backend: "onnxruntime"',
-        f"max_batch_size: {Limits.batch if batched else 0}",
+        f"max_batch_size: {MERGED_BATCH_ROWS if batched else 0}",
         *(_entry("input", tensor, batched) for tensor in signature.input_tensors.values()),
         *(_entry("output", tensor, batched) for tensor in signature.output_tensors.values()),
         # Left to itself Triton takes any GPU, and a file for the CPU may hold cells that must not run on one.

@@ -10,9 +10,9 @@ from pipeline.backends.torch.module import Network
 from pipeline.exporting.report import Change
 from pipeline.exporting.trials import Trial
 from pipeline.ir.graph import Graph
-from pipeline.serving.packed import Arrays, split
-from pipeline.serving.session import RunError, Session
-from pipeline.serving.signature import Field
+from pipeline.runtime.packed import Arrays, split
+from pipeline.runtime.session import RunError, Session
+from pipeline.runtime.signature import Field
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 TOLERANCE = 1e-4  # of |a - b| / (1 + |b|)

@@ -18,7 +18,7 @@ from pipeline.exporting.precision import Narrowed, Storage, narrow
 from pipeline.ir.graph import Graph
 from pipeline.ir.parameters import Parameter
 from pipeline.ir.values import Value
-from pipeline.serving.signature import CHECK_MARK, NUMPY_TYPES, READER_KEY, SIGNATURE_KEY, SPEC_KEY, Field
+from pipeline.runtime.signature import CHECK_MARK, NUMPY_TYPES, READER_KEY, SIGNATURE_KEY, SPEC_KEY, Field
 from pipeline.store.model import Model
 
 

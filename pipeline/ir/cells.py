@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 from pipeline.ir.activations import RowActivation, activate
 from pipeline.ir.ops import Ops
-from pipeline.ir.ops.control import Turn
+from pipeline.ir.ops.control import Iteration
 from pipeline.ir.segments import from_padded, to_padded
 from pipeline.ir.values import Tensor
 
@@ -100,9 +100,9 @@ def recur_by_loop(ops: Ops, cell: Cell, x: Tensor, lengths: Tensor, weights: Cel
     """`Ops.recur` from plain operations. Padding comes last, so no real step ever reads it."""
     gates, _ = to_padded(ops, weights.project(ops, x), lengths, time_major=True, reverse=reverse)
 
-    def body(step: Tensor, state: Sequence[Tensor]) -> Turn:
+    def body(step: Tensor, state: Sequence[Tensor]) -> Iteration:
         after = cell.step(ops, ops.gather(gates, step), state, weights)
-        return Turn(after, after[:1])
+        return Iteration(after, after[:1])
 
     zeros = ops.full([ops.size(lengths), cell.size], 0)
     _, (outputs,) = ops.while_loop(ops.size(gates), body, [zeros] * cell.states)

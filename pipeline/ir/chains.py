@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from pipeline.ir.ops import Ops
-from pipeline.ir.ops.control import Turn
+from pipeline.ir.ops.control import Iteration
 from pipeline.ir.segments import from_padded, positions, previous, repeat_rows, to_padded
 from pipeline.ir.values import Tensor
 
@@ -38,9 +38,9 @@ def _forward(ops: Ops, how: Literal["logsumexp", "max"], scores: Tensor, lengths
     padded, _ = to_padded(ops, scores, lengths, time_major=True)
     arrivals = _arrivals(ops, weight)
 
-    def advance(step: Tensor, state: Sequence[Tensor]) -> Turn:
+    def advance(step: Tensor, state: Sequence[Tensor]) -> Iteration:
         reached = state[0] + ops.gather(padded, step)
-        return Turn([ops.reduce(how, ops.unsqueeze(reached, 1) + arrivals, 2)], [reached])
+        return Iteration([ops.reduce(how, ops.unsqueeze(reached, 1) + arrivals, 2)], [reached])
 
     _, [reached] = ops.while_loop(ops.size(padded), advance, [_each_sequence(ops, ops.gather(weight, START), lengths)])
     return reached
@@ -64,10 +64,10 @@ def best_path(ops: Ops, scores: Tensor, lengths: Tensor, weight: Tensor) -> Tens
     weight = ops.stop_gradient(weight)
     reached, arrivals = _forward(ops, "max", ops.stop_gradient(scores), lengths, weight), _arrivals(ops, weight)
 
-    def go_back(step: Tensor, state: Sequence[Tensor]) -> Turn:
+    def go_back(step: Tensor, state: Sequence[Tensor]) -> Iteration:
         """The state is the score of going from each tag to the one chosen after it."""
         best = ops.argmax(_before_end(ops, reached, lengths, step) + state[0], 1)
-        return Turn([ops.gather(arrivals, best)], [best])
+        return Iteration([ops.gather(arrivals, best)], [best])
 
     _, [path] = ops.while_loop(ops.size(reached), go_back, [_each_sequence(ops, ops.gather(weight, END), lengths)])
     return from_padded(ops, path, lengths, [], time_major=True, reverse=True)

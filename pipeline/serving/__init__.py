@@ -1,1 +1,1 @@
-"""Running an exported file: its signature, onnxruntime sessions, and the server. Nothing here imports torch."""
+"""The server, and predictions from files. Nothing here imports torch."""

@@ -15,13 +15,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from pipeline.runtime.answers import to_json
+from pipeline.runtime.session import Session
 from pipeline.serving import openapi, protocol
-from pipeline.serving.answers import to_json
 from pipeline.serving.batcher import Batcher
 from pipeline.serving.limits import Limits, Refusal
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.rows import describe, pack_rows, parse_json
-from pipeline.serving.session import Session
 from pipeline.serving.validation import require_row_count
 
 JSON, BINARY = "application/json", "application/octet-stream"

@@ -9,13 +9,13 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
-from pipeline.serving.answers import to_rows
-from pipeline.serving.grouping import run_by_length
+from pipeline.runtime.answers import to_rows
+from pipeline.runtime.grouping import run_by_length
+from pipeline.runtime.packed import Arrays, join, split
+from pipeline.runtime.session import RunError, Session
+from pipeline.runtime.signature import Field
 from pipeline.serving.limits import Limits, Refusal
 from pipeline.serving.metrics import Metrics
-from pipeline.serving.packed import Arrays, join, split
-from pipeline.serving.session import RunError, Session
-from pipeline.serving.signature import Field
 from pipeline.serving.validation import Extent, validate
 
 MERGED_STEPS = 65_536  # so that one long sequence does not have a whole batch padded to its length

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from pipeline.runtime.packed import MERGED_BATCH_ROWS
+
 MEBIBYTE = 1 << 20
 
 
@@ -17,7 +19,7 @@ class Limits:
     """A request's sequences times the longest of them, since a recurrent layer pads them all to that length."""
     queue: int = 1024
     """Requests that wait for the model."""
-    batch: int = 256
+    batch: int = MERGED_BATCH_ROWS
     """Rows that requests are merged up to. 1 turns merging off."""
 
 

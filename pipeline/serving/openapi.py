@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from pipeline.serving.signature import Field, Signature, Tensor
+from pipeline.runtime.signature import Field, Signature, Tensor
 
 Schema = dict[str, Any]
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.batch import offsets_of
-from pipeline.serving.answers import by_row, to_columns, to_json
-from pipeline.serving.packed import Arrays
-from pipeline.serving.signature import NUMPY_TYPES, Field
+from pipeline.runtime.answers import by_row, to_columns, to_json
+from pipeline.runtime.packed import Arrays
+from pipeline.runtime.signature import NUMPY_TYPES, Field
 from pipeline.store.files import staged
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 

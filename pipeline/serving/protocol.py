@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.serving.answers import to_json
+from pipeline.runtime.answers import to_json
+from pipeline.runtime.packed import Arrays
+from pipeline.runtime.signature import NUMPY_TYPES, Signature, Tensor
 from pipeline.serving.limits import Refusal
-from pipeline.serving.packed import Arrays
 from pipeline.serving.rows import MALFORMED, as_array, describe, flattened, parse_json
-from pipeline.serving.signature import NUMPY_TYPES, Signature, Tensor
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 LENGTH_PREFIX = struct.Struct("<I")  # before each element of a BYTES tensor

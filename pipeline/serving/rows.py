@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from pipeline.data.cells.scalars import MISSING, cell_text
+from pipeline.runtime.packed import Arrays
+from pipeline.runtime.signature import NUMPY_TYPES, Field
 from pipeline.serving.limits import Refusal
-from pipeline.serving.packed import Arrays
-from pipeline.serving.signature import NUMPY_TYPES, Field
 
 TYPE_CODES = {"FP32": "f", "INT64": "q", "UINT8": "B"}
 MALFORMED = (TypeError, ValueError, OverflowError)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline.data.batch import offsets_of
+from pipeline.runtime.packed import Arrays, sample_count
+from pipeline.runtime.signature import Field, Signature
 from pipeline.serving.limits import Limits, Refusal
-from pipeline.serving.packed import Arrays, sample_count
 from pipeline.serving.rows import describe
-from pipeline.serving.signature import Field, Signature
 
 DATE = re.compile(rb"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d)")
 

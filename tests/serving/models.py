@@ -9,7 +9,7 @@ from pipeline.api.engines import torch_engine
 from pipeline.compiler.checker import check
 from pipeline.compiler.spec import load_spec
 from pipeline.data import fit_encoders
-from pipeline.serving.answers import to_json, to_rows
+from pipeline.runtime.answers import to_json, to_rows
 from pipeline.store.model import Model
 from pipeline.store.weights import write_tensors
 from tests.support.engines import random_weights

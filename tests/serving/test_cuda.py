@@ -7,10 +7,10 @@ import onnx
 import pytest
 
 from pipeline.exporting import ExportOptions, export_model
-from pipeline.serving import devices, session
-from pipeline.serving.devices import CPU, CUDA, choose_device, fused_cells, has_gpu
+from pipeline.runtime import devices, session
+from pipeline.runtime.devices import CPU, CUDA, choose_device, fused_cells, has_gpu
+from pipeline.runtime.session import Session
 from pipeline.serving.rows import pack_rows
-from pipeline.serving.session import Session
 from pipeline.syntax.diagnostics import PipelineError
 from tests.serving.models import assert_same, read_rows, write_model
 

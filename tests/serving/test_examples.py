@@ -7,7 +7,7 @@ from tritonclient.http import InferenceServerClient
 
 from pipeline.api.engines import torch_engine
 from pipeline.data import sample_rows
-from pipeline.serving.answers import to_rows
+from pipeline.runtime.answers import to_rows
 from pipeline.store.model import load_model
 from tests.serving.models import as_json, assert_same
 from tests.serving.processes import ROOT, infer, server

@@ -10,8 +10,8 @@ import pytest
 from pipeline.backends.onnx import model as onnx_model
 from pipeline.backends.onnx.network import OnnxNetworkOps
 from pipeline.exporting import ExportOptions, export_model, verify
-from pipeline.serving.session import RunError, Session
-from pipeline.serving.signature import NUMPY_TYPES
+from pipeline.runtime.session import RunError, Session
+from pipeline.runtime.signature import NUMPY_TYPES
 from pipeline.store.weights import write_tensors
 from pipeline.syntax.diagnostics import PipelineError
 from tests.serving.models import PLAIN, assert_same, read_rows, torch_answers, write_model

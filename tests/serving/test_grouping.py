@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from pipeline.api.inference import predict
-from pipeline.serving.grouping import length_groups, run_by_length
-from pipeline.serving.session import Session
+from pipeline.runtime.grouping import length_groups, run_by_length
+from pipeline.runtime.session import Session
 from tests.serving.models import assert_same, raw_rows, read_rows, torch_answers, write_rows
 from tests.support.rows import pack
 

@@ -16,9 +16,9 @@ import pytest
 from tritonclient.http import InferenceServerClient, InferRequestedOutput
 from tritonclient.utils import InferenceServerException
 
-from pipeline.serving.answers import to_rows
+from pipeline.runtime.answers import to_rows
+from pipeline.runtime.session import Session
 from pipeline.serving.rows import pack_rows
-from pipeline.serving.session import Session
 from tests.serving.models import as_json, assert_same
 from tests.serving.processes import ROOT, environment, infer, server
 

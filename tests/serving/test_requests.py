@@ -8,9 +8,9 @@ from dataclasses import replace
 import httpx
 import pytest
 
+from pipeline.runtime.session import RunError, Session
 from pipeline.serving.app import Service
 from pipeline.serving.limits import Limits
-from pipeline.serving.session import RunError, Session
 from tests.serving.models import assert_same
 
 INFER = "/v2/models/m/infer"

@@ -7,18 +7,18 @@ from onnx import helper
 
 from pipeline.backends.onnx.builder import BOOL, INT, Symbol
 from pipeline.backends.onnx.tensors import OnnxTensorOps
-from pipeline.ir.ops.control import Body, ControlOps, Rows
+from pipeline.ir.ops.control import Body, ControlOps, RaggedRows
 from pipeline.ir.ops.tensors import Extent
 
 
 class OnnxControlOps(OnnxTensorOps, ControlOps):
     def while_loop(self, count: Extent, body: Body, state: Sequence[Symbol]) -> tuple[list[Symbol], list[Symbol]]:
-        """What a `Loop` stacks keeps its shape, so `Rows` are padded to their bound. Without one they go in a list."""
+        """What a `Loop` stacks keeps its shape, so ragged rows are padded to their bound, or else go in a list."""
         step, going = self.fresh("step", INT), self.fresh("going", BOOL)
         carried = [self.fresh("state", each.dtype) for each in state]
         with self.subgraph([step, going, *carried]) as nodes:
             turn = body(step, carried)
-            unbounded = [each.data for each in turn.emit if isinstance(each, Rows) and each.most is None]
+            unbounded = [each.data for each in turn.emit if isinstance(each, RaggedRows) and each.most is None]
             lists = [self.carried("list", each.dtype) for each in unbounded]
             longer = [self.node("SequenceInsert", *pair) for pair in zip(lists, unbounded, strict=True)]
             stacked = [self.export(tensor) for each in turn.emit for tensor in self._to_stack(each)]
@@ -30,8 +30,8 @@ class OnnxControlOps(OnnxTensorOps, ControlOps):
         results = self.nodes("Loop", given, [each.dtype for each in (*after, *lists, *stacked)], body=graph)
         filled, stacks = iter(results[len(state) :]), iter(results[len(state) + len(lists) :])
 
-        def collected(emitted: Symbol | Rows) -> Symbol:
-            if not isinstance(emitted, Rows):
+        def collected(emitted: Symbol | RaggedRows) -> Symbol:
+            if not isinstance(emitted, RaggedRows):
                 return next(stacks)
             if emitted.most is None:
                 return self.node("ConcatFromSequence", next(filled), axis=0)
@@ -43,8 +43,8 @@ class OnnxControlOps(OnnxTensorOps, ControlOps):
         [empty] = self.nodes("SequenceEmpty", [], [like.dtype], dtype=helper.np_dtype_to_tensor_dtype(like.dtype))
         return empty
 
-    def _to_stack(self, emitted: Symbol | Rows) -> list[Symbol]:
-        if not isinstance(emitted, Rows):
+    def _to_stack(self, emitted: Symbol | RaggedRows) -> list[Symbol]:
+        if not isinstance(emitted, RaggedRows):
             return [emitted]
         if emitted.most is None:
             return []

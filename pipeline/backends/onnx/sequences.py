@@ -6,7 +6,7 @@ from typing import cast
 from pipeline.backends.onnx.builder import Symbol
 from pipeline.ir import chains
 from pipeline.ir.ops import Ops
-from pipeline.ir.ops.control import Turn
+from pipeline.ir.ops.control import Iteration
 from pipeline.ir.ops.sequences import SequenceOps
 from pipeline.ir.segments import to_padded
 
@@ -31,12 +31,12 @@ class OnnxSequenceOps(SequenceOps):
 
         cannot_skip = ops.equal(classes, shifted(classes, 2, blank))
 
-        def advance(step: Symbol, carried: Sequence[Symbol]) -> Turn:
+        def advance(step: Symbol, carried: Sequence[Symbol]) -> Iteration:
             [reached] = carried
             ways = reached, shifted(reached, 1, NEVER), ops.where(cannot_skip, NEVER, shifted(reached, 2, NEVER))
             arrived = ops.reduce("logsumexp", ops.concat([ops.unsqueeze(each, 2) for each in ways], 2), 2)
             moved = arrived + ops.gather_along(ops.gather(frames, step), classes, 1)
-            return Turn([ops.where(ops.unsqueeze(ops.gather(running, step), 1), moved, reached)])
+            return Iteration([ops.where(ops.unsqueeze(ops.gather(running, step), 1), moved, reached)])
 
         start = ops.where(state > 0, NEVER, ops.full([count, width], 0))
         [reached], _ = ops.while_loop(ops.size(frames), advance, [start])

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pipeline.backends.torch.tensors import TorchTensorOps
-from pipeline.ir.ops.control import Body, ControlOps, Rows
+from pipeline.ir.ops.control import Body, ControlOps, RaggedRows
 from pipeline.ir.ops.tensors import Extent
 
 
@@ -20,7 +20,7 @@ class TorchControlOps(TorchTensorOps, ControlOps):
             if turn.again is not None and not turn.again:
                 break
         return list(state), [
-            torch.cat([rows.data for rows in each]) if isinstance(each[0], Rows) else torch.stack(each)
+            torch.cat([rows.data for rows in each]) if isinstance(each[0], RaggedRows) else torch.stack(each)
             for each in zip(*emitted, strict=True)
         ]
 

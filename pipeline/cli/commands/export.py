@@ -27,7 +27,7 @@ def export(
 ) -> None:
     """Write one ONNX file from raw columns to answers, verified against torch."""
     from pipeline.api import inference
-    from pipeline.serving.devices import choose_device
+    from pipeline.runtime.devices import choose_device
 
     present = choose_device(device)
     report = inference.export(

@@ -31,7 +31,7 @@ def predict(
 ) -> None:
     """Write one answer for each row of a file, in order."""
     from pipeline.api import inference
-    from pipeline.serving.answers import to_json
+    from pipeline.runtime.answers import to_json
 
     if out and out.is_file() and data.is_file() and out.samefile(data):
         raise PipelineError(f"the answers would replace the data in {data}; choose another `--out`")

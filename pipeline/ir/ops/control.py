@@ -9,7 +9,7 @@ from pipeline.ir.values import Tensor
 
 
 @dataclass(frozen=True)
-class Rows:
+class RaggedRows:
     """Rows to emit, whose count may change from turn to turn. They are joined along the first axis."""
 
     data: Tensor
@@ -17,15 +17,15 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Turn:
+class Iteration:
     """What one turn of a loop gives."""
 
     state: Sequence[Tensor]  # passed to the next turn
-    emit: Sequence[Tensor | Rows] = ()  # a tensor keeps its shape from turn to turn, and is stacked on a new axis
+    emit: Sequence[Tensor | RaggedRows] = ()  # a tensor keeps its shape from turn to turn, and is stacked on a new axis
     again: Tensor | None = None  # a boolean scalar: false ends the loop early
 
 
-Body = Callable[[Tensor, Sequence[Tensor]], Turn]  # from the turn's number, a scalar tensor, and the state
+Body = Callable[[Tensor, Sequence[Tensor]], Iteration]  # from the turn's number, a scalar tensor, and the state
 
 
 class ControlOps(Protocol):

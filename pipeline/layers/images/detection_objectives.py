@@ -10,7 +10,7 @@ from pipeline.ir.layer import Weights
 from pipeline.ir.lazy import np
 from pipeline.ir.objectives import Loss, Metric, Tally, ratio
 from pipeline.ir.ops import Ops
-from pipeline.ir.ops.control import Turn
+from pipeline.ir.ops.control import Iteration
 from pipeline.ir.options import NonNegative, Ref
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, longest, to_padded
@@ -90,13 +90,13 @@ class MultiboxLoss(BoxHeads, Loss, op="multibox_loss"):
         samples, width = ops.size(shared), ops.size(shared, 2)
         each_prior, each_object = ops.to_device(ops.arange(count)), ops.to_device(ops.arange(width))
 
-        def pair_closest(_: Tensor, state: Sequence[Tensor]) -> Turn:
+        def pair_closest(_: Tensor, state: Sequence[Tensor]) -> Iteration:
             free, owner = state
             cells = ops.reshape(free, [samples, count * width])
             best = ops.unsqueeze(ops.argmax(cells), 1)
             taken = ops.equal(best // width, each_prior) & (ops.reduce("max", cells, 1, keep=True) > 0)
             spent = ops.unsqueeze(taken, 2) | ops.unsqueeze(ops.equal(best % width, each_object), 1)
-            return Turn([ops.where(spent, 0.0, free), ops.where(taken, best % width, owner)])
+            return Iteration([ops.where(spent, 0.0, free), ops.where(taken, best % width, owner)])
 
         closest = ops.reduce("max", shared, 2)
         near = ops.where((closest >= self.overlap) & (closest > 0), ops.argmax(shared, 2), -1)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pipeline.ir.ops import Ops
-from pipeline.ir.ops.control import Turn
+from pipeline.ir.ops.control import Iteration
 from pipeline.ir.ops.tensors import Extent
 from pipeline.ir.samples import take_samples, tensors_of, with_tensors
 from pipeline.ir.types import Type
@@ -40,7 +40,7 @@ class Search:
         width = min(self.beam, type.size)
         places = self.beam * width
 
-        def turn(index: Tensor, state: Sequence[Tensor]) -> Turn:
+        def turn(index: Tensor, state: Sequence[Tensor]) -> Iteration:
             live, phrases, finished, finished_phrases, words, *carried = state
             chances, following = step(words, with_tensors(memories, carried))
             best, proposed = ops.top_k(chances, width)
@@ -64,7 +64,7 @@ class Search:
             kept = tensors_of(take_samples(ops, each, ops.to_host(chosen // width)) for each in following)
             words = ops.gather(ops.reshape(proposed, [-1]), chosen)
             again = ops.reduce("sum", ops.cast(ops.reshape(live > VACANT, [-1]), "int"), 0) > 0
-            return Turn(
+            return Iteration(
                 [live, extended(chosen), finished, finished_phrases, words, *(each for each, _ in kept)], (), again
             )
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pipeline.ir.graph import Node, run_node
 from pipeline.ir.layer import Weights
 from pipeline.ir.ops import Ops
-from pipeline.ir.ops.control import Rows, Turn
+from pipeline.ir.ops.control import Iteration, RaggedRows
 from pipeline.ir.samples import cut_samples, first_samples, take_samples, tensors_of, with_tensors
 from pipeline.ir.segments import longest, positions, repeat_rows, starts
 from pipeline.ir.sparse import merged
@@ -86,7 +86,7 @@ class Walk:
         first = [take_samples(ops, self._first(name), sequences) for name in plan.memories]
         layouts: list[Value] = []
 
-        def turn(index: Tensor, state: Sequence[Tensor]) -> Turn:
+        def turn(index: Tensor, state: Sequence[Tensor]) -> Iteration:
             live = ops.gather(counts, index)
             carried = fixed | dict(zip(plan.memories, with_tensors(first, state), strict=True))
             known = {name: first_samples(ops, value, live) for name, value in carried.items()}
@@ -94,8 +94,10 @@ class Walk:
             run_nodes(ops, self.weights, plan.loop, known)
             layouts[:] = [known[name] for name in gives]
             following = tensors_of(plan.body.following(ops, name, known) for name in plan.memories)
-            emitted = [Rows(tensor, None if axis else ops.size(sequences)) for tensor, axis in tensors_of(layouts)]
-            return Turn([tensor for tensor, _ in following], emitted)
+            emitted = [
+                RaggedRows(tensor, None if axis else ops.size(sequences)) for tensor, axis in tensors_of(layouts)
+            ]
+            return Iteration([tensor for tensor, _ in following], emitted)
 
         _, joined = ops.while_loop(ops.size(counts), turn, [tensor for tensor, _ in tensors_of(first)])
         back = ops.scatter_add(ops.arange(ops.size(order)), order, ops.size(order))

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from pipeline.data.batch import offsets_of
-from pipeline.serving.signature import Field
+from pipeline.runtime.signature import Field
+
+MERGED_BATCH_ROWS = 256  # by default, a server merges requests up to this many rows
 
 Arrays = dict[str, np.ndarray]  # by tensor name
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from pipeline.serving.signature import Field
+from pipeline.runtime.signature import Field
 
 
 def to_json(value: Any) -> bytes:

@@ -11,9 +11,9 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 from pydantic import ValidationError
 
-from pipeline.serving.devices import CPU, CUDA, refuse_fused_cells, require_gpu
-from pipeline.serving.packed import Arrays
-from pipeline.serving.signature import CHECK_MARK, FORMAT, SIGNATURE_KEY, Signature
+from pipeline.runtime.devices import CPU, CUDA, refuse_fused_cells, require_gpu
+from pipeline.runtime.packed import Arrays
+from pipeline.runtime.signature import CHECK_MARK, FORMAT, SIGNATURE_KEY, Signature
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 # onnxruntime's errors have no common base.

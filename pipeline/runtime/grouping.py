@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pipeline.serving.packed import Arrays, join, take
-from pipeline.serving.session import Session
-from pipeline.serving.signature import Signature
+from pipeline.runtime.packed import Arrays, join, take
+from pipeline.runtime.session import Session
+from pipeline.runtime.signature import Signature
 
 FEWEST_SAMPLES = 16  # in a group: a step of fewer costs nearly as much, as it reads all the weights
 LEAST_SAVING = 4096  # padded steps that each further run must spare
