@@ -59,8 +59,11 @@ class Train(Options):
     """How the learning rate changes over the run."""
     average: Average | None = None
     """Validate and save the mean of the recent weights."""
-    precision: Literal["float32", "bf16"] = "float32"
-    """`bf16` runs a step's matrix products in bfloat16. Weights, evaluation and export stay float32."""
+    precision: Literal["float32", "tf32", "bf16"] = "float32"
+    """`tf32` lets a GPU use TF32 for matrix products, in training and serving; under `float32` nothing does.
+    `bf16` runs a training step's matrix products in bfloat16. Weights are float32 under all three."""
+    compile: bool = False
+    """Compile the training step with `torch.compile`. The first steps then take longer."""
     class_weights: dict[str, Literal["balanced"] | list[NonNegative] | dict[str, NonNegative]] = {}
     """For a label input: `balanced`, a weight for each id, or weights by class name (1 for the rest)."""
     start_from: OneOrMore[Start] | None = None
