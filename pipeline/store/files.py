@@ -1,42 +1,99 @@
-"""Writing files so that a failure, even of the power, leaves the old ones as they were."""
+"""The atomic file writer. Every file that the product writes goes through `staged`."""
 
+import glob
 import json
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pipeline.syntax.diagnostics import PipelineError
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
-UNFINISHED = ".unfinished"  # how the name of a folder of drafts ends
+UNFINISHED = ".unfinished"  # the suffix of a temporary folder
+
+Inputs = Collection[str | Path]  # what a command reads: files, folders (with all that they hold) or glob patterns
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A stand-in for `path`. If the block succeeds, it is moved into place, after all else written in its folder."""
+def staged(path: Path, inputs: Inputs = ()) -> Iterator[Path]:
+    """A temporary path to write, which replaces `path` only if the block succeeds.
+
+    Files that the block writes beside it are moved too, and before it. None of them may replace one of `inputs`.
+    An `OSError` names `path`. A pipe or device, such as /dev/stdout, is written directly.
+    """
     if path.is_dir():
         raise PipelineError(f"{path} is a folder; give the name of a file to write")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(UNFINISHED, f".{path.name[:40]}.", path.parent) as folder:
-        draft = Path(folder, path.name)
-        yield draft
-        written = sorted(Path(folder).iterdir(), key=lambda each: each == draft)
-        for each in written:
-            with each.open("r+b") as file:
-                os.fsync(file)
-        for each in written:
-            each.replace(path.with_name(each.name))
+    with _errors_naming(path):
+        if path.is_char_device() or path.is_fifo():
+            yield path
+            return
+        require_not_input(path, inputs)
+        target = path.resolve() if path.is_symlink() else path
+        if not target.parent.exists():
+            target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(UNFINISHED, f".{target.name[:40]}.", target.parent) as folder:
+            draft = Path(folder, target.name)
+            yield draft
+            drafts = sorted(Path(folder).iterdir(), key=lambda each: each == draft)
+            _move_into(target.parent, drafts, inputs)
 
 
-def write_text(path: Path, text: str) -> None:
-    with staged(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+def _move_into(folder: Path, drafts: list[Path], inputs: Inputs) -> None:
+    """All that can fail comes before the first file is replaced."""
+    for draft in drafts:
+        require_not_input(folder / draft.name, inputs)
+        with draft.open("r+b") as file:
+            os.fsync(file)
+        if (folder / draft.name).is_file():
+            shutil.copymode(folder / draft.name, draft)
+    for draft in drafts:
+        draft.replace(folder / draft.name)
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
+@contextmanager
+def _errors_naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.filename is not None and UNFINISHED not in str(error.filename):
+            raise  # it is about another file, such as one that the block reads
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
+
+
+def require_not_input(path: Path, inputs: Inputs) -> None:
+    """Refuse a path that is one of `inputs`, under any of its names. Call it early to fail before long work."""
+    if not path.is_file():
+        return
+    for given in inputs:
+        if any(file.is_file() and file.samefile(path) for file in _files_of(Path(given))):
+            message = f"cannot write {path}: it is an input of this command, and would be lost"
+            raise PipelineError(Diagnostic(message, fix="Choose another name for the output."))
+
+
+def _files_of(given: Path) -> Iterable[Path]:
+    if given.is_dir():
+        return given.rglob("*")
+    if given.exists():
+        return [given]
+    root = next((parent for parent in given.parents if parent.is_dir()), Path())  # its name may hold brackets
+    matches = glob.iglob(str(given.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    return (root / match for match in matches)
+
+
+def write_bytes(path: Path, content: bytes, inputs: Inputs = ()) -> None:
+    with staged(path, inputs) as draft:
+        draft.write_bytes(content)
+
+
+def write_text(path: Path, text: str, inputs: Inputs = ()) -> None:
+    write_bytes(path, text.encode(), inputs)
+
+
+def write_json(path: Path, value: Any, inputs: Inputs = ()) -> None:
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n", inputs)
 
 
 def read_json(path: Path) -> Any:

@@ -49,6 +49,11 @@ class RunFolder:
     def holds_work(self) -> bool:
         return self.is_run and (self.checkpoint.exists() or self.weights.exists())
 
+    @property
+    def model_files(self) -> list[Path]:
+        """The files that cannot be made again from the others."""
+        return [self.marker, self.spec, self.encoders, self.weights, self.checkpoint, self.metrics]
+
     def require_readable(self) -> None:
         if not self.is_run:
             fix = "Name the spec in it." if self.spec.exists() else "`pipeline run SPEC --out DIR` makes one."

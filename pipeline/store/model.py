@@ -1,16 +1,18 @@
 """A trained model, from a run folder or from a spec that names its weights."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.compiler.checker import check
 from pipeline.compiler.spec import Spec, load_spec
 from pipeline.data import Encoders, load_encoders
+from pipeline.data.files import find_files
 from pipeline.ir.graph import Graph
 from pipeline.store.files import read_json, write_json, write_text
 from pipeline.store.folder import RunFolder
-from pipeline.store.portable import resolved_text
+from pipeline.store.portable import named_paths, resolved_text
 from pipeline.store.weights import Weights, read_weights, weights_for
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
 
@@ -80,6 +82,21 @@ def model_of(spec: Spec, saved: Saved | None) -> Model:
     encoders = load_encoders(spec, saved.encoders if saved else None)
     graph = check(spec, encoders.sizes)
     return Model(spec, graph, saved.weights_for(graph) if saved else {}, encoders)
+
+
+def source_files(spec: Spec) -> list[Path]:
+    """The files that no output may replace: the spec's own, its weights, vocabularies and data, and its run's."""
+    spec_file = spec.folder / Path(spec.tree.at.source.name).name
+    found = [spec_file]
+    if RunFolder(spec.folder).is_run:
+        found += RunFolder(spec.folder).model_files
+    for path in named_paths(spec):
+        if RunFolder(path).is_run:
+            found += RunFolder(path).model_files
+        else:
+            with suppress(PipelineError):  # a trained model's data may be gone
+                found += find_files(path)
+    return found
 
 
 def start_run_folder(folder: RunFolder, spec: Spec, encoders: Encoders) -> None:

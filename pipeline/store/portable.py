@@ -1,6 +1,7 @@
 """A spec as text that means the same in any folder."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from pipeline.compiler.spec import Spec
@@ -37,6 +38,12 @@ def written_text(spec: Spec, header: str) -> str:
     plain, resolved = spec.written.plain(), spec.resolved()
     anchored = _anchored(spec, spec.resolved(), [*READ_BY_EACH_RUN, *HELD_BY_ENCODERS])
     return dump(_with_changes(plain, resolved, anchored), header)
+
+
+def named_paths(spec: Spec) -> list[Path]:
+    """The files, folders and patterns that a spec names."""
+    patterns = [*READ_BY_EACH_RUN, *HELD_BY_ENCODERS]
+    return [spec.path(text, *keys) for pattern in patterns for keys, text in _paths(spec.tree, pattern, ())]
 
 
 def _with_changes(written: Any, before: Any, after: Any) -> Any:
