@@ -7,10 +7,34 @@ from pipeline.ir.options import Options, Ref, Refs, Size
 from pipeline.ir.parameters import Bias, Weight, constant, fan_in, normal
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat
+from pipeline.ir.traits import PURE, Traits
 from pipeline.ir.types import Type, dense, ids
 from pipeline.ir.values import Tensor, Value
 
 __all__ = [
-    "Activated", "Bias", "Layer", "Loss", "Metric", "Ops", "Options", "Ref", "Refs", "Scope", "Size", "Tally", "Tensor",
-    "Type", "Value", "Weight", "Weights", "constant", "dense", "fan_in", "flat", "ids", "normal",
+    "PURE",
+    "Activated",
+    "Bias",
+    "Layer",
+    "Loss",
+    "Metric",
+    "Ops",
+    "Options",
+    "Ref",
+    "Refs",
+    "Scope",
+    "Size",
+    "Tally",
+    "Tensor",
+    "Traits",
+    "Type",
+    "Value",
+    "Weight",
+    "Weights",
+    "constant",
+    "dense",
+    "fan_in",
+    "flat",
+    "ids",
+    "normal",
 ]  # fmt: skip

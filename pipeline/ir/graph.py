@@ -66,7 +66,7 @@ class Graph:
 
     @property
     def mixes_rows(self) -> bool:
-        return any(node.layer.mixes_rows for node in self.nodes.values())
+        return any(node.layer.traits.mixes_rows for node in self.nodes.values())
 
     def type_of(self, name: str) -> Type:
         return self.inputs[name] if name in self.inputs else self.nodes[name].type

@@ -8,6 +8,7 @@ from pipeline.ir.activations import Activation, activate
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Abbreviated, Fraction, Options, Positive, Ref
 from pipeline.ir.segments import flat, segment_softmax, shaped
+from pipeline.ir.traits import UNDECLARED, Traits
 from pipeline.ir.values import Tensor, Value
 
 if TYPE_CHECKING:
@@ -24,14 +25,18 @@ class Layer(Options):
 
     `infer` and `forward` take one keyword argument for each `Ref` field that is set: its `Type` in `infer`, and its
     `Value` in `forward`. A list of refs gives a list.
+
+    `traits=PURE`, or other `Traits`, lets passes merge it or move it out of a loop. A subclass does not inherit them.
     """
 
     op: ClassVar[str]
+    class_traits: ClassVar[Traits] = UNDECLARED
     takes_dense_parts: ClassVar[bool] = False  # it reads `Value.dense_parts`; other layers get them merged
     naming: ClassVar[tuple[str, ...]] = ()  # the options whose text, or whose keys, are new names in the spec
 
-    def __init_subclass__(cls, op: str | None = None, **keywords: Any) -> None:
+    def __init_subclass__(cls, op: str | None = None, traits: Traits = UNDECLARED, **keywords: Any) -> None:
         super().__init_subclass__(**keywords)
+        cls.class_traits = traits
         if op:
             if op in REGISTRY:
                 raise TypeError(f"the op `{op}` is already defined by {REGISTRY[op].__module__}")
@@ -51,14 +56,19 @@ class Layer(Options):
         return value
 
     @property
+    def traits(self) -> Traits:
+        """The traits of its class, and those that its options add. Passes read only these."""
+        return self.class_traits | Traits(mixes_rows=self.mixes_rows, random_at_inference=self.is_random)
+
+    @property
     def mixes_rows(self) -> bool:
         """Whether, at inference, a sample's result depends on the rest of its batch."""
-        return False
+        return self.class_traits.mixes_rows
 
     @property
     def is_random(self) -> bool:
         """Whether it draws random numbers at inference."""
-        return False
+        return self.class_traits.random_at_inference
 
     def narrowed(self, node: "Node", needed: Collection[str]) -> "Node":
         """Its node, without what serves only those of its further results that are not needed."""
@@ -114,6 +124,10 @@ class Hidden(Layer):
     """Dropout on the result."""
     clip_gradient: Positive | None = None
     """Clamp each element of the gradient that reaches the result."""
+
+    @property
+    def traits(self) -> Traits:
+        return super().traits | Traits(random_in_training=bool(self.dropout), clips_gradient=bool(self.clip_gradient))
 
     def finish(self, ops: Ops, value: Value) -> Value:
         if self.dropout:

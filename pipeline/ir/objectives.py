@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pipeline.ir.layer import Layer, Weights
 from pipeline.ir.lazy import np
@@ -14,6 +14,8 @@ from pipeline.ir.values import Value
 
 if TYPE_CHECKING:
     from pipeline.ir.scope import Scope
+
+Goal = Literal["min", "max"]
 
 
 def _check_sample_weight(scope: Scope, sample_weight: Type | None, levels: tuple[Level, ...]) -> None:
@@ -73,7 +75,24 @@ class Tally:
 
 
 class Metric(Layer):
-    """A figure over a whole data set, computed on the host from numpy values. No layer can read it."""
+    """A figure over a whole data set, computed on the host from numpy values. No layer can read it.
+
+    Subclass it with `goal="min"` or `goal="max"`, to say which way is better.
+    """
+
+    class_goal: ClassVar[Goal | None] = None
+
+    def __init_subclass__(cls, goal: Goal | None = None, **keywords: Any) -> None:
+        super().__init_subclass__(**keywords)
+        cls.class_goal = goal or cls.class_goal
+
+    def goal_of(self, figure: str) -> Goal:
+        """Which way one of its figures is better. `figure` is empty if it has only one."""
+        if self.class_goal:
+            return self.class_goal
+        # Plugins written before `goal` existed rely on their names.
+        is_error = any(word in f"{self.op} {figure}" for word in ("error", "distance", "perplexity"))
+        return "min" if is_error and figure != "r2" else "max"
 
     def check(self, *scope: Any, **types: Any) -> Any:
         """`(scope, **types)`."""

@@ -4,10 +4,11 @@ from pipeline.ir.layer import Layer, Weights
 from pipeline.ir.objectives import Loss
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
+from pipeline.ir.traits import PURE
 from pipeline.ir.values import Value
 
 
-class Part(Layer):
+class Part(Layer, traits=PURE):
     """Takes one of `Value.parts`."""
 
     op = "part"
@@ -19,5 +20,5 @@ class Part(Layer):
         return input.parts[self.key]
 
 
-class LossPart(Part, Loss):  # type: ignore[misc]  # it is a loss by role only
+class LossPart(Part, Loss, traits=PURE):  # type: ignore[misc]  # it is a loss by role only
     """A part that training minimises."""

@@ -22,6 +22,7 @@ from pipeline.ir.segments import (
     to_padded,
 )
 from pipeline.ir.sizes import Pending
+from pipeline.ir.traits import PURE, Traits
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 
@@ -51,7 +52,7 @@ def _visible(ops: Ops, real: Tensor, queries: Tensor, causal: bool) -> Tensor:
     )
 
 
-class Attention(Activated, op="attention"):
+class Attention(Activated, op="attention", traits=PURE):
     """A mean of a sequence's steps, weighted by how well each matches a query; zeros for an empty sequence.
 
     The query is one row for each sequence, or itself a sequence, which gives a result at each of its steps. Nothing is
@@ -140,7 +141,7 @@ class Attention(Activated, op="attention"):
         return scores if self.factor(size) == 1 else scores * self.factor(size)
 
 
-class SelfAttention(Activated, op="self_attention"):
+class SelfAttention(Activated, op="self_attention", traits=PURE):
     """Each step attends to the steps of its own sequence, or sub-sequence, as in torch's `MultiheadAttention`."""
 
     input: Ref
@@ -159,6 +160,10 @@ class SelfAttention(Activated, op="self_attention"):
     """The projection of the joined heads."""
     output_bias: Bias = True
     """The bias of the result."""
+
+    @property
+    def traits(self) -> Traits:
+        return super().traits | Traits(random_in_training=self.attention_dropout > 0)
 
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_sequence(input)
@@ -182,7 +187,7 @@ class SelfAttention(Activated, op="self_attention"):
         return input.with_data(ops.linear(joined, weights["output_weight"], weights.get("output_bias")))
 
 
-class LayerNorm(Activated, op="layer_norm"):
+class LayerNorm(Activated, op="layer_norm", traits=PURE):
     """Gives the values of each row mean 0 and variance 1, then a learned scale and shift for each."""
 
     input: Ref
@@ -202,7 +207,7 @@ class LayerNorm(Activated, op="layer_norm"):
         return input.with_data(shaped(ops, rows, input.type.shape))
 
 
-class PositionEmbedding(Activated, op="position_embedding"):
+class PositionEmbedding(Activated, op="position_embedding", traits=PURE):
     """Adds to each step a vector that tells its position in its sequence, or sub-sequence."""
 
     input: Ref

@@ -11,12 +11,13 @@ from pipeline.ir.options import Positive, Ref
 from pipeline.ir.parameters import ONES, ZEROS, Bias, Weight
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import shaped
+from pipeline.ir.traits import Traits
 from pipeline.ir.types import Type
 from pipeline.ir.values import Value
 from pipeline.layers.combine import plus_bias
 
 
-class BatchNorm(Activated, op="batch_norm"):
+class BatchNorm(Activated, op="batch_norm", traits=Traits(has_state=True)):
     """Gives each value, or each channel of an image, mean 0 and variance 1, then a learned scale and bias.
 
     Training uses the batch's statistics, over all steps of a sequence, and keeps running averages for inference.

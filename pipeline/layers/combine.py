@@ -14,6 +14,7 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, shaped
 from pipeline.ir.sizes import same_size
 from pipeline.ir.sparse import as_sparse, densify, join
+from pipeline.ir.traits import PURE, STACKABLE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.axes import Count, Sizes, per_axis, require_axis
@@ -29,7 +30,7 @@ def in_common_shape(ops: Ops, values: list[Value]) -> list[Tensor]:
     return [each.data if each.type.shape == shape else shaped(ops, each.data, shape) for each in values]
 
 
-class Concat(Activated, op="concat"):
+class Concat(Activated, op="concat", traits=STACKABLE):
     """Rows side by side. Images of one height and width join their channels. Sparse or ids inputs stay sparse."""
 
     takes_dense_parts = True
@@ -73,7 +74,7 @@ def _offsets(types: list[Type]) -> list[int]:
     return list(itertools.accumulate((each.size for each in types[:-1]), initial=0))
 
 
-class Add(Activated, op="add"):
+class Add(Activated, op="add", traits=STACKABLE):
     """The sum of values of one shape."""
 
     input: Refs
@@ -88,7 +89,7 @@ class Add(Activated, op="add"):
         return input[0].with_data(plus_bias(functools.reduce(operator.add, in_common_shape(ops, input)), weights))
 
 
-class Multiply(Activated, op="multiply"):
+class Multiply(Activated, op="multiply", traits=STACKABLE):
     """The product, element by element, of values of one shape. A value of size 1 scales the whole row."""
 
     input: Refs
@@ -104,7 +105,7 @@ class Multiply(Activated, op="multiply"):
         return input[0].with_data(shaped(ops, product, widest.shape))
 
 
-class Choose(Activated, op="choose"):
+class Choose(Activated, op="choose", traits=PURE):
     """For each row, one of several values of one shape, or a weighted sum of them."""
 
     input: Refs
@@ -137,7 +138,7 @@ def _is_share(by: Type, inputs: Sized) -> bool:
     return by.size == 1 and len(inputs) == 2
 
 
-class Slice(Activated, op="slice"):
+class Slice(Activated, op="slice", traits=STACKABLE):
     """A run of a row's values or of an image's channels; with lists, a box cut from an image."""
 
     input: Ref
@@ -174,7 +175,7 @@ class Slice(Activated, op="slice"):
         return input.with_data(data)
 
 
-class TakeColumns(Activated, op="take_columns"):
+class TakeColumns(Activated, op="take_columns", traits=PURE):
     """The values of a row at the ids of a sparse row, as a sequence with one value at each step."""
 
     input: Ref
@@ -193,7 +194,7 @@ class TakeColumns(Activated, op="take_columns"):
         return taken.with_lengths(*input.lengths, columns.counts)
 
 
-class ToDense(Activated, op="to_dense"):
+class ToDense(Activated, op="to_dense", traits=PURE):
     """Sparse rows written out in full, or ids as one-hot rows. Only for small widths."""
 
     input: Ref

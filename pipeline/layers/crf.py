@@ -8,6 +8,7 @@ from pipeline.ir.options import Ref
 from pipeline.ir.parameters import DEFAULT, ZEROS, Weight
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, steps_per_sample
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Level, Type, ids
 from pipeline.ir.values import Value
 from pipeline.layers.losses import check_label
@@ -31,7 +32,7 @@ class Chain(Layer):
         scope.parameter("weight", (input.size + TRANSITIONS, input.size), options, ZEROS)
 
 
-class Crf(Chain, Loss, op="crf"):
+class Crf(Chain, Loss, op="crf", traits=PURE):
     """Minus the log of the probability of a sample's whole sequence of tags. `viterbi` gives the best sequence."""
 
     label: Ref
@@ -49,7 +50,7 @@ class Crf(Chain, Loss, op="crf"):
         return Value(input.type, ops.log_partition(*chain) - path_score(ops, *chain, label.data))
 
 
-class Viterbi(Chain, op="viterbi"):
+class Viterbi(Chain, op="viterbi", traits=PURE):
     """The sequence of tags to which a `crf` gives the highest probability."""
 
     def infer(self, scope: Scope, input: Type) -> Type:

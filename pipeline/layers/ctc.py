@@ -11,6 +11,7 @@ from pipeline.ir.options import Ref
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import count_where, flat, positions, previous, steps_per_sample
 from pipeline.ir.sizes import Pending, same_size
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Level, Type, ids
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.losses import Likelihood, safe_log
@@ -43,7 +44,7 @@ def _only(ops: Ops, symbols: Tensor, lengths: Tensor, kept: Tensor) -> tuple[Ten
     return ops.gather(symbols, ops.nonzero(kept)), count_where(ops, kept, lengths)
 
 
-class Ctc(Frames, Likelihood, op="ctc"):
+class Ctc(Frames, Likelihood, op="ctc", traits=PURE):
     """Minus the log of the probability of all the paths that spell the label. A sample too short to do so costs 0."""
 
     label: Ref
@@ -81,7 +82,7 @@ class Ctc(Frames, Likelihood, op="ctc"):
         return Value(input.type, costs)
 
 
-class CtcDecode(Frames, op="ctc_decode"):
+class CtcDecode(Frames, op="ctc_decode", traits=PURE):
     """The ids that the best class of each frame spells."""
 
     input: Ref

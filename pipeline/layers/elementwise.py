@@ -12,12 +12,13 @@ from pipeline.ir.parameters import ONES, Bias, Weight, constant
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, shaped
 from pipeline.ir.sizes import Pending
+from pipeline.ir.traits import PURE, STACKABLE, Traits
 from pipeline.ir.types import Type, ids
 from pipeline.ir.values import Value
 from pipeline.layers.combine import plus_bias
 
 
-class Activate(Activated, op="activation"):
+class Activate(Activated, op="activation", traits=STACKABLE):
     """An activation as a layer of its own."""
 
     input: Ref
@@ -31,7 +32,7 @@ class Activate(Activated, op="activation"):
         return input.with_data(input.data)
 
 
-class DropoutLayer(Layer, op="dropout"):
+class DropoutLayer(Layer, op="dropout", traits=Traits(random_in_training=True, stackable=True)):
     """In training, sets a random share of the values to zero. Most layers also have a `dropout` option."""
 
     input: Ref
@@ -47,7 +48,7 @@ class DropoutLayer(Layer, op="dropout"):
         return Dropout.model_construct(rate=self.rate, scale=self.scale).apply(ops, input)
 
 
-class Scale(Activated, op="scale"):
+class Scale(Activated, op="scale", traits=STACKABLE):
     """`input * by + plus`, with fixed numbers."""
 
     input: Ref
@@ -63,7 +64,7 @@ class Scale(Activated, op="scale"):
         return input.with_data(scaled + self.plus if self.plus else scaled)
 
 
-class Affine(Activated, op="affine"):
+class Affine(Activated, op="affine", traits=PURE):
     """`input * weight + bias`, element by element, with learned numbers."""
 
     input: Ref
@@ -84,7 +85,7 @@ class Affine(Activated, op="affine"):
         return input.with_data(plus_bias(input.data * weights["weight"], weights))
 
 
-class Prelu(Hidden, op="prelu"):
+class Prelu(Hidden, op="prelu", traits=PURE):
     """A ReLU whose negative side has a learned slope."""
 
     input: Ref
@@ -108,7 +109,7 @@ class Prelu(Hidden, op="prelu"):
         return input.with_data(ops.reshape(bent, [-1, *input.type.shape]))
 
 
-class Clip(Activated, op="clip"):
+class Clip(Activated, op="clip", traits=PURE):
     """Each value, brought within limits."""
 
     input: Ref
@@ -131,7 +132,7 @@ class Clip(Activated, op="clip"):
         return input.with_data(ops.clip(input.data, self.min, self.max))
 
 
-class Power(Activated, op="power"):
+class Power(Activated, op="power", traits=PURE):
     """Each value, raised to a power."""
 
     input: Ref
@@ -147,7 +148,7 @@ class Power(Activated, op="power"):
         return input.with_data(shaped(ops, ops.power(flat(ops, input), flat(ops, exponent)), input.type.shape))
 
 
-class Argmax(Layer, op="argmax"):
+class Argmax(Layer, op="argmax", traits=PURE):
     """The position of each row's largest value, as an id."""
 
     input: Ref
@@ -160,14 +161,10 @@ class Argmax(Layer, op="argmax"):
         return input.with_data(ops.argmax(flat(ops, input)))
 
 
-class Sample(Layer, op="sample"):
+class Sample(Layer, op="sample", traits=Traits(random_in_training=True, random_at_inference=True)):
     """An id drawn at random, in proportion to the row's values, which must not be negative."""
 
     input: Ref
-
-    @property
-    def is_random(self) -> bool:
-        return True
 
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_dense(input)
@@ -179,7 +176,7 @@ class Sample(Layer, op="sample"):
         return input.with_data(ops.argmax(ops.cast(running > drawn, "float")))
 
 
-class Equals(Layer, op="equals"):
+class Equals(Layer, op="equals", traits=PURE):
     """The id 1 where the input is a given id, and 0 elsewhere."""
 
     input: Ref

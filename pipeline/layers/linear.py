@@ -1,5 +1,7 @@
 """Layers that multiply rows by a matrix."""
 
+from dataclasses import replace
+
 from pipeline.ir.layer import Activated, Hidden, Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.ops.network import Fused
@@ -8,6 +10,7 @@ from pipeline.ir.parameters import Bias, Matrix, Weight, fan_in, normal
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat
 from pipeline.ir.sparse import as_sparse, dense_part_rows, project
+from pipeline.ir.traits import PURE, STACKABLE_WITH_WEIGHTS, Traits
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Value
 from pipeline.layers.matrices import MatrixForEachInput
@@ -17,7 +20,7 @@ def is_transposed(options: Weight | None) -> bool:
     return isinstance(options, Matrix) and options.transposed
 
 
-class FullyConnected(MatrixForEachInput, Activated, op="fc"):
+class FullyConnected(MatrixForEachInput, Activated, op="fc", traits=STACKABLE_WITH_WEIGHTS):
     """The sum of each input times its own matrix, plus a bias. Inputs may be dense, sparse or ids (as one-hot rows).
 
     With several inputs, each matrix is named after its input, so their order never matters.
@@ -29,6 +32,11 @@ class FullyConnected(MatrixForEachInput, Activated, op="fc"):
     weight: Matrix | None = None
     weights: dict[Ref, Matrix] = {}
     bias: Bias = True
+
+    @property
+    def traits(self) -> Traits:
+        transposed = any(is_transposed(options) for _, _, options in self.matrices)
+        return replace(super().traits, stacks_weights=False) if transposed else super().traits
 
     def infer(self, scope: Scope, input: list[Type]) -> Type:
         self.check_keys(scope)
@@ -61,7 +69,7 @@ class FullyConnected(MatrixForEachInput, Activated, op="fc"):
         return input[0].with_data(total)
 
 
-class Embedding(Activated, op="embedding"):
+class Embedding(Activated, op="embedding", traits=PURE):
     """A learned vector for each id. For a sparse row, the weighted sum of its ids' vectors."""
 
     takes_dense_parts = True
@@ -79,7 +87,7 @@ class Embedding(Activated, op="embedding"):
         return input.with_data(project(ops, input, weights["weight"]))
 
 
-class FactorizationMachine(Activated, op="factorization_machine"):
+class FactorizationMachine(Activated, op="factorization_machine", traits=PURE):
     """The sum over all pairs of features of `x_i * x_j * dot(v_i, v_j)`. Add an `fc` of size 1 for the linear term."""
 
     takes_dense_parts = True

@@ -10,6 +10,7 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat
 from pipeline.ir.sizes import same_size
 from pipeline.ir.sparse import densify
+from pipeline.ir.traits import PURE, STACKABLE
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.linear import FullyConnected
@@ -71,7 +72,7 @@ class Likelihood(Loss):
         return input.logits if input.activation == act else None
 
 
-class CrossEntropy(Likelihood, op="cross_entropy"):
+class CrossEntropy(Likelihood, op="cross_entropy", traits=STACKABLE):
     """Minus the log of the probability of the label, which is a class id or a row of probabilities."""
 
     normalizer_penalty: NonNegative | None = None
@@ -102,7 +103,7 @@ class CrossEntropy(Likelihood, op="cross_entropy"):
         return input.with_data(loss if penalty is None else loss + penalty)
 
 
-class BinaryCrossEntropy(Likelihood, op="binary_cross_entropy"):
+class BinaryCrossEntropy(Likelihood, op="binary_cross_entropy", traits=STACKABLE):
     """Cross entropy of independent yes-or-no answers. The label is dense, sparse, or an id (0 or 1 for size 1)."""
 
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
@@ -120,7 +121,7 @@ class BinaryCrossEntropy(Likelihood, op="binary_cross_entropy"):
         return input.with_data(ops.reduce("sum", each, 1))
 
 
-class SquaredError(Loss, op="squared_error"):
+class SquaredError(Loss, op="squared_error", traits=STACKABLE):
     """The sum of the squared differences."""
 
     input: Ref
@@ -139,7 +140,7 @@ def huber(ops: Ops, difference: Tensor, delta: float) -> Tensor:
     return ops.where(size <= delta, difference * difference * 0.5, (size - delta / 2) * delta)
 
 
-class Huber(SquaredError, op="huber"):
+class Huber(SquaredError, op="huber", traits=PURE):
     """Half the squared difference up to `delta`, and a straight line beyond, so that outliers count for less."""
 
     delta: Positive = 1.0
@@ -150,7 +151,7 @@ class Huber(SquaredError, op="huber"):
         )
 
 
-class Hinge(Loss, op="hinge"):
+class Hinge(Loss, op="hinge", traits=PURE):
     """`max(0, 1 - margin)`. The margin is a raw score where the label is 1, and minus the score where it is 0."""
 
     input: Ref
@@ -169,7 +170,7 @@ class Hinge(Loss, op="hinge"):
         return input.with_data(ops.reduce("sum", short, 1))
 
 
-class SumLoss(Loss, op="sum_loss"):
+class SumLoss(Loss, op="sum_loss", traits=PURE):
     """Makes any value a loss: the sum of each row."""
 
     input: Ref

@@ -14,6 +14,7 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, row_count
 from pipeline.ir.sizes import Pending, same_size
 from pipeline.ir.sparse import as_sparse, entry_values
+from pipeline.ir.traits import PURE, Traits
 from pipeline.ir.types import Level, Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.losses import safe_log
@@ -70,7 +71,7 @@ class ScoresSomeRows(MatrixForEachInput, Loss):
         return total + ops.gather(weights["bias"], chosen) if "bias" in weights else total
 
 
-class Nce(ScoresSomeRows, op="nce"):
+class Nce(ScoresSomeRows, op="nce", traits=Traits(random_in_training=True)):
     """Noise-contrastive estimation: tell the label, an id or a sparse row of them, from classes drawn at random.
 
     Outside training nothing is drawn: the value is the mean over all draws, which costs as much as a softmax.
@@ -140,7 +141,7 @@ def _paths(ops: Ops, labels: Tensor, classes: int) -> tuple[Tensor, Tensor, Tens
     return ops.maximum(below // 2 - 1, 0), ops.cast(below % 2 * 2 - 1, "float"), below > 1
 
 
-class HierarchicalSigmoid(ScoresSomeRows, op="hierarchical_sigmoid"):
+class HierarchicalSigmoid(ScoresSomeRows, op="hierarchical_sigmoid", traits=PURE):
     """Minus the log of the probability of the label, as a path of yes-or-no choices in a balanced binary tree.
 
     The matrices have a row for each of the `classes - 1` choices. `tree_softmax` gives all classes' probabilities.
@@ -162,7 +163,7 @@ class HierarchicalSigmoid(ScoresSomeRows, op="hierarchical_sigmoid"):
         return label.with_data(ops.reduce("sum", ops.where(on_path, costs, math.log(2) * self.pad_paths), 1))
 
 
-class TreeSoftmax(Layer, op="tree_softmax"):
+class TreeSoftmax(Layer, op="tree_softmax", traits=PURE):
     """The probability of each class in the tree of a `hierarchical_sigmoid`."""
 
     input: Ref

@@ -8,7 +8,7 @@ from typing import Self
 from pydantic import NonNegativeInt
 
 from pipeline.ir.lazy import np
-from pipeline.ir.objectives import Tally, WeightedMetric, ratio
+from pipeline.ir.objectives import Goal, Tally, WeightedMetric, ratio
 from pipeline.ir.options import Ref, Size
 from pipeline.ir.scope import Scope
 from pipeline.ir.sizes import same_size
@@ -49,7 +49,7 @@ class Classified(WeightedMetric):
         return scores.argmax(1) if input.type.size > 1 else (scores[:, 0] > self.threshold).astype(np.int64)
 
 
-class Accuracy(Classified, op="accuracy"):
+class Accuracy(Classified, op="accuracy", goal="max"):
     """The share of right answers."""
 
     top_k: Size = 1
@@ -70,14 +70,14 @@ class Accuracy(Classified, op="accuracy"):
         return ratio(*tally.totals)
 
 
-class ErrorRate(Accuracy, op="error_rate"):
+class ErrorRate(Accuracy, op="error_rate", goal="min"):
     """The share of wrong answers."""
 
     def result(self, tally: Tally) -> float:
         return 1 - super().result(tally)
 
 
-class PrecisionRecall(Classified, op="precision_recall"):
+class PrecisionRecall(Classified, op="precision_recall", goal="max"):
     """Precision, recall and F1 of one class or, without `positive`, their macro and micro averages.
 
     A precision or recall of no cases is 1. Macro F1 is the F1 of the two macro averages.
@@ -139,7 +139,7 @@ class ScoreTally(Tally):
         return summed
 
 
-class Auc(WeightedMetric, op="auc"):
+class Auc(WeightedMetric, op="auc", goal="max"):
     """The area under the ROC curve: the chance that a positive row scores above a negative one."""
 
     input: Ref
@@ -164,7 +164,7 @@ class Auc(WeightedMetric, op="auc"):
         return ratio(positives @ (negatives.cumsum() - negatives / 2), positives.sum() * negatives.sum())
 
 
-class Mean(WeightedMetric, op="mean"):
+class Mean(WeightedMetric, op="mean", goal="max"):
     """The mean, over all rows, of each row's sum."""
 
     input: Ref
@@ -181,11 +181,14 @@ class Mean(WeightedMetric, op="mean"):
         return ratio(*tally.totals)
 
 
-class RegressionError(WeightedMetric, op="regression_error"):
+class RegressionError(WeightedMetric, op="regression_error", goal="min"):
     """The root mean squared error, the mean absolute error, and R² (0 for always guessing the mean)."""
 
     input: Ref
     label: Ref
+
+    def goal_of(self, figure: str) -> Goal:
+        return "max" if figure == "r2" else "min"
 
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
         scope.require_dense(label)

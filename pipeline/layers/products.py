@@ -7,12 +7,13 @@ from pipeline.ir.parameters import Bias, Weight, fan_in
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat
 from pipeline.ir.sizes import Pending, same_size
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Value
 from pipeline.layers.combine import plus_bias
 
 
-class Matmul(Activated, op="matmul"):
+class Matmul(Activated, op="matmul", traits=PURE):
     """For each row, `a @ b`, where each is a vector or a matrix. Two vectors give their dot product."""
 
     a: Ref
@@ -36,7 +37,7 @@ class Matmul(Activated, op="matmul"):
         return a.with_data(a.data @ b.data)
 
 
-class Bilinear(Activated, op="bilinear"):
+class Bilinear(Activated, op="bilinear", traits=PURE):
     """`a @ weight[k] @ b + bias[k]` for each `k` below `size`."""
 
     a: Ref
@@ -58,7 +59,7 @@ class Bilinear(Activated, op="bilinear"):
         return a.with_data(plus_bias(ops.reduce("sum", right * ops.unsqueeze(flat(ops, a), 1), 2), weights))
 
 
-class Cosine(Activated, op="cosine"):
+class Cosine(Activated, op="cosine", traits=PURE):
     """The cosine of the angle between `a` and `b`. If `b` is several times as wide, one for each of its parts."""
 
     a: Ref

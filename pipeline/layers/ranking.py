@@ -18,6 +18,7 @@ from pipeline.ir.segments import (
     starts,
     steps_per_sample,
 )
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.selection import check_positions, kept_cells, kept_per_row, read_positions, require_scores
@@ -30,7 +31,7 @@ def check_grades(scope: Scope, label: Type) -> None:
         scope.require_size(label, 1)
 
 
-class LambdaRank(Loss, op="lambda_rank"):
+class LambdaRank(Loss, op="lambda_rank", traits=PURE):
     """The logistic loss of each pair of a sample's steps, weighted by how much swapping the two changes NDCG.
 
     The gain of a grade is `2^grade - 1`. A sample with no gain costs nothing.
@@ -87,7 +88,7 @@ class LambdaRank(Loss, op="lambda_rank"):
         return input.with_data(costs if self.report == "pairs" else ops.with_gradient_of(dcg(predicted) / best, costs))
 
 
-class BeamCrossEntropy(Loss, op="beam_cross_entropy"):
+class BeamCrossEntropy(Loss, op="beam_cross_entropy", traits=PURE):
     """Cross entropy over the paths of a search in stages, such as for a sentence and then for a word in it.
 
     Each option lists one value for each stage. A path's score is the sum of its choices' scores. The softmax is over

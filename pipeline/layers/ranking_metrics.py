@@ -16,7 +16,7 @@ from pipeline.layers.selection import require_scores
 from pipeline.layers.sequence_metrics import sample_of_each_step
 
 
-class Ndcg(Metric, op="ndcg"):
+class Ndcg(Metric, op="ndcg", goal="max"):
     """The mean normalised discounted cumulative gain of the samples that have any. A grade gains `2^grade - 1`."""
 
     input: Ref
@@ -55,7 +55,7 @@ class RowTally(Tally):
         self.parts += other.parts
 
 
-class PairOrder(WeightedMetric, op="pair_order"):
+class PairOrder(WeightedMetric, op="pair_order", goal="max"):
     """How pairs of rows of one query, with different grades, are ordered by their scores.
 
     `accuracy` is the share in the right order, a tie counting half. `ratio` is right pairs over wrong ones, or over 1

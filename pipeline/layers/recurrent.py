@@ -13,6 +13,7 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, steps_per_sample
 from pipeline.ir.sizes import same_size
 from pipeline.ir.sparse import project
+from pipeline.ir.traits import STACKABLE_WITH_WEIGHTS
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 
@@ -88,11 +89,11 @@ class Recurrent(Hidden):
         return input.with_data(ops.recur(self.cell, x, steps_per_sample(ops, input), cell_weights, self.reverse))
 
 
-class Rnn(Recurrent, op="rnn"):
+class Rnn(Recurrent, op="rnn", traits=STACKABLE_WITH_WEIGHTS):
     """A plain recurrent layer: `h = act(x @ input_weight + h @ weight + bias)`."""
 
 
-class Lstm(Recurrent, op="lstm"):
+class Lstm(Recurrent, op="lstm", traits=STACKABLE_WITH_WEIGHTS):
     """Long short-term memory. Weights hold the gates as torch does: input, forget, candidate, output."""
 
     cell_order = "ifco"
@@ -119,7 +120,7 @@ class Lstm(Recurrent, op="lstm"):
         return type
 
 
-class Gru(Recurrent, op="gru"):
+class Gru(Recurrent, op="gru", traits=STACKABLE_WITH_WEIGHTS):
     """Gated recurrent unit. Weights hold the gates as torch does: reset, update, candidate."""
 
     cell_order = "ruc"

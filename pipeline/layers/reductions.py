@@ -7,6 +7,7 @@ from pipeline.ir.ops import Ops
 from pipeline.ir.options import NonNegative, Ref
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, shaped
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Value
 from pipeline.layers.axes import Count, require_axis
@@ -14,7 +15,7 @@ from pipeline.layers.axes import Count, require_axis
 LEAST_SQUARE = 1e-30  # keeps the gradient of a length finite at zero
 
 
-class Reduce(Activated, op="reduce"):
+class Reduce(Activated, op="reduce", traits=PURE):
     """One value from a whole row, or from each run along one of its axes."""
 
     input: Ref
@@ -37,7 +38,7 @@ class Reduce(Activated, op="reduce"):
         return input.with_data(ops.reduce(self.how, x, axis, whole))
 
 
-class Normalize(Activated, op="normalize"):
+class Normalize(Activated, op="normalize", traits=PURE):
     """Values divided by their length, or by their sum."""
 
     input: Ref

@@ -11,13 +11,14 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.segments import gather_or_zero, interleave, positions, repeat_rows, row_count, spans, starts, take_rows
 from pipeline.ir.sizes import Pending
 from pipeline.ir.sparse import entry_values
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Value
 from pipeline.layers.combine import in_common_shape, plus_bias
 from pipeline.layers.sequences import AlongTime, add_bias, parts_needed
 
 
-class ReshapeSteps(AlongTime, op="reshape_steps"):
+class ReshapeSteps(AlongTime, op="reshape_steps", traits=PURE):
     """The values of each sequence, cut again into steps of `width`. Zeros fill up the last step."""
 
     input: Ref
@@ -47,7 +48,7 @@ class ReshapeSteps(AlongTime, op="reshape_steps"):
         return Value(input.type, plus_bias(ops.reshape(data, [-1, width]), weights), (*outer, steps))
 
 
-class ConcatSteps(AlongTime, op="concat_steps"):
+class ConcatSteps(AlongTime, op="concat_steps", traits=PURE):
     """Sequences one after another, within each sample. A value with one row per sequence counts as one step."""
 
     input: Refs

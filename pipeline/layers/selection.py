@@ -15,6 +15,7 @@ from pipeline.ir.options import Ref, Size
 from pipeline.ir.parameters import Bias
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, spans, starts, take_rows, to_padded
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Level, Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.combine import plus_bias
@@ -61,7 +62,7 @@ def kept_per_row(ops: Ops, kept: Tensor) -> Tensor:
     return ops.reduce("sum", ops.cast(kept, "int"), 1)
 
 
-class TopSteps(AlongTime, op="top_steps"):
+class TopSteps(AlongTime, op="top_steps", traits=PURE):
     """The positions of the `k` highest scores of each sequence, best first. A short sequence is filled up with -1."""
 
     input: Ref
@@ -83,7 +84,7 @@ class TopSteps(AlongTime, op="top_steps"):
         return Value(input.type, ops.cast(found, "float"), outer)
 
 
-class PickSteps(Activated, op="pick_steps"):
+class PickSteps(Activated, op="pick_steps", traits=PURE):
     """The listed steps of a sequence, or sub-sequences of a nested one, in the listed order."""
 
     input: Ref
@@ -107,7 +108,7 @@ class PickSteps(Activated, op="pick_steps"):
         return replace(take_rows(ops, input, spans(ops, first, inner), kept_per_row(ops, kept), inner), scores=scores)
 
 
-class SliceSteps(AlongTime, op="slice_steps"):
+class SliceSteps(AlongTime, op="slice_steps", traits=PURE):
     """A span of each sequence, cut short where the sequence ends.
 
     Each bound is a number, or names a value with a row for each sequence. Rows of several positions give several

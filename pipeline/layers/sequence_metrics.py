@@ -29,7 +29,7 @@ def _require_id_sequences(scope: Scope, *types: Type) -> None:
         scope.require_kind(each, "ids")
 
 
-class ChunkF1(Metric, op="chunk_f1"):
+class ChunkF1(Metric, op="chunk_f1", goal="max"):
     """Precision, recall and F1 of chunks, such as names. One is right if its start, its end and its type all are.
 
     A chunk starts at a `B` or `S`, after an `E` or `S`, and wherever the type changes, so a stray `I` opens one.
@@ -74,7 +74,7 @@ class ChunkF1(Metric, op="chunk_f1"):
         return f1_figures(ratio(right, said, 0.0), ratio(right, true, 0.0))
 
 
-class EditDistance(Metric, op="edit_distance"):
+class EditDistance(Metric, op="edit_distance", goal="min"):
     """The fewest substitutions, deletions and insertions that turn the label into the prediction.
 
     `edits_per_symbol` is all edits over all the labels' symbols: the usual word or character error rate. `error` is the

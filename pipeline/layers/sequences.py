@@ -21,6 +21,7 @@ from pipeline.ir.segments import (
     take_rows,
 )
 from pipeline.ir.sizes import Pending
+from pipeline.ir.traits import PURE, STACKABLE
 from pipeline.ir.types import Level, Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.combine import plus_bias
@@ -80,7 +81,7 @@ def pool_rows(ops: Ops, how: Pooling, x: Tensor, lengths: Tensor) -> Tensor:
     return pooled / (count if how == "mean" else ops.apply("sqrt", count))
 
 
-class ToSequence(Activated, op="to_sequence"):
+class ToSequence(Activated, op="to_sequence", traits=PURE):
     """Cuts each row into steps of `width` values. A sequence becomes a nested one."""
 
     input: Ref
@@ -103,7 +104,7 @@ class ToSequence(Activated, op="to_sequence"):
         return input.with_data(ops.reshape(input.data, [-1, self.width])).with_lengths(*input.lengths, lengths)
 
 
-class Pool(AlongTime, op="pool"):
+class Pool(AlongTime, op="pool", traits=STACKABLE):
     """One row from the steps of each sequence; zeros for an empty one. With `stride`, a shorter sequence."""
 
     input: Ref
@@ -156,7 +157,7 @@ def _place_of_maximum(ops: Ops, x: Tensor, lengths: Tensor, places: Tensor) -> T
     return 0 - ops.segment_reduce("max", negated, lengths)
 
 
-class Expand(Activated, op="expand"):
+class Expand(Activated, op="expand", traits=STACKABLE):
     """Repeats a sample's row at every step of another sequence, or a step's row through the matching sub-sequence."""
 
     input: Ref

@@ -10,12 +10,13 @@ from pipeline.ir.options import OneOrMore, Ref, Size
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, gather_or_zero, starts
 from pipeline.ir.sizes import same_size
+from pipeline.ir.traits import PURE, Traits
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Value
 from pipeline.layers.axes import Count, Margins, margin_pairs, require_axis
 
 
-class Reshape(Activated, op="reshape"):
+class Reshape(Activated, op="reshape", traits=PURE):
     """The same values in another shape, such as a vector as an image. Layers that need a vector flatten it."""
 
     input: Ref
@@ -40,7 +41,7 @@ class Reshape(Activated, op="reshape"):
         return input.with_data(ops.reshape(input.data, [-1, *self.shape_for(input.type)]))
 
 
-class Transpose(Activated, op="transpose"):
+class Transpose(Activated, op="transpose", traits=PURE):
     """A row's axes in another order, or reversed. `axes: [0, 2, 1], flip: 2` turns an image clockwise."""
 
     input: Ref
@@ -68,7 +69,7 @@ class Transpose(Activated, op="transpose"):
         return input.with_data(data)
 
 
-class Pad(Activated, op="pad"):
+class Pad(Activated, op="pad", traits=PURE):
     """A vector or an image with more values at its edges."""
 
     input: Ref
@@ -97,7 +98,7 @@ class Pad(Activated, op="pad"):
         return input.with_data(data)
 
 
-class Repeat(Activated, op="repeat"):
+class Repeat(Activated, op="repeat", traits=PURE):
     """A row's values several times over, as one vector."""
 
     input: Ref
@@ -116,7 +117,7 @@ class Repeat(Activated, op="repeat"):
         return input.with_data(ops.reshape(copies, [-1, size * self.times]))
 
 
-class FromSequence(Activated, op="from_sequence"):
+class FromSequence(Activated, op="from_sequence", traits=PURE):
     """The steps of a sequence side by side, as one row: the reverse of `to_sequence`."""
 
     input: Ref
@@ -141,17 +142,13 @@ class FromSequence(Activated, op="from_sequence"):
         return Value(input.type, ops.reshape(data, [-1, input.type.size * length]), input.lengths[:-1])
 
 
-class TransposeBatch(Activated, op="transpose_batch"):
+class TransposeBatch(Activated, op="transpose_batch", traits=Traits(mixes_rows=True)):
     """Swaps rows and columns, in batches of as many rows as a row has values. A row's result depends on the others.
 
     Any other batch is cut into such squares, and zeros fill the last.
     """
 
     input: Ref
-
-    @property
-    def mixes_rows(self) -> bool:
-        return True
 
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_dense(input)

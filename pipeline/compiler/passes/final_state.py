@@ -8,8 +8,9 @@ from pipeline.ir.layer import Layer, Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.segments import steps_per_sample
+from pipeline.ir.traits import Traits
 from pipeline.ir.values import Value
-from pipeline.layers.recurrent import Gru, Lstm, Recurrent, Rnn
+from pipeline.layers.recurrent import Recurrent
 from pipeline.layers.sequences import Pool
 
 
@@ -20,6 +21,10 @@ class FinalState(Layer):
     input: Ref
     recurrent: Recurrent
     pool: Pool
+
+    @property
+    def traits(self) -> Traits:
+        return self.recurrent.traits | self.pool.traits
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         layer, (x, cell_weights) = self.recurrent, self.recurrent.operands(ops, weights, input)
@@ -39,7 +44,9 @@ def fuse_final_states(graph: Graph) -> Graph:
             continue
         source = graph.nodes[pool.input]
         layer = source.layer
-        if isinstance(layer, Rnn | Lstm | Gru) and pool.how == ("first" if layer.reverse else "last"):
+        if not isinstance(layer, Recurrent) or not layer.class_traits.is_pure:
+            continue
+        if pool.how == ("first" if layer.reverse else "last"):
             pool = pool.model_copy(update={"input": layer.input})
             fused = FinalState.model_construct(input=layer.input, recurrent=layer, pool=pool)
             nodes[name] = replace(node, layer=fused, parameters=source.parameters, reads=source.reads)

@@ -19,11 +19,13 @@ def fold_batch_norms(graph: Graph, weights: Mapping[str, np.ndarray]) -> tuple[G
     private = only_read_once(graph)
     for name, node in graph.nodes.items():
         norm = node.layer
-        if not isinstance(norm, BatchNorm) or norm.mixes_rows or norm.input not in private:
+        if type(norm) is not BatchNorm or norm.traits.mixes_rows or norm.input not in private:
             continue
         source = graph.nodes[norm.input]
         linear = source.layer
-        if not isinstance(linear, FullyConnected | Convolution) or linear.act != "identity" or linear.dropout:
+        if not isinstance(linear, FullyConnected | Convolution) or linear.act != "identity":
+            continue
+        if linear.traits.random_in_training:  # its dropout may scale at inference
             continue
         if isinstance(linear, Convolution) and linear.weight_from:
             continue

@@ -9,10 +9,11 @@ from pipeline.ir.layer import Layer, Weights
 from pipeline.ir.objectives import Loss, Metric
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
+from pipeline.ir.traits import PURE
 from pipeline.ir.values import Value
 
 
-class Same(Layer):
+class Same(Layer, traits=PURE):
     """Another name for a value."""
 
     op = "same"
@@ -24,24 +25,12 @@ class Same(Layer):
         return input
 
 
-def _is_pure(node: Node, graph: Graph) -> bool:
-    """It draws no random numbers, keeps no statistics and clips no gradient. Other packages' layers might."""
-    layer = node.layer
-    options = type(layer).model_fields
-    return (
-        type(layer).__module__.startswith("pipeline.layers.")
-        and not (isinstance(layer, Loss | Metric) or layer.is_random or layer.op == "dropout" or "layers" in options)
-        and not any(getattr(layer, key) for key in options if "dropout" in key or key == "clip_gradient")
-        and not any(graph.parameters[name].statistic for name in node.parameters.values())
-    )
-
-
 def share_repeated_work(graph: Graph) -> Graph:
     first: dict[Hashable, str] = {}
     original: dict[str, str] = {}
     nodes = dict(graph.nodes)
     for name, node in graph.nodes.items():
-        if _is_pure(node, graph):
+        if node.layer.traits.is_pure and not isinstance(node.layer, Loss | Metric):
             key = signature(node, lambda ref: original.get(ref, ref)), tuple(node.parameters.values())
             if (same := first.setdefault(key, name)) != name:
                 original[name] = same

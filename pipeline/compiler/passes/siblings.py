@@ -5,31 +5,21 @@ Running them as one means laying their rows end to end, as if they were one larg
 
 from collections.abc import Hashable
 
-from pipeline.compiler.passes.final_state import FinalState
 from pipeline.compiler.passes.rewriting import signature
 from pipeline.compiler.passes.sharing import Same
 from pipeline.ir.graph import Graph, Node
-from pipeline.layers.linear import FullyConnected, is_transposed
-from pipeline.layers.recurrent import Recurrent
 
 LARGEST_WEIGHT = 2**16  # past this, stacking a weight costs more than the calls that it saves
-ROW_BY_ROW = {
-    "activation", "add", "binary_cross_entropy", "concat", "cross_entropy", "dropout", "expand", "multiply", "pool",
-    "scale", "slice", "squared_error",
-}  # fmt: skip
 
 
 def _has_stacked_form(node: Node, graph: Graph) -> bool:
-    layer, kinds = node.layer, {graph.type_of(name).kind for name in node.reads}
+    traits, kinds = node.layer.traits, {graph.type_of(name).kind for name in node.reads}
     if node.paired or "sparse" in kinds or node.type.kind != "dense":
         return False
     if not node.parameters:
-        return layer.op in ROW_BY_ROW
-    if kinds != {"dense"} or any(graph.parameters[name].size > LARGEST_WEIGHT for name in node.parameters.values()):
-        return False
-    if isinstance(layer, FullyConnected):
-        return not any(is_transposed(options) for _, _, options in layer.matrices)
-    return isinstance(layer, Recurrent | FinalState)
+        return traits.stackable
+    is_small = all(graph.parameters[name].size <= LARGEST_WEIGHT for name in node.parameters.values())
+    return traits.stacks_weights and kinds == {"dense"} and is_small
 
 
 def sibling_groups(graph: Graph) -> list[tuple[Node, ...]]:

@@ -8,6 +8,7 @@ from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref, Size
 from pipeline.ir.parameters import Bias, Weight, fan_in
 from pipeline.ir.scope import Scope
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.ir.windows import Sweep, Window, extent, pixel_table, stop_table
@@ -15,7 +16,7 @@ from pipeline.layers.axes import Sizes, per_axis
 from pipeline.layers.images.sliding import Sliding, look_up, pixels_of
 
 
-class Convolution(Sliding, op="conv"):
+class Convolution(Sliding, op="conv", traits=PURE):
     """Learned filters slid over a signal, an image or a volume: the input's shape decides which."""
 
     input: Ref

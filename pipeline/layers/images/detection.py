@@ -12,6 +12,7 @@ from pipeline.ir.lazy import np
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import OneOrMore, Positive, Ref, Refs, Size
 from pipeline.ir.scope import Scope
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.images.sliding import pixels_of, require_image
@@ -20,7 +21,7 @@ PRIOR_SIZE = 8  # a box and its four variances
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
-class PriorBoxes(Layer, op="prior_boxes"):
+class PriorBoxes(Layer, op="prior_boxes", traits=PURE):
     """Fixed boxes around each cell of a feature map, as `[boxes, 8]`: x1, y1, x2, y2 from 0 to 1, and the variances.
 
     A cell has, for each `min_size`: a square of that side, a larger one if there is a `max_size`, and two boxes for
@@ -120,7 +121,7 @@ class BoxHeads(Layer):
         return joined(offsets, 4), joined(scores, self.classes), ops.reshape(priors.data, [-1, count, PRIOR_SIZE])
 
 
-class Detections(BoxHeads, op="detections"):
+class Detections(BoxHeads, op="detections", traits=PURE):
     """The objects in each picture, as a sequence of (class, probability, x1, y1, x2, y2): by class, then best first."""
 
     threshold: Share = 0.01

@@ -14,6 +14,7 @@ from pipeline.ir.ops.control import Iteration
 from pipeline.ir.options import NonNegative, Ref
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, longest, to_padded
+from pipeline.ir.traits import Traits
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.images.detection import PRIOR_SIZE, BoxHeads, Share
@@ -29,7 +30,7 @@ def check_objects(scope: Scope, label: Type) -> None:
         raise scope.problem(message, label, fix="Declare it as `{type: dense, size: 5, sequence: true}`.")
 
 
-class MultiboxLoss(BoxHeads, Loss, op="multibox_loss"):
+class MultiboxLoss(BoxHeads, Loss, op="multibox_loss", traits=Traits(mixes_rows=True)):
     """SSD's loss: Huber loss on the offsets of matched priors, and cross entropy on those and the hardest others.
 
     Its mean over a batch is the sum of these, divided by the batch's number of matches.
@@ -45,10 +46,6 @@ class MultiboxLoss(BoxHeads, Loss, op="multibox_loss"):
     """How many of those are, for each match in a picture."""
     batch_gradient: bool = False
     """Divide the gradient by the batch size, for training that sums over the batch."""
-
-    @property
-    def mixes_rows(self) -> bool:
-        return True
 
     def check(
         self, scope: Scope, offsets: list[Type], scores: list[Type], priors: Type, label: Type
@@ -121,7 +118,7 @@ class DetectionTally(Tally):
         self.wanted += other.wanted
 
 
-class MeanAveragePrecision(Metric, op="mean_average_precision"):
+class MeanAveragePrecision(Metric, op="mean_average_precision", goal="max"):
     """The area under each class's curve of precision against recall, averaged over the classes that have objects."""
 
     input: Ref

@@ -10,6 +10,7 @@ from pipeline.ir.ops import Ops
 from pipeline.ir.options import NonNegative, Positive, Ref, Size
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.ir.windows import Sweep, Window
@@ -17,7 +18,7 @@ from pipeline.layers.axes import Sizes, per_axis
 from pipeline.layers.images.sliding import pixels_of, require_image, require_one_per_axis
 
 
-class Resize(Activated, op="resize"):
+class Resize(Activated, op="resize", traits=PURE):
     """An image at another size."""
 
     input: Ref
@@ -64,7 +65,7 @@ class Resize(Activated, op="resize"):
         return low + (high - low) * ops.constant((places % 1).reshape(new, *[1] * trailing))
 
 
-class ResponseNorm(Activated, op="response_norm"):
+class ResponseNorm(Activated, op="response_norm", traits=PURE):
     """Local response normalisation: `x / (1 + alpha * mean(x²)) ** beta`, the mean taken over nearby channels."""
 
     input: Ref
@@ -84,7 +85,7 @@ class ResponseNorm(Activated, op="response_norm"):
         return input.with_data(ops.reshape(x * ops.power(means * self.alpha + 1, -self.beta), [-1, *input.type.shape]))
 
 
-class ScaleRegion(Activated, op="scale_region"):
+class ScaleRegion(Activated, op="scale_region", traits=PURE):
     """Multiplies one box of each image by a number."""
 
     input: Ref

@@ -10,6 +10,7 @@ from pipeline.ir.ops.images import POOLING_FILL, ImagePooling
 from pipeline.ir.options import Positive, Ref
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, row_count, spread
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.ir.windows import Window, pixel_table, stop_table
@@ -17,7 +18,7 @@ from pipeline.layers.axes import Sizes, per_axis
 from pipeline.layers.images.sliding import Tiling, look_up, pixels_of, require_image, require_one_per_axis
 
 
-class ImagePool(Tiling, op="image_pool"):
+class ImagePool(Tiling, op="image_pool", traits=PURE):
     """The maximum or the mean of each window, channel by channel."""
 
     input: Ref
@@ -51,7 +52,7 @@ def _padding_correction(window: Window, sizes: tuple[int, ...]) -> Tensor:
     return window.cells / np.maximum(inside, 1)
 
 
-class Unpool(Tiling, op="unpool"):
+class Unpool(Tiling, op="unpool", traits=PURE):
     """Undoes a max pooling: each value goes to where its window's maximum was, and the other pixels are zero."""
 
     input: Ref
@@ -79,7 +80,7 @@ class Unpool(Tiling, op="unpool"):
         return input.with_data(ops.reshape(placed, [-1, *like.type.shape]))
 
 
-class Patches(Tiling, op="patches"):
+class Patches(Tiling, op="patches", traits=PURE):
     """An image as a sequence of its windows, row by row. Each step is one window's values, channels first."""
 
     input: Ref
@@ -99,7 +100,7 @@ class Patches(Tiling, op="patches"):
         return steps.with_lengths(*input.lengths, ops.full([row_count(ops, input)], len(table), "int"))
 
 
-class RoiPool(Activated, op="roi_pool"):
+class RoiPool(Activated, op="roi_pool", traits=PURE):
     """Each region of an image, max pooled to one size, as in Fast R-CNN. A bin outside the image is zero."""
 
     input: Ref

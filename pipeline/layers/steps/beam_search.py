@@ -15,6 +15,7 @@ from pipeline.ir.samples import take_samples
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, sample_count
 from pipeline.ir.sizes import same_size
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, ids
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.linear import Embedding, FullyConnected
@@ -26,7 +27,7 @@ from pipeline.layers.steps.walk import run_nodes
 from pipeline.syntax.diagnostics import PipelineError
 
 
-class BeamSearch(Stepping, op="beam_search"):
+class BeamSearch(Stepping, op="beam_search", traits=PURE):
     """The likeliest sequences of ids for each sample, best first. Its step gives the probabilities of the next id.
 
     A sequence has no start mark, and has the end mark unless `max_length` cut it off. Its score is the sum of the

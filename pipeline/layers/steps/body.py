@@ -1,7 +1,9 @@
 """The layers and memories of one step: their options, their type rule, and the checked `Body`."""
 
+import operator
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, PrivateAttr, model_validator
@@ -18,6 +20,7 @@ from pipeline.ir.parameters import DEFAULT, ZEROS, Bias, Weight
 from pipeline.ir.scope import Scope
 from pipeline.ir.sizes import same_size
 from pipeline.ir.sparse import merged
+from pipeline.ir.traits import Traits
 from pipeline.ir.types import Level, Type, dense, ids
 from pipeline.ir.values import Value
 from pipeline.syntax.diagnostics import PipelineError
@@ -130,12 +133,17 @@ class Stepping(Nested):
         return str(self.output or (values or list(self.inner))[-1])
 
     @property
+    def traits(self) -> Traits:
+        inner = reduce(operator.or_, (node.layer.traits for node in self.body.graph.nodes.values()), self.class_traits)
+        return replace(inner, stackable=False, stacks_weights=False)
+
+    @property
     def mixes_rows(self) -> bool:
-        return self.body.graph.mixes_rows
+        return self.traits.mixes_rows
 
     @property
     def is_random(self) -> bool:
-        return any(node.layer.is_random for node in self.body.graph.nodes.values())
+        return self.traits.random_at_inference
 
     @property
     def within(self) -> Collection[str]:

@@ -13,6 +13,7 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat
 from pipeline.ir.sizes import same_size
 from pipeline.ir.sparse import project
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.combine import plus_bias
@@ -77,7 +78,7 @@ class StepCell(Hidden):
         return plus_bias(sum(products[1:], products[0]), weights)
 
 
-class LstmStep(StepCell, op="lstm_cell"):
+class LstmStep(StepCell, op="lstm_cell", traits=PURE):
     """One step of an LSTM. Its result from the step before is one of its inputs, like any other."""
 
     cell_order = "ifco"
@@ -107,7 +108,7 @@ class LstmStep(StepCell, op="lstm_cell"):
         return replace(cell.with_data(hidden), parts={self.new_cell: cell.with_data(after)} if self.new_cell else {})
 
 
-class GruStep(StepCell, op="gru_cell"):
+class GruStep(StepCell, op="gru_cell", traits=PURE):
     """One step of a GRU."""
 
     cell_order = "ruc"

@@ -8,10 +8,11 @@ from pydantic import Field, PrivateAttr
 
 from pipeline.ir.graph import Node
 from pipeline.ir.layer import Weights
-from pipeline.ir.objectives import Metric
+from pipeline.ir.objectives import Goal, Metric
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.scope import Scope
+from pipeline.ir.traits import PURE
 from pipeline.ir.types import METRIC, Level, Type
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.steps.body import Body, Stepping, declared_by
@@ -30,6 +31,9 @@ class StepMetric(Metric):
     names: list[str]
     metric: Metric
 
+    def goal_of(self, figure: str) -> Goal:
+        return self.metric.goal_of(figure)
+
     def tally(self, input: list[Value]) -> Any:
         return self.metric.tally(**self.metric.bind(dict(zip(self.names, map(steps_as_samples, input), strict=True))))
 
@@ -37,7 +41,7 @@ class StepMetric(Metric):
         return self.metric.result(tally)
 
 
-class StepNetwork(Stepping, op="step_network"):
+class StepNetwork(Stepping, op="step_network", traits=PURE):
     """Runs its layers once for each step of a sequence, with memories of the step before.
 
     Outside, the name of any of its layers is the sequence of that layer's values. Losses and metrics may be inside.

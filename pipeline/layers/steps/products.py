@@ -9,6 +9,7 @@ from pipeline.ir.layer import Activated, Layer, Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.sparse import project
+from pipeline.ir.traits import PURE, Traits
 from pipeline.ir.types import dense
 from pipeline.ir.values import Value
 from pipeline.layers.linear import FullyConnected, is_transposed
@@ -17,7 +18,7 @@ from pipeline.layers.steps.cells import StepCell
 Term = tuple[Ref, str, bool]  # an input, the role of its matrix, and whether that is stored transposed
 
 
-class Products(Layer):
+class Products(Layer, traits=PURE):
     """Some of a layer's products, plus the sums of others."""
 
     op = "products"
@@ -27,6 +28,10 @@ class Products(Layer):
     terms: list[Term]
     plus: list[Ref]
     last: Activated | None  # the layer whose activation and dropout follow
+
+    @property
+    def traits(self) -> Traits:
+        return self.last.traits if self.last else PURE
 
     def forward(self, ops: Ops, weights: Weights, input: Sequence[Value] = (), plus: Sequence[Value] = ()) -> Value:
         sums, bias = [each.data for each in plus], weights.get("bias")
@@ -43,7 +48,7 @@ class Products(Layer):
 
 
 def _terms(layer: Layer) -> list[Term]:
-    if isinstance(layer, FullyConnected):
+    if type(layer) is FullyConnected:  # a subclass may compute something else
         settings = zip(layer.input, layer.matrices, strict=True)
         return [(ref, role, is_transposed(options)) for ref, (_, role, options) in settings]
     if isinstance(layer, StepCell) and not layer.projected:

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from pipeline.ir.graph import Graph, Node
-from pipeline.ir.nested import Nested
+from pipeline.ir.graph import Node
 from pipeline.ir.parts import Part
 from pipeline.layers.steps.body import Body
 from pipeline.layers.steps.products import split_products
@@ -67,7 +66,7 @@ def _place(body: Body, steps: Collection[str], generating: bool) -> Schedule:
     graph, same = body.graph, _outer(body, steps)
     fixed, rest = [], {}
     for name, node in graph.nodes.items():
-        if same.issuperset(node.reads) and not _differs_each_time(node, graph):
+        if same.issuperset(node.reads) and node.layer.traits.is_pure and not _needs_own_batch(node):
             same.add(name)
             fixed.append(node)
         else:
@@ -79,7 +78,7 @@ def _place(body: Body, steps: Collection[str], generating: bool) -> Schedule:
     held = {
         name
         for name, node in rest.items()
-        if _needs_own_batch(node, graph) or any(each in same and graph.type_of(each).depth for each in node.reads)
+        if _needs_own_batch(node) or any(each in same and graph.type_of(each).depth for each in node.reads)
     }
     early = tuple(_known_in_advance(body, same | set(steps), {name: rest[name] for name in rest if name not in held}))
     done = set(map(_name, early))
@@ -116,14 +115,6 @@ def _known_in_advance(body: Body, known: set[str], nodes: Mapping[str, Node]) ->
             return
 
 
-def _needs_own_batch(node: Node, graph: Graph) -> bool:
+def _needs_own_batch(node: Node) -> bool:
     """Whether it looks across the rows of a step, as batch normalisation does."""
-    return node.layer.mixes_rows or any(graph.parameters[name].statistic for name in node.parameters.values())
-
-
-def _differs_each_time(node: Node, graph: Graph) -> bool:
-    """Whether running it once for all steps could change its values or its gradient."""
-    layer = node.layer
-    options = [key for key in type(layer).model_fields if "dropout" in key or key == "clip_gradient"]
-    noisy = layer.is_random or layer.op == "dropout" or any(getattr(layer, key) for key in options)
-    return noisy or isinstance(layer, Nested) or _needs_own_batch(node, graph)
+    return node.layer.traits.mixes_rows or node.layer.traits.has_state
