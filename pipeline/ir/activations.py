@@ -1,6 +1,5 @@
 """Activation functions. Each works along the last axis of [..., size]."""
 
-import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -24,9 +23,9 @@ COMPOSED: dict[str, Callable[[Ops, Tensor], Tensor]] = {
     "identity": lambda ops, x: x,
     "softmax": lambda ops, x: ops.softmax(x),
     "log_softmax": lambda ops, x: ops.log_softmax(x),
-    "gelu": lambda ops, x: x * (ops.apply("erf", x / math.sqrt(2)) + 1) * 0.5,
-    "silu": lambda ops, x: x * ops.apply("sigmoid", x),
-    "leaky_relu": lambda ops, x: ops.where(x > 0, x, x * 0.01),
+    "gelu": lambda ops, x: ops.gelu(x),
+    "silu": lambda ops, x: ops.silu(x),
+    "leaky_relu": lambda ops, x: ops.leaky_relu(x, 0.01),
     "softsign": lambda ops, x: x / (ops.apply("abs", x) + 1),
     "square": lambda ops, x: x * x,
     "bounded_relu": lambda ops, x: ops.minimum(ops.apply("relu", x), 24.0),

@@ -122,6 +122,24 @@ class TorchTensorOps(TensorOps):
     def apply(self, function: Function, x: Tensor) -> Tensor:
         return F.softplus(x) if function == "softplus" else getattr(torch, function)(x)
 
+    def gelu(self, x: Tensor) -> Tensor:
+        return F.gelu(x)
+
+    def silu(self, x: Tensor) -> Tensor:
+        return F.silu(x)
+
+    def leaky_relu(self, x: Tensor, slope: float) -> Tensor:
+        return F.leaky_relu(x, slope)
+
+    def dropout(self, x: Tensor, rate: float) -> Tensor:
+        return torch.native_dropout(x, rate, True)[0] if self.training and rate else x
+
+    def scale_gradient(self, x: Tensor, factor: float) -> Tensor:
+        return self.custom_gradient(x, lambda gradient: gradient * factor)
+
+    def clip_gradient(self, x: Tensor, limit: float) -> Tensor:
+        return self.custom_gradient(x, lambda gradient: gradient.clamp(-limit, limit))
+
     def power(self, x: Tensor, exponent: Tensor | float) -> Tensor:
         return x**exponent
 
@@ -175,5 +193,8 @@ class TorchTensorOps(TensorOps):
         return F.layer_norm(x, x.shape[-1:], weight, bias, epsilon)
 
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float, drop: float) -> Tensor:
-        mask = self.to_device(mask | ~mask.any(-1, keepdim=True))
-        return F.scaled_dot_product_attention(queries, keys, values, mask, drop * self.training, scale=scale)
+        mask = self.to_device(mask)
+        sees_a_key = mask.any(-1, keepdim=True)
+        mask = mask | ~sees_a_key
+        found = F.scaled_dot_product_attention(queries, keys, values, mask, drop * self.training, scale=scale)
+        return found * sees_a_key

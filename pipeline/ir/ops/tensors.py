@@ -5,6 +5,7 @@ sizes are known without waiting for a GPU. Operations move their arguments as ne
 so use `to_device` before an operator joins a length with ids. Operators do not convert either: `cast` first.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -72,6 +73,19 @@ class TensorOps(Protocol):
 
     def apply(self, function: Function, x: Tensor) -> Tensor: ...
 
+    def gelu(self, x: Tensor) -> Tensor:
+        return x * (self.apply("erf", x / math.sqrt(2)) + 1) * 0.5
+
+    def silu(self, x: Tensor) -> Tensor:
+        return x * self.apply("sigmoid", x)
+
+    def leaky_relu(self, x: Tensor, slope: float) -> Tensor:
+        return self.where(x > 0, x, x * slope)
+
+    def dropout(self, x: Tensor, rate: float) -> Tensor:
+        """In training, zeros the share `rate` of the values and divides the rest by `1 - rate`. Otherwise x."""
+        return x
+
     def power(self, x: Tensor, exponent: Tensor | float) -> Tensor: ...
 
     def maximum(self, a: Tensor, b: Tensor | float) -> Tensor: ...
@@ -102,8 +116,19 @@ class TensorOps(Protocol):
 
     def stop_gradient(self, x: Tensor) -> Tensor: ...
 
+    def scale_gradient(self, x: Tensor, factor: float) -> Tensor:
+        """x itself. In the backward pass its gradient is multiplied by `factor`."""
+        return x
+
+    def clip_gradient(self, x: Tensor, limit: float) -> Tensor:
+        """x itself. In the backward pass each element of its gradient is clamped to [-limit, limit]."""
+        return x
+
     def custom_gradient(self, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
-        """x itself. In the backward pass its gradient goes through `change`."""
+        """x itself. In the backward pass its gradient goes through `change`.
+
+        A network that uses it is run layer by layer on torch, which is slower than as a recorded program.
+        """
 
     def with_gradient_of(self, value: Tensor, objective: Tensor) -> Tensor:
         """`value` itself, with the gradient of `objective`, which has the same shape."""
@@ -114,5 +139,5 @@ class TensorOps(Protocol):
     def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float, drop: float) -> Tensor:
         """`softmax(queries @ keys.T * scale) @ values` on [sequences, heads, steps, size], over the keys in `mask`.
 
-        A query that sees no key gets the mean of all values. Training drops the share `drop` of the softmax.
+        A query that sees no key gets zeros. Training drops the share `drop` of the softmax.
         """
