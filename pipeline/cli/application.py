@@ -1,4 +1,4 @@
-"""The command NAME is the function NAME in `commands/NAME.py`, or an entry point."""
+"""The command NAME is the function NAME in `commands/NAME.py`, or an entry point: a function or a `Typer`."""
 
 import importlib
 import pkgutil
@@ -43,6 +43,9 @@ def _root(
 def application(wanted: str | None = None) -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback()(_root)
-    for name, function in _commands(wanted).items():
-        app.command(name)(function)
+    for name, command in _commands(wanted).items():
+        if isinstance(command, typer.Typer):
+            app.add_typer(command)
+        else:
+            app.command(name)(command)
     return app

@@ -71,7 +71,7 @@ class Checker:
                 what, other = first[name]
                 fix = None if name == layer else "A name means one thing in the whole spec. Choose another here."
                 message = f"`{name}` is already the name of the {what} at line {other.line}"
-                self.problems.append(Diagnostic(message, at, fix=fix, layer=layer))
+                self.problems.append(Diagnostic(message, at, fix=fix, layer=layer, code="duplicate-name"))
                 refused.add(layer)
             first.setdefault(name, ("layer" if name == layer else "value", at))
         self.names = list(first)
@@ -107,7 +107,7 @@ class Checker:
         if inside:
             message = f"`{name}` reads `{ref}`, which cannot be read outside `{inside}`"
             fix = "A value has at most two sequence levels, and a search gives only its beams."
-            self.problems.append(Diagnostic(message, at, fix=fix, layer=name))
+            self.problems.append(Diagnostic(message, at, fix=fix, layer=name, code="inner-name"))
             return
         # Finding a close match is slow, so it is not done for those that will not be shown.
         shown = at not in self.unknown_at and len(self.unknown_at) < MAX_PROBLEMS
@@ -141,7 +141,9 @@ class Checker:
         layer, types = scope.layer, self.context.types
         for name in reads:
             if types[name].kind == "metric":
-                raise scope.problem(f"reads `{name}`, but a metric has no value for a row", types[name])
+                raise scope.problem(
+                    f"reads `{name}`, but a metric has no value for a row", types[name], code="reads-metric"
+                )
         given = {name: types[name] for name in reads}
         if not layer.takes_dense_parts:
             given = {name: replace(type, dense_parts=()) for name, type in given.items()}
@@ -187,10 +189,14 @@ class Checker:
             unchecked = name in self.names and name not in self.context.declared_at and self.problems
             if name not in layers and name not in nodes and not unchecked:
                 what = "an input, not a layer" if name in self.context.declared_at else "not a layer"
-                self.problems.append(Diagnostic(f"the output `{name}` is {what}", item.at, fix=suggest(name, layers)))
+                self.problems.append(
+                    Diagnostic(f"the output `{name}` is {what}", item.at, fix=suggest(name, layers), code="bad-output")
+                )
             elif name in nodes and isinstance(nodes[name].layer, Metric):
                 fix = "Leave it out: `run` and `evaluate` report every metric."
-                self.problems.append(Diagnostic(f"the output `{name}` is a metric", item.at, fix=fix))
+                self.problems.append(
+                    Diagnostic(f"the output `{name}` is a metric", item.at, fix=fix, code="bad-output")
+                )
         return tuple(dict.fromkeys(str(item.value) for item in items))
 
 
@@ -201,10 +207,12 @@ def _check_shared_options(scope: Scope, kind: str, depth: int) -> None:
     for option, given in used.items():
         if given and kind != "dense":
             fix = "Move it to the layer that reads this one."
-            raise scope.problem(f"gives {kind} rows, to which `{option}` does not apply", option=option, fix=fix)
+            raise scope.problem(
+                f"gives {kind} rows, to which `{option}` does not apply", option=option, fix=fix, code=f"gives-{kind}"
+            )
     if act == "sequence_softmax" and not depth:
         fix = "For a softmax over the values of one row, use `act: softmax`."
-        raise scope.problem("has no steps for a `sequence_softmax` to run over", option="act", fix=fix)
+        raise scope.problem("has no steps for a `sequence_softmax` to run over", option="act", fix=fix, code="no-steps")
 
 
 def _default_outputs(nodes: Mapping[str, Node]) -> tuple[str, ...]:

@@ -26,10 +26,12 @@ def _parse_layer(name: str, tree: Tree, size_of: Callable[[Tree], int]) -> Layer
         fix = f"For example:  {name}: {{op: fc, input: x, size: 16}}"
         if tree.get("for") or tree.get("do"):
             fix = "A loop has both `for` and `do`, and `do` maps names to layers."
-        refuse(f"the layer `{name}` needs an `op`", tree.head, fix)
+        refuse(f"the layer `{name}` needs an `op`", tree.head, fix, code="missing-key")
     kind = find_layer(str(op.value))
     if kind is None:
-        refuse(f"there is no op `{op.plain()}`", op.at, suggest_word(str(op.value), list(all_layers())))
+        refuse(
+            f"there is no op `{op.plain()}`", op.at, suggest_word(str(op.value), list(all_layers())), code="unknown-op"
+        )
     options = {}
     for key, option in tree.value.items():
         if key != "op":
@@ -40,7 +42,7 @@ def _parse_layer(name: str, tree: Tree, size_of: Callable[[Tree], int]) -> Layer
 
 def _extra(plus: Tree | None) -> int:
     if plus and type(plus.value) is not int:
-        refuse(f"`plus` should be a whole number, but is `{plus.plain()}`", plus.at)
+        refuse(f"`plus` should be a whole number, but is `{plus.plain()}`", plus.at, code="bad-value")
     return plus.value if plus else 0
 
 

@@ -49,7 +49,7 @@ def distinct(problems: Sequence[Diagnostic]) -> list[Diagnostic]:
         if each.code == "needs-sequence":
             cause: object = each.subjects[-1]
         else:
-            cause = each.at, each.code or re.sub(r"`[^`]*`|\d+", "", each.message)
+            cause = each.at, each.code or each.message
         groups.setdefault(cause, []).append(each)
     found = []
     for first, *others in groups.values():

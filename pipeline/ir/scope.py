@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from pipeline.ir.graph import Graph, Node, Pairing
 from pipeline.ir.layer import Layer
@@ -95,29 +96,34 @@ class Scope:
         option: str | Sequence[str] | None = None,
         fix: str | None = None,
         code: str | None = None,
+        **fields: Any,
     ) -> PipelineError:
         """An error to raise. The message follows "`NAME` (OP) ". It points at `option`, or else at the first value.
 
-        An option within another is given as their keys.
+        An option within another is given as their keys. The diagnostic's fields are those given, and:
+        `op`, `option`, `predicate` (the message as given here), `types` (`about`) and `roots` (see `Context.root`).
         """
-        return PipelineError(self._diagnostic(message, about, option, fix, code))
-
-    def warn(self, message: str, *about: Type, option: str | None = None, fix: str | None = None) -> None:
-        self.warnings.append(replace(self._diagnostic(message, about, option, fix, None), severity="warning"))
-
-    def _diagnostic(
-        self, message: str, about: Sequence[Type], option: str | Sequence[str] | None, fix: str | None, code: str | None
-    ) -> Diagnostic:
         names = [each.name for each in about if each.name in self.context.types]
-        return Diagnostic(
+        roots = [self.context.types[self.context.root(name)] for name in names]
+        common = {"op": self.layer.op, "option": option, "predicate": message, "types": about, "roots": tuple(roots)}
+        diagnostic = Diagnostic(
             f"`{self.name}` ({self.layer.op}) {message}",
             self._locate(option, names),
             notes=tuple(map(self.describe, dict.fromkeys(names))),
             fix=fix,
-            code=code,
+            code=code or ("bad-option" if option else "bad-input"),
             layer=self.name,
-            subjects=(*names, *map(self.context.root, names[:1])),
+            subjects=(*names, roots[0].name) if names else (),
+            fields=common | fields,
         )
+        return PipelineError(diagnostic)
+
+    def warn(
+        self, message: str, *about: Type, option: str | None = None, fix: str | None = None, code: str | None = None
+    ) -> None:
+        """Record a warning. The arguments are those of `problem`."""
+        (diagnostic,) = self.problem(message, *about, option=option, fix=fix, code=code).diagnostics
+        self.warnings.append(replace(diagnostic, severity="warning"))
 
     def _locate(self, option: str | Sequence[str] | None, names: Sequence[str]) -> Location:
         path = [option] if isinstance(option, str) else option or []
@@ -162,7 +168,7 @@ class Scope:
     def require_size(self, type: Type, size: int, fix: str | None = None) -> None:
         if not same_size(type.size, size):
             message = f"needs `{type.name}` to have size {size}, but it has size {type.size}"
-            raise self.problem(message, type, fix=fix, code="size")
+            raise self.problem(message, type, fix=fix, code="size", wanted=size)
 
     def require_sequence(self, type: Type) -> None:
         """Refuse a value that has no steps, and say how to give it some."""
@@ -174,7 +180,7 @@ class Scope:
             fix = (
                 f"`{root.name}` is the value of one step. Move this layer out of the step, or use a cell and a memory."
             )
-            raise self.problem(message, type, fix=fix)
+            raise self.problem(message, type, fix=fix, code="one-step")
         if root.name not in self.context.declared_at:
             fix = f"`{root.name}` leaves one row for each sample. Read the sequence that it was made from instead."
         elif root.kind == "dense" and root.size > 1 and not isinstance(root.size, Pending):
@@ -195,7 +201,9 @@ class Scope:
             if type.depth > max(depths):
                 level = ", level: inner" if max(depths) else ""
                 fix = f"To pool it, add:  pooled: {{op: pool, input: {type.name}, how: mean{level}}}"
-            raise self.problem(f"needs {wanted}, but `{type.name}` is {type.extent}", type, fix=fix, code="depth")
+            raise self.problem(
+                f"needs {wanted}, but `{type.name}` is {type.extent}", type, fix=fix, code="depth", most=max(depths)
+            )
 
     def same_steps(self, *types: Type) -> tuple[Level, ...]:
         """Require values to meet row by row, and give their common levels."""
@@ -241,7 +249,7 @@ class Scope:
                     f"and `{other.name}` is {list(other.shape)}"
                 )
                 fix = f"To make them equal, add:  resized: {{op: fc, input: {other.name}, size: {first.size}}}"
-                raise self.problem(message, other, first, fix=fix, code="size")
+                raise self.problem(message, other, first, fix=fix, code="shape")
         return first.shape
 
 

@@ -46,7 +46,7 @@ class Concat(Activated, op="concat", traits=STACKABLE):
             scope.bias(shape, self.bias)
             return dense(*shape, levels=levels)
         if self.bias:
-            raise scope.problem("gives sparse rows, which cannot have a bias", option="bias")
+            raise scope.problem("gives sparse rows, which cannot have a bias", option="bias", code="gives-sparse")
         parts = []
         for offset, each in zip(_offsets(input), input, strict=True):
             own = ((0, each.size),) if each.kind == "dense" else each.dense_parts
@@ -118,7 +118,9 @@ class Choose(Activated, op="choose", traits=PURE):
             by.size < len(input) if by.kind == "ids" else _is_share(by, input)
         ):
             message = f"has {len(input)} inputs to choose from, but `{by.name}` is {by}"
-            raise scope.problem(message, by, fix=f"Give `{by.name}` `size: {len(input)}`.", code="size")
+            raise scope.problem(
+                message, by, fix=f"Give `{by.name}` `size: {len(input)}`.", code="size", resize=len(input)
+            )
         return dense(*scope.same_shape(*input), levels=scope.same_steps(*input, by))
 
     def forward(self, ops: Ops, weights: Weights, input: list[Value], by: Value) -> Value:

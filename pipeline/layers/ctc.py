@@ -29,7 +29,9 @@ class Frames(Layer):
         scope.require_sequence(input)
         scope.require_dense(input)
         if input.size < 2:
-            raise scope.problem(f"needs a class for the blank and at least one more, but `{input.name}` has 1", input)
+            raise scope.problem(
+                f"needs a class for the blank and at least one more, but `{input.name}` has 1", input, code="size"
+            )
         if self.blank_of(input) >= input.size:
             message = f"has the blank {self.blank}, but `{input.name}` has only {input.size} classes"
             raise scope.problem(message, input, option="blank", fix=f"The last class is {input.size - 1}.")
@@ -66,7 +68,8 @@ class Ctc(Frames, Likelihood, op="ctc", traits=PURE):
                 fix = f"Give `{input.name}` `size: {label.size + 1}`: a class for each symbol, and one for the blank."
             else:
                 fix = f"The blank {self.blank} is one of the label's ids, so give both one size; or leave out `blank`."
-            raise scope.problem(message, input, label, fix=fix, code="size")
+            resize = label.size + 1 if self.blank is None else None
+            raise scope.problem(message, input, label, fix=fix, code="size", resize=resize)
         self.require_probabilities(scope, input, "softmax")
         return ()
 

@@ -25,7 +25,9 @@ def check_label(scope: Scope, input: Type, label: Type, *, binary: bool = False)
     if not same_size(input.size, label.size) and not (binary and is_binary(input, label)):
         noun = "classes" if label.kind == "ids" else "values"
         message = f"compares `{input.name}`, of size {input.size}, with `{label.name}`, which has {label.size} {noun}"
-        raise scope.problem(message, input, label, fix=f"Give `{input.name}` `size: {label.size}`.", code="size")
+        raise scope.problem(
+            message, input, label, fix=f"Give `{input.name}` `size: {label.size}`.", code="size", resize=label.size
+        )
     return levels
 
 
@@ -60,7 +62,7 @@ class Likelihood(Loss):
         ):
             message = f"needs probabilities, but the activation of `{input.name}` is {producer.act}"
             fix = f"Give `{input.name}` `act: {act}`, or set `logits: true` here."
-            raise scope.problem(message, input, fix=fix, code="needs-probabilities")
+            raise scope.problem(message, input, fix=fix, code="needs-probabilities", activation=act)
         if self.logits and isinstance(producer, Activated) and producer.act == act:
             message = f"has `logits: true`, but `{input.name}` already applies a {act}"
             raise scope.problem(message, input, option="logits", fix="Leave out `logits`.")
@@ -81,7 +83,12 @@ class CrossEntropy(Likelihood, op="cross_entropy", traits=STACKABLE):
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
         if is_binary(input, label):
             fix = f"Give `{input.name}` `size: 2`, or use `binary_cross_entropy` with `act: sigmoid`."
-            raise scope.problem(f"needs a probability for each class, but `{input.name}` has size 1", input, fix=fix)
+            raise scope.problem(
+                f"needs a probability for each class, but `{input.name}` has size 1",
+                input,
+                fix=fix,
+                code="needs-two-classes",
+            )
         if label.kind == "dense" and label.size == 1 and input.size != 1:
             scope.require_kind(label, "ids")
         levels = check_label(scope, input, label)

@@ -105,7 +105,9 @@ class BeamCrossEntropy(Loss, op="beam_cross_entropy", traits=PURE):
     def check(self, scope: Scope, input: list[Type], kept: list[Type], labels: list[Type]) -> tuple[Level, ...]:
         if not len(input) == len(kept) == len(labels):
             counts = f"{len(input)}, {len(kept)} and {len(labels)}"
-            raise scope.problem(f"needs an entry of `input`, `kept` and `labels` for each stage, but has {counts}")
+            raise scope.problem(
+                f"needs an entry of `input`, `kept` and `labels` for each stage, but has {counts}", code="stages"
+            )
         for stage, (scores, positions, right) in enumerate(zip(input, kept, labels, strict=True)):
             require_scores(scope, scores)
             scope.require_depth(scores, 2 if stage else 1)

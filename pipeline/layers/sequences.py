@@ -119,7 +119,9 @@ class Pool(AlongTime, op="pool", traits=STACKABLE):
     def infer(self, scope: Scope, input: Type) -> Type:
         if not input.levels and len(input.shape) > 1:
             fix = "To pool over an image's pixels, use `op: image_pool`."
-            raise scope.problem(f"needs a sequence, but `{input.name}` is one image per sample", input, fix=fix)
+            raise scope.problem(
+                f"needs a sequence, but `{input.name}` is one image per sample", input, fix=fix, code="pools-image"
+            )
         scope.require_sequence(input)
         if input.kind != "ids" or self.how not in ("first", "last"):
             scope.require_dense(input)

@@ -54,7 +54,9 @@ class Transpose(Activated, op="transpose", traits=PURE):
         scope.require_dense(input)
         every = list(range(len(input.shape)))
         if self.axes is None and self.flip is None:
-            raise scope.problem("needs `axes` or `flip`", fix=f"To reverse the order:  axes: {every[::-1]}")
+            raise scope.problem(
+                "needs `axes` or `flip`", fix=f"To reverse the order:  axes: {every[::-1]}", code="missing-key"
+            )
         if self.axes is not None and sorted(self.axes) != every:
             message = f"needs each of the axes {every} of `{input.name}` once, but has {self.axes}"
             raise scope.problem(message, input, option="axes", fix="Axes count from 0, within one row.", code="axis")
@@ -130,7 +132,9 @@ class FromSequence(Activated, op="from_sequence", traits=PURE):
         length = self.length or input.levels[-1].length
         if length is None:
             fix = f"Give a `length`, or pool it:  pooled: {{op: pool, input: {input.name}, how: mean}}"
-            raise scope.problem(f"makes rows of one size, but the sequences of `{input.name}` vary", input, fix=fix)
+            raise scope.problem(
+                f"makes rows of one size, but the sequences of `{input.name}` vary", input, fix=fix, code="lengths"
+            )
         return dense(input.size * length, levels=input.levels[:-1])
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:

@@ -1,10 +1,10 @@
 """Errors and warnings about a user's files: one type, with a place, an excerpt and a fix."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 EXCERPT_WIDTH = 140
 
@@ -49,7 +49,8 @@ class Location:
 class Diagnostic:
     """One problem. `notes` give the facts, and `fix` says what to write instead.
 
-    `code`, `layer` and `subjects` (the values concerned, the root cause last) let a converter restate it.
+    The texts are for people. A program reads `code`, which names the kind of problem, and its data: `layer`,
+    `subjects` (the values concerned, then the root cause) and `fields`. `Scope.problem` lists a layer's fields.
     """
 
     message: str
@@ -60,6 +61,7 @@ class Diagnostic:
     code: str | None = None
     layer: str | None = None
     subjects: tuple[str, ...] = ()
+    fields: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     def __str__(self) -> str:
         head = f"{self.at}: " if self.at else ""

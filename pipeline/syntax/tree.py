@@ -68,5 +68,5 @@ def uncollected() -> Iterator[None]:
             gc.enable()
 
 
-def refuse(message: str, at: Location, fix: str | None = None) -> NoReturn:
-    raise PipelineError(Diagnostic(message, at, fix=fix))
+def refuse(message: str, at: Location, fix: str | None = None, code: str | None = None) -> NoReturn:
+    raise PipelineError(Diagnostic(message, at, fix=fix, code=code))

@@ -27,7 +27,9 @@ def check_objects(scope: Scope, label: Type) -> None:
     scope.require_dense(label)
     if label.depth != 1 or label.size not in (5, 6):
         message = f"needs a sequence of objects, each (class, x1, y1, x2, y2), but `{label.name}` is {label}"
-        raise scope.problem(message, label, fix="Declare it as `{type: dense, size: 5, sequence: true}`.")
+        raise scope.problem(
+            message, label, fix="Declare it as `{type: dense, size: 5, sequence: true}`.", code="needs-objects"
+        )
 
 
 class MultiboxLoss(BoxHeads, Loss, op="multibox_loss", traits=Traits(mixes_rows=True)):
@@ -136,7 +138,9 @@ class MeanAveragePrecision(Metric, op="mean_average_precision", goal="max"):
 
     def check(self, scope: Scope, input: Type, label: Type) -> None:
         if input.kind != "dense" or input.depth != 1 or input.size not in (6, 7):
-            raise scope.problem(f"needs the result of `detections`, but `{input.name}` is {input}", input)
+            raise scope.problem(
+                f"needs the result of `detections`, but `{input.name}` is {input}", input, code="needs-detections"
+            )
         check_objects(scope, label)
 
     def tally(self, input: Value, label: Value) -> DetectionTally:

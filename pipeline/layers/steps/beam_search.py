@@ -109,7 +109,9 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
         self._check_options(scope)
         size = self.size or self.size_of(self.result, outer)
         if size is None:
-            raise scope.problem(f"needs a `size`, the number of ids, since `{self.result}` has no such option")
+            raise scope.problem(
+                f"needs a `size`, the number of ids, since `{self.result}` has no such option", code="missing-key"
+            )
         for key in ("start", "end"):
             if getattr(self, key) >= size:
                 raise scope.problem(f"has `{key}: {getattr(self, key)}`, but its ids end at {size - 1}", option=key)
@@ -117,17 +119,26 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
         chances = body.graph.type_of(self.result)
         if chances.kind != "dense" or chances.depth or not same_size(chances.size, size):
             message = f"needs a probability for each of its {size} ids, but `{self.result}` is {chances}"
-            raise scope.problem(message, option=("layers", self.result))
+            raise scope.problem(message, option=("layers", self.result), code="search-result")
         last = body.graph.nodes[self.result].written if self.result in body.graph.nodes else None
         if isinstance(last, FullyConnected) and last.act in ("identity", "relu", "tanh") and not self.logits:
             message = f"needs probabilities, but the activation of `{self.result}` is {last.act}"
             fix = f"Give `{self.result}` `act: softmax`, or set `logits: true` here."
-            raise scope.problem(message, option=("layers", self.result), fix=fix)
+            raise scope.problem(
+                message,
+                option=("layers", self.result),
+                fix=fix,
+                code="search-probabilities",
+                result=self.result,
+                activation="softmax",
+            )
         checked = scope.layer = self.with_body(body.select([self.result]))
         checked._plan = schedule(checked.body, [self.word], generating=True)
         if not any(checked.references()):
             fix = "Add `like:` with the name of an input, and it generates for each of that input's samples."
-            raise scope.problem("reads nothing from outside, so it cannot tell how many samples there are", fix=fix)
+            raise scope.problem(
+                "reads nothing from outside, so it cannot tell how many samples there are", fix=fix, code="no-samples"
+            )
         scope.pairings += [replace(each, layer=scope.name, through=None) for each in checked.body.graph.pairings]
         return Type("ids", (size,), (scope.new_level(0), scope.new_level(1)), scored=True)
 

@@ -227,12 +227,20 @@ class Stepping(Nested):
                 message = (
                     f"has the memory `{name}` of size {memory.size}, but its boot `{boot.name}` has size {boot.size}"
                 )
-                raise scope.problem(message, boot, option=at, fix="Give both one size.")
+                raise scope.problem(
+                    message, boot, option=at, fix="Give both one size.", code="memory-boot", memory=name
+                )
             return boot
         size = self.size_of(name, known)
         if size is None:
             message = f"cannot tell the size of its memory `{name}`, since `{memory.previous}` has no `size` option"
-            raise scope.problem(message, option=at, fix=f"Write:  {name}: {{previous: {memory.previous}, size: 16}}")
+            raise scope.problem(
+                message,
+                option=at,
+                fix=f"Write:  {name}: {{previous: {memory.previous}, size: 16}}",
+                code="memory-size",
+                memory=name,
+            )
         if memory.boot_id is not None:
             if memory.boot_id >= size:
                 message = f"boots `{name}` with the id {memory.boot_id}, but its ids end at {size - 1}"
@@ -263,7 +271,7 @@ class Stepping(Nested):
         message = (
             f"has the memory `{name}`, which starts as {type}, but then holds `{memory.previous}`, which is {held}"
         )
-        raise scope.problem(message, option=at, fix=fix)
+        raise scope.problem(message, option=at, fix=fix, code="memory-type", memory=name, starts=type, holds=held)
 
 
 def declared_by(layer: Layer | None) -> dict[str, Layer | None]:
