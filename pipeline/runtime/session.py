@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,11 @@ import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 from pydantic import ValidationError
 
-from pipeline.runtime.devices import CPU, CUDA, refuse_fused_cells, require_gpu
+from pipeline.data import Encoders
+from pipeline.runtime.cost import Cost
+from pipeline.runtime.devices import CPU, CUDA, cuda_provider
 from pipeline.runtime.packed import Arrays
-from pipeline.runtime.signature import CHECK_MARK, FORMAT, SIGNATURE_KEY, Signature
+from pipeline.runtime.signature import CHECK_MARK, FORMAT, READER_KEY, SIGNATURE_KEY, SPEC_KEY, Signature
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 # onnxruntime's errors have no common base.
@@ -28,16 +31,17 @@ COMPUTE_OPS |= {"Loop", "BatchNormalization", "LayerNormalization", "MaxPool", "
 class RunError(PipelineError):
     """onnxruntime could not compute a batch."""
 
-    def __init__(self, said: str) -> None:
-        # Its message begins with codes, and with places in its own source.
-        _, *check = said.split(CHECK_MARK)
-        cause = check[0] if check else re.sub(r"\S+\.(cc|h):\d+ .*?\) ", "", said.rpartition("Status Message: ")[2])
+    def __init__(self, message: str) -> None:
+        if CHECK_MARK in message:
+            cause = message.split(CHECK_MARK)[1]
+        else:  # the message begins with codes, and with places in onnxruntime's source
+            cause = re.sub(r"\S+\.(cc|h):\d+ .*?\) ", "", message.rpartition("Status Message: ")[2])
         self.reason = f"the model cannot compute these rows: {' '.join(cause.split())}"
         super().__init__(self.reason)
 
 
 class Session:
-    """Calling it with arrays by tensor name gives the outputs' arrays."""
+    """An onnxruntime session and the file's signature. Call it with arrays by tensor name to get the outputs."""
 
     def __init__(self, path: Path, device: str = "cpu", threads: int = 0) -> None:
         """`device` is `cpu` or `cuda`; see `choose_device`. With no `threads`, onnxruntime uses every core."""
@@ -49,21 +53,25 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, others need the cores
         providers: list[str | tuple[str, dict[str, str]]] = [CPU]
         if device == "cuda":
-            refuse_fused_cells(path)
-            require_gpu()
-            onnxruntime.preload_dlls()
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-            providers.insert(0, (CUDA, {"use_tf32": "0"}))
+            providers.insert(0, cuda_provider(path))
         try:
             self.runtime = onnxruntime.InferenceSession(path, options, providers=providers, enable_fallback=False)
         except FAILURES as error:
             raise PipelineError(Diagnostic(f"onnxruntime cannot load {path}", notes=(str(error),))) from None
         if device == "cuda" and CUDA not in self.runtime.get_providers():
-            fix = "Install the CUDA and cuDNN libraries that it needs, or use `--device cpu`."
-            raise PipelineError(Diagnostic("onnxruntime's CUDA provider did not load", fix=fix))
+            raise PipelineError(Diagnostic("onnxruntime's CUDA provider did not load", fix="Use `--device cpu`."))
         self.metadata: dict[str, str] = self.runtime.get_modelmeta().custom_metadata_map
         self.signature = _signature(path, self.metadata)
         self.output_names = list(self.signature.output_tensors)
+
+    @cached_property
+    def cost(self) -> Cost:
+        return getattr(self.signature, "cost", None) or Cost.of_spec(json.loads(self.metadata[SPEC_KEY]))
+
+    @cached_property
+    def encoders(self) -> Encoders:
+        return Encoders.from_json(json.loads(self.metadata[READER_KEY])["encoders"])
 
     def __call__(self, feed: Mapping[str, np.ndarray], outputs: Sequence[str] | None = None) -> Arrays:
         names = outputs or self.output_names
@@ -76,7 +84,7 @@ class Session:
             raise RunError(str(error)) from None
 
     def run_bound(self, feed: Mapping[str, np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
-        """Through an IO binding: each input is copied once, to the device whose nodes read it, before the run."""
+        """Run through an IO binding, which copies each input once, to the device whose nodes read it."""
         binding = self.runtime.io_binding()
         held = {name: np.ascontiguousarray(array) for name, array in feed.items()}
         for name, array in held.items():
