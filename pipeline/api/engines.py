@@ -41,7 +41,7 @@ def load_source(path: Path, overrides: Sequence[str], purpose: str) -> Model:
 def open_session(
     path: Path, device: str, overrides: Sequence[str] = (), outputs: Sequence[str] | None = None, threads: int = 0
 ) -> Session:
-    """A spec or a run folder is compiled for the device afresh, so the answers are always those of its weights."""
+    """Load an ONNX file, or compile a spec or run folder afresh, so that the answers are those of its weights."""
     if is_onnx(path) and not overrides:
         return Session(path, choose_device(device, path), threads)
     device, model = choose_device(device), load_source(path, overrides, "`--set`")

@@ -8,7 +8,7 @@ from typing import Literal
 from pipeline.api.engines import Engine, is_onnx, load_source, onnx_engine, torch_engine
 from pipeline.exporting import ExportOptions, ExportReport, export_model, export_repository
 from pipeline.runtime.session import RunError
-from pipeline.serving.predictions import Answers, Predictions
+from pipeline.serving.predictions import AnswerBatch, Predictions
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 BATCH_SIZE = 256
@@ -70,7 +70,7 @@ def predict(
     return Predictions(ready.outputs, _answers(ready, Path(data), batch_size, keep))
 
 
-def _answers(engine: Engine, data: Path, batch_size: int, keep: Sequence[str]) -> Iterator[Answers]:
+def _answers(engine: Engine, data: Path, batch_size: int, keep: Sequence[str]) -> Iterator[AnswerBatch]:
     done = 0
     for rows in engine.interface.read(data, batch_size, keep):
         try:
@@ -78,6 +78,6 @@ def _answers(engine: Engine, data: Path, batch_size: int, keep: Sequence[str]) -
         except RunError as error:
             raise PipelineError(f"{data}, rows {done + 1} to {done + rows.batch.samples}: {error.reason}") from None
         done += rows.batch.samples
-        yield Answers(arrays, rows.carried)
+        yield AnswerBatch(arrays, rows.kept)
     if not done:
-        yield Answers.none(engine.outputs, keep)
+        yield AnswerBatch.none(engine.outputs, keep)

@@ -11,8 +11,8 @@ from pipeline.compiler.checker import check
 from pipeline.compiler.schema.data import Data
 from pipeline.compiler.spec import load_spec, parse_spec
 from pipeline.compiler.validation import validate
-from pipeline.data.faults import file_error, shown
-from pipeline.data.survey import Finding, Survey, survey
+from pipeline.data.errors import file_error, quoted
+from pipeline.data.survey import ColumnGuess, Survey, survey
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, Source, suggest
 from pipeline.syntax.overrides import override
 from pipeline.syntax.templates import escaped
@@ -46,8 +46,8 @@ def init_spec(
     _refuse_existing([out], force)
     options = _data_options(overrides)
     found = survey(data, target, validate(Data, options, "`data`").reading)
-    if all(finding.role == "unused" for finding in found.findings):
-        reasons = "; ".join(f"`{each.column}`: {each.reason}" for each in found.findings)
+    if all(guess.role == "unused" for guess in found.guesses):
+        reasons = "; ".join(f"`{each.column}`: {each.reason}" for each in found.guesses)
         raise file_error(data, f"there is no column to predict `{target}` from", reasons or None)
     train = Path(os.path.relpath(data.resolve(), out.parent.resolve())).as_posix()
     text = "\n".join(_lines(found, train, options.plain())) + "\n"
@@ -79,10 +79,10 @@ def _entries(entries: dict[str, Any], comment: str = "") -> Iterator[str]:
         yield textwrap.indent(dump({key: escaped(value)}).rstrip("\n"), "  ")
 
 
-def _features(findings: Sequence[Finding]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def _features(guesses: Sequence[ColumnGuess]) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Each input's name, comment and options."""
     for role, (name, type, options, comment) in _INPUTS.items():
-        same = [finding for finding in findings if finding.role == role]
+        same = [guess for guess in guesses if guess.role == role]
         if same and role in _SHARING_AN_INPUT:
             yield name, comment, {"type": type, "from": [each.column for each in same], **options}
             continue
@@ -92,8 +92,8 @@ def _features(findings: Sequence[Finding]) -> Iterator[tuple[str, str, dict[str,
 
 
 def _lines(found: Survey, train: str, options: dict[str, Any]) -> Iterator[str]:
-    target, features = found.target, list(_features(found.findings))
-    yield f"# Predicts {shown(target.column)}. Written by `pipeline init` from {found.rows:,} rows."
+    target, features = found.target, list(_features(found.guesses))
+    yield f"# Predicts {quoted(target.column)}. Written by `pipeline init` from {found.rows:,} rows."
     yield "# Take out any column that is not known at the time of a prediction."
     yield "version: 1\n\nvars: {hidden: 64, dropout: 0.1}  # to try others: --set hidden=128\n\ninputs:"
     for name, comment, declared in features:
@@ -102,7 +102,7 @@ def _lines(found: Survey, train: str, options: dict[str, Any]) -> Iterator[str]:
     if target.classes:
         label |= {"type": "ids", "classes": target.classes if found.is_whole else "auto"}
     yield from _entries({"target": label}, "The answer.")
-    yield from (f"  # Not used: {shown(each.column)} ({each.reason})." for each in found.findings if each.reason)
+    yield from (f"  # Not used: {quoted(each.column)} ({each.reason})." for each in found.guesses if each.reason)
     yield "\nlayers:"
     images = [name for name, _, declared in features if "image" in declared]
     for name in images:

@@ -1,4 +1,4 @@
-"""Samples in the packed layout, and cutting, reordering and joining them without a loop over rows."""
+"""A batch of samples in the packed layout, with vectorised slicing, reordering and concatenation."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,8 +17,12 @@ def layout_of(types: Mapping[str, Type]) -> Layout:
     layout: dict[str, str | None] = {}
     for name, type in types.items():
         counter = None
-        for suffix in [*LENGTH_SUFFIXES[: type.depth], *[".counts"] * (type.kind == "sparse")]:
-            layout[name + suffix], counter = counter, name + suffix
+        suffixes = list(LENGTH_SUFFIXES[: type.depth])
+        if type.kind == "sparse":
+            suffixes.append(".counts")
+        for suffix in suffixes:
+            layout[name + suffix] = counter
+            counter = name + suffix
         layout |= {port.name: counter for port in ports(name, type) if port.name not in layout}
     return layout
 
@@ -64,7 +68,8 @@ class Batch:
             taken = arrays[port] = self.arrays[port].take(items[counter], axis=0)
             if port in self._offsets:
                 ends = offsets_of(taken)
-                items[port] = np.repeat(self._offsets[port][items[counter]] - ends[:-1], taken) + np.arange(ends[-1])
+                shifts = self._offsets[port][items[counter]] - ends[:-1]  # from each run's new place to its old one
+                items[port] = np.repeat(shifts, taken) + np.arange(ends[-1])
         return Batch(arrays, len(samples), self.layout)
 
     def steps(self) -> np.ndarray:
@@ -76,7 +81,7 @@ class Batch:
         return total
 
 
-def joined(batches: Sequence[Batch]) -> Batch:
+def concatenate(batches: Sequence[Batch]) -> Batch:
     if len(batches) == 1:
         return batches[0]
     layout = batches[0].layout

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.compiler.schema.data import Reading
-from pipeline.data.faults import Fault, Ledger, in_file
+from pipeline.data.errors import CellError, RowLog, in_file
 from pipeline.syntax.diagnostics import Diagnostic
 
 Result = TypeVar("Result")
@@ -48,8 +48,8 @@ class Chunk:
         cells = {name: array[start:stop] for name, array in self.cells.items()}
         return replace(self, cells=cells, places=self.places[start:stop])
 
-    def then(self, *others: "Chunk") -> "Chunk":
-        """The rows of all, whose cells have the same types."""
+    def concat(self, *others: "Chunk") -> "Chunk":
+        """Concatenate chunks whose columns have the same types."""
         chunks, places = (self, *others), []
         files = {file.path: file for chunk in chunks for file in chunk.files}
         number_of = {path: number for number, path in enumerate(files)}
@@ -59,7 +59,7 @@ class Chunk:
         cells = {name: pa.concat_arrays([chunk.cells[name] for chunk in chunks]) for name in self.cells}
         return Chunk(cells, np.concatenate(places), tuple(files.values()))
 
-    def where(self, kept: np.ndarray) -> "Chunk":
+    def filter(self, kept: np.ndarray) -> "Chunk":
         if kept.all():
             return self
         mask = pa.array(kept)
@@ -70,17 +70,17 @@ class Chunk:
         file, row, line = self.places[index].tolist()
         return row_problem(self.files[file].path, row, line, message, fix)
 
-    def sound(self, convert: Callable[["Chunk"], Result], ledger: Ledger) -> tuple["Chunk", Result]:
-        """The rows in which `convert` finds no fault, and what it makes of them."""
+    def valid_rows(self, convert: Callable[["Chunk"], Result], log: RowLog) -> tuple["Chunk", Result]:
+        """Apply `convert`, logging and dropping the rows that it refuses. Returns the other rows and the result."""
         chunk = self
         while True:
             try:
                 return chunk, convert(chunk)
-            except Fault as fault:
+            except CellError as error:
                 kept = np.ones(len(chunk), bool)
-                kept[fault.items] = False
-                ledger.refuse(chunk.problem(fault.items[0], fault.message, fault.fix), len(chunk) - int(kept.sum()))
-                chunk = chunk.where(kept)
+                kept[error.items] = False
+                log.refuse(chunk.problem(error.items[0], error.message, error.fix), len(chunk) - int(kept.sum()))
+                chunk = chunk.filter(kept)
 
 
 def row_problem(path: Path, row: int, line: int, message: str, fix: str | None = None) -> Diagnostic:

@@ -1,4 +1,4 @@
-"""What an encoder reads: a raw column, in the form in which files and the exported graph both supply it."""
+"""Raw columns: the inputs of an encoder, as files and the exported graph both supply them."""
 
 import math
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ ColumnKind = Literal["dense", "ids", "sparse", "number", "category", "text"]
 
 
 @dataclass(frozen=True)
-class Steps:
+class SeriesSteps:
     """Which rows of its time series a column is taken from, counted from the sample's own row."""
 
     column: str
@@ -30,7 +30,7 @@ class Steps:
 
 @dataclass(frozen=True)
 class Column:
-    """Its values are packed in a `Value`. `dense`, `ids` and `sparse` are as in the graph. The other kinds are
+    """A raw column, packed in a `Value`. `dense`, `ids` and `sparse` are as in the graph. The other kinds are
 
     - number: float32 [rows], NaN where missing;
     - category: strings [rows], empty where missing;
@@ -47,7 +47,7 @@ class Column:
     choices: tuple[str, ...] = field(default=(), repr=False)  # the only values that a category may have
     separator: str = " "  # what joins the items of a text that a file holds as a list
     image: bool = False  # a file holds images, or their paths, in place of the pixels
-    steps: Steps | None = None
+    steps: SeriesSteps | None = None
 
     @property
     def size(self) -> int:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pipeline.data.batch import Batch, joined, offsets_of
+from pipeline.data.batch import Batch, concatenate, offsets_of
 from pipeline.data.spool import Spool
 from pipeline.syntax.diagnostics import Diagnostic
 
@@ -30,7 +30,7 @@ class Dataset:
         return int(self.spool.blocks[:, 0].sum())
 
     def batches(self, size: int, seed: int | None = None, epoch: int = 0, skip: int = 0) -> Iterator[Batch]:
-        """All but the last have `size` samples. With no seed they are in file order. The first `skip` are left out."""
+        """Batches of `size` samples (the last may be smaller), shuffled if there is a seed, less the first `skip`."""
         return _cut(self._pieces(size, seed, epoch, skip * size), size)
 
     @cached_property
@@ -60,8 +60,10 @@ class Dataset:
             if self.bucket_by_length:
                 _bucket(order[-before % size :], rows.steps(), size, random)
             # Pieces end where batches do, so that few batches have to be joined from two.
-            stride = size * max(1, PIECE_BYTES * rows.samples // max(1, rows.nbytes) // size)
-            ends = [*range(first + -(before + first) % size + stride, rows.samples, stride), rows.samples]
+            rows_per_piece = PIECE_BYTES * rows.samples // max(1, rows.nbytes)
+            stride = size * max(1, rows_per_piece // size)
+            next_batch = first + -(before + first) % size
+            ends = [*range(next_batch + stride, rows.samples, stride), rows.samples]
             for start, stop in zip([first, *ends], ends, strict=False):
                 yield rows.take(order[start:stop])
 
@@ -83,7 +85,7 @@ def _bucket(order: np.ndarray, steps: np.ndarray, size: int, random: np.random.G
 
 
 def _prefetched(windows: Iterator[Batch]) -> Iterator[Batch]:
-    """Only reading runs ahead. A thread that also shuffled would take a core from torch's, and hold them all up."""
+    """Read one window ahead on a thread. It does not shuffle, which would take a core from torch's threads."""
     thread = ThreadPoolExecutor(1, "pipeline-prefetch")
     try:
         coming = thread.submit(next, windows, None)
@@ -103,7 +105,7 @@ def _cut(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
             parts.append(piece.slice(start, start + wanted))
             start, wanted = start + wanted, wanted - parts[-1].samples
             if not wanted:
-                yield joined(parts)
+                yield concatenate(parts)
                 parts, wanted = [], size
     if parts:
-        yield joined(parts)
+        yield concatenate(parts)

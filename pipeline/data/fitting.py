@@ -13,7 +13,7 @@ from pipeline.data.cache import Cache
 from pipeline.data.encoders import Encoders, OutputClasses, make_encoder
 from pipeline.data.encoders.base import Encoder, Fitted
 from pipeline.data.encoders.vocabulary import read_words
-from pipeline.data.faults import Ledger
+from pipeline.data.errors import RowLog
 from pipeline.data.files import open_table
 from pipeline.data.reader import Reader
 from pipeline.data.splits import files_of, no_training_rows, split_training_files
@@ -22,7 +22,7 @@ from pipeline.syntax.tree import refuse
 
 
 def load_encoders(spec: Spec, known: Encoders | None = None) -> Encoders:
-    """Without reading data. `known` are a trained model's: each is kept unless the spec has changed its input."""
+    """Build encoders without reading data. A trained model's (`known`) are kept where the input is unchanged."""
     encoders = _prepared(spec, known, may_read=False)
     for encoder in encoders.inputs.values():
         if encoder.needs_rows:
@@ -31,7 +31,7 @@ def load_encoders(spec: Spec, known: Encoders | None = None) -> Encoders:
 
 
 def fit_encoders(spec: Spec, limit: int | None = None, known: Encoders | None = None) -> Encoders:
-    """Only training rows are looked at, and only if some encoder needs them."""
+    """Build encoders, and fit those that need it on the training rows."""
     encoders = _prepared(spec, known, may_read=True)
     if not any(encoder.needs_rows for encoder in encoders.inputs.values()):
         return _checked(spec, encoders)
@@ -42,21 +42,21 @@ def fit_encoders(spec: Spec, limit: int | None = None, known: Encoders | None = 
 def _fitted(spec: Spec, encoders: Encoders, limit: int | None) -> Encoders:
     _require_columns(spec, encoders)
     learners = {name: encoder for name, encoder in encoders.inputs.items() if encoder.needs_rows}
-    reader, ledger = Reader(encoders, learners), Ledger(spec.data.bad_rows)
+    reader, log = Reader(encoders, learners), RowLog(spec.data.bad_rows)
     rows = 0
-    for split, chunk in split_training_files(spec, reader, ledger, limit):
-        for sound, raw in reader.pack(chunk, ledger) if split == "train" else ():
-            rows += len(sound)
+    for split, chunk in split_training_files(spec, reader, log, limit):
+        for valid, raw in reader.pack(chunk, log) if split == "train" else ():
+            rows += len(valid)
             for encoder in learners.values():
                 encoder.observe([raw[column] for column in encoder.columns])
     if not rows:
-        raise no_training_rows(spec, ledger)
+        raise no_training_rows(spec, log)
     fitted = {name: encoder.fit() for name, encoder in learners.items()}
     return _checked(spec, replace(encoders, inputs={**encoders.inputs, **fitted}))
 
 
 def _require_columns(spec: Spec, encoders: Encoders) -> None:
-    """A misspelt column is told now, and not after a pass over all rows to fit the others."""
+    """Report a misspelt column now, and not after a pass over all rows to fit the others."""
     read = {name for node in check(spec).nodes.values() for name in node.reads}
     columns = [each for name in spec.inputs if name in read for each in encoders[name].columns if not each.steps]
     names = list(dict.fromkeys(column.name for column in columns))
@@ -96,7 +96,7 @@ def _prepared(spec: Spec, known: Encoders | None, may_read: bool) -> Encoders:
 
 
 def _alike(old: Input, new: Input) -> bool:
-    """Whether one's fit holds for the other. A column may be renamed without retraining."""
+    """Whether an encoder fitted for `old` is valid for `new`. A column may be renamed without retraining."""
     renamed = len(old.columns or [""]) == len(new.columns or [""]) and not old.has_header_range
     ignored = {"columns"} if renamed and not new.has_header_range else set()
     return old.model_dump(exclude=ignored) == new.model_dump(exclude=ignored)

@@ -9,7 +9,7 @@ from pipeline.compiler.spec import Spec
 from pipeline.data.cache import Cache
 from pipeline.data.dataset import Dataset
 from pipeline.data.encoders import Encoders
-from pipeline.data.faults import Ledger, file_error
+from pipeline.data.errors import RowLog, file_error
 from pipeline.data.files import find_files
 from pipeline.data.reader import Reader, Rows
 from pipeline.data.splits import SPLITS, files_of, no_training_rows, split_training_files
@@ -35,15 +35,15 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
     files = {split: files_of(spec, split) for split in SPLITS}
 
     def encode(spools: dict[str, Spool]) -> dict[str, Any]:
-        ledger = Ledger(spec.data.bad_rows)
-        for split, chunk in split_training_files(spec, reader, ledger, limit):
-            for batch in reader.encode(chunk, ledger):
+        log = RowLog(spec.data.bad_rows)
+        for split, chunk in split_training_files(spec, reader, log, limit):
+            for batch in reader.encode(chunk, log):
                 spools[split].add(batch)
         for split in SPLITS:
-            _fill(spools[split], reader, files[split] if split != "train" else [], ledger, limit)
+            _fill(spools[split], reader, files[split] if split != "train" else [], log, limit)
         if not len(spools["train"].blocks):
-            raise no_training_rows(spec, ledger)
-        return {"bad_rows": ledger.bad, "warnings": [vars(each) for each in ledger.close()]}
+            raise no_training_rows(spec, log)
+        return {"bad_rows": log.bad, "warnings": [vars(each) for each in log.close()]}
 
     if cache := Cache.of(spec, encoders, limit, list(graph.inputs), graph.pairings):
         spools, report = cache.rows(graph.inputs, encode)
@@ -62,17 +62,17 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
 
 def open_data(path: str | Path, encoders: Encoders, graph: Graph, limit: int | None = None) -> Dataset:
     """A file, a folder or a pattern, read by the rules of the training data."""
-    spool, ledger = Spool(graph.inputs), Ledger(encoders.reading.bad_rows)
-    _fill(spool, Reader(encoders, graph.inputs, graph.pairings), find_files(Path(path)), ledger, limit)
-    warnings = tuple(ledger.close())
+    spool, log = Spool(graph.inputs), RowLog(encoders.reading.bad_rows)
+    _fill(spool, Reader(encoders, graph.inputs, graph.pairings), find_files(Path(path)), log, limit)
+    warnings = tuple(log.close())
     if not len(spool.blocks):
         raise file_error(Path(path), "; ".join(["there are no rows", *(each.message for each in warnings)]))
-    return Dataset(spool, bad_rows=ledger.bad, warnings=warnings)
+    return Dataset(spool, bad_rows=log.bad, warnings=warnings)
 
 
-def _fill(spool: Spool, reader: Reader, paths: Sequence[Path], ledger: Ledger, limit: int | None) -> None:
-    for chunk in reader.chunks(paths, ledger, limit) if paths else ():
-        for batch in reader.encode(chunk, ledger):
+def _fill(spool: Spool, reader: Reader, paths: Sequence[Path], log: RowLog, limit: int | None) -> None:
+    for chunk in reader.chunks(paths, log, limit) if paths else ():
+        for batch in reader.encode(chunk, log):
             spool.add(batch)
     spool.finish()
 
@@ -83,19 +83,19 @@ def read_rows(
     inputs: Iterable[str],
     pairings: Iterable[Pairing] = (),
     size: int = 1024,
-    carry: Sequence[str] = (),
+    keep: Sequence[str] = (),
     limit: int | None = None,
 ) -> Iterator[Rows]:
     """Every row, in order, at most `size` at a time, with the columns `carry` as the file has them."""
-    reader, ledger = Reader(encoders, inputs, pairings), Ledger()
-    for chunk in reader.chunks(find_files(Path(path)), ledger, limit, also=carry, every_row=True):
-        yield from reader.rows(chunk, ledger, size, carry)
+    reader, log = Reader(encoders, inputs, pairings), RowLog()
+    for chunk in reader.chunks(find_files(Path(path)), log, limit, also=keep, every_row=True):
+        yield from reader.rows(chunk, log, size, keep)
 
 
 def sample_rows(spec: Spec, encoders: Encoders, graph: Graph, count: int) -> Rows:
     """Up to `count` sound rows from the start of the training files."""
-    reader, ledger = Reader(encoders, graph.inputs, graph.pairings), Ledger(spec.data.bad_rows)
-    for chunk in reader.chunks(files_of(spec, "train"), ledger, limit=_SAMPLED_ROWS + count):
-        for rows in reader.rows(chunk, ledger, count):
+    reader, log = Reader(encoders, graph.inputs, graph.pairings), RowLog(spec.data.bad_rows)
+    for chunk in reader.chunks(files_of(spec, "train"), log, limit=_SAMPLED_ROWS + count):
+        for rows in reader.rows(chunk, log, count):
             return rows
-    raise no_training_rows(spec, ledger)
+    raise no_training_rows(spec, log)

@@ -17,7 +17,7 @@ from pipeline.data.chunk import CHUNK_BYTES, Chunk, Result
 from pipeline.data.columns import Column
 from pipeline.data.encoders import Encoders
 from pipeline.data.encoders.ops import NUMPY
-from pipeline.data.faults import Ledger, about, inside, refuse_any
+from pipeline.data.errors import RowLog, error_subject, in_lists, refuse_any
 from pipeline.data.files import open_table, read_chunks
 from pipeline.data.series import windowed
 from pipeline.ir.graph import Pairing
@@ -32,7 +32,7 @@ class Rows:
 
     batch: Batch
     columns: Raw  # as an exported graph takes them
-    carried: dict[str, pa.Array]
+    kept: dict[str, pa.Array]
 
 
 class Reader:
@@ -49,7 +49,7 @@ class Reader:
     def chunks(
         self,
         paths: Sequence[Path],
-        ledger: Ledger,
+        log: RowLog,
         limit: int | None,
         also: Iterable[str] = (),
         every_row: bool = False,
@@ -59,13 +59,13 @@ class Reader:
         series = self._series(paths[0])
         columns = [column.steps.column if column.steps and series else column.name for column in self.columns]
         columns += [series.time, *(series.group or ())] if series else []
-        chunks = read_chunks(paths, self.reading, list(dict.fromkeys([*columns, *also, *dropped])), ledger)
-        chunks = (_with_values_in(dropped, chunk, ledger) for chunk in _first_rows(chunks, limit))
+        chunks = read_chunks(paths, self.reading, list(dict.fromkeys([*columns, *also, *dropped])), log)
+        chunks = (_with_values_in(dropped, chunk, log) for chunk in _first_rows(chunks, limit))
         if not series:
             return chunks
         # Rows are kept or left out alike, whichever of the model's inputs are read.
         steps = [each.steps for encoder in self.encoders.inputs.values() for each in encoder.columns if each.steps]
-        return windowed(chunks, self.columns, steps, series, ledger, every_row)
+        return windowed(chunks, self.columns, steps, series, log, every_row)
 
     def _series(self, path: Path) -> Series | None:
         """None unless there are windows or horizons to make: a file may hold them already."""
@@ -74,38 +74,38 @@ class Reader:
             return self.reading.series
         return None
 
-    def pack(self, chunk: Chunk, ledger: Ledger) -> Iterator[tuple[Chunk, Raw]]:
+    def pack(self, chunk: Chunk, log: RowLog) -> Iterator[tuple[Chunk, Raw]]:
         """The chunk's sound rows, with their raw columns."""
-        return self._sound(chunk, self._raw, ledger)
+        return self._valid_parts(chunk, self._raw, log)
 
-    def encode(self, chunk: Chunk, ledger: Ledger) -> Iterator[Batch]:
-        return (batch for _, (_, batch) in self._sound(chunk, self._encoded, ledger))
+    def encode(self, chunk: Chunk, log: RowLog) -> Iterator[Batch]:
+        return (batch for _, (_, batch) in self._valid_parts(chunk, self._encoded, log))
 
-    def rows(self, chunk: Chunk, ledger: Ledger, size: int, carry: Sequence[str] = ()) -> Iterator[Rows]:
-        for sound, (raw, batch) in self._sound(chunk, self._encoded, ledger, size):
+    def rows(self, chunk: Chunk, log: RowLog, size: int, keep: Sequence[str] = ()) -> Iterator[Rows]:
+        for valid, (raw, batch) in self._valid_parts(chunk, self._encoded, log, size):
             columns = {column: replace(value, data=np.asarray(value.data)) for column, value in raw.items()}
-            yield Rows(batch, columns, {name: sound.cells[name] for name in carry})
+            yield Rows(batch, columns, {name: valid.cells[name] for name in keep})
 
-    def _sound(
-        self, chunk: Chunk, convert: Callable[[Chunk], Result], ledger: Ledger, size: int | None = None
+    def _valid_parts(
+        self, chunk: Chunk, convert: Callable[[Chunk], Result], log: RowLog, size: int | None = None
     ) -> Iterator[tuple[Chunk, Result]]:
         # A chunk of paths is small until its images are decoded.
         pixels = sum(column.size for column in self.columns if column.image)
         size = size or max(1, CHUNK_BYTES // pixels if pixels else len(chunk))
         for start in range(0, len(chunk), size):
-            sound, result = chunk.slice(start, start + size).sound(convert, ledger)
-            if len(sound):
-                yield sound, result
+            valid, result = chunk.slice(start, start + size).valid_rows(convert, log)
+            if len(valid):
+                yield valid, result
 
     def _raw(self, chunk: Chunk) -> Raw:
         raw = {}
         for column, subject in self.columns.items():
-            with about(subject):
+            with error_subject(subject):
                 raw[column] = pack(chunk.cells[column.name], column, chunk.file)
         for name, encoder in self.inputs.items():
             first, *others = encoder.columns
             for other, axis in itertools.product(others, range(len(first.lengths))):
-                with about(f"the columns `{first.name}` and `{other.name}` of input `{name}` go step by step,"):
+                with error_subject(f"the columns `{first.name}` and `{other.name}` of input `{name}` go step by step,"):
                     _require_equal(raw[first].lengths, raw[other].lengths[axis], axis)
         return raw
 
@@ -140,13 +140,13 @@ def _check_pairing(pairing: Pairing, values: Mapping[str, Value]) -> None:
         other = np.full(len(lengths[a.axis]), b.length)
     else:
         return
-    with about(f"input `{a.origin}` and `{b.origin}` meet step by step in `{pairing.layer}`,"):
+    with error_subject(f"input `{a.origin}` and `{b.origin}` meet step by step in `{pairing.layer}`,"):
         _require_equal(lengths, other, a.axis)
 
 
 def _require_equal(lengths: Sequence[np.ndarray], other: np.ndarray, axis: int) -> None:
     own = lengths[axis]
-    with inside(*lengths[:axis]):
+    with in_lists(*lengths[:axis]):
         refuse_any(own != other, lambda at: f"but their lengths differ: {own[at]} and {other[at]} steps")
 
 
@@ -157,9 +157,9 @@ def _first_rows(chunks: Iterator[Chunk], limit: int | None) -> Iterator[Chunk]:
             return
 
 
-def _with_values_in(columns: Sequence[str], chunk: Chunk, ledger: Ledger) -> Chunk:
+def _with_values_in(columns: Sequence[str], chunk: Chunk, log: RowLog) -> Chunk:
     for name in columns:
         missing = is_missing(chunk.cells[name], chunk.file)
-        ledger.drop(f"with no `{name}`", int(missing.sum()))
-        chunk = chunk.where(~missing)
+        log.drop(f"with no `{name}`", int(missing.sum()))
+        chunk = chunk.filter(~missing)
     return chunk

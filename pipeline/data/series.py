@@ -12,8 +12,8 @@ from pipeline.data.cells.dates import iso_texts, times
 from pipeline.data.cells.packing import pack
 from pipeline.data.cells.scalars import as_text, numbers, words
 from pipeline.data.chunk import CHUNK_BYTES, Chunk
-from pipeline.data.columns import Column, Steps
-from pipeline.data.faults import Ledger, about, refuse_any
+from pipeline.data.columns import Column, SeriesSteps
+from pipeline.data.errors import RowLog, error_subject, refuse_any
 from pipeline.data.sorting import sorted_chunks
 
 # Cells of our own, under names that no spec can write.
@@ -29,9 +29,9 @@ def group_keys(chunk: Chunk, columns: Sequence[str]) -> pa.Array:
 def windowed(
     chunks: Iterable[Chunk],
     columns: Mapping[Column, str],
-    steps: Sequence[Steps],
+    steps: Sequence[SeriesSteps],
     series: Series,
-    ledger: Ledger,
+    log: RowLog,
     every_row: bool,
 ) -> Iterator[Chunk]:
     """Chunks that also have the columns of steps. A row needs a past and a future for all `steps`, or is left out.
@@ -41,9 +41,9 @@ def windowed(
     sources: dict[Column, str] = {}
     for column, subject in columns.items():
         sources.setdefault(_source(column), subject)
-    prepared = (chunk.sound(lambda rows: _prepared(rows, sources, series), ledger)[1] for chunk in chunks)
+    prepared = (chunk.valid_rows(lambda rows: _prepared(rows, sources, series), log)[1] for chunk in chunks)
     wanted = {column.steps for column in columns if column.steps}
-    found = _Slider(series, wanted, steps, ledger, every_row).slide(sorted_chunks(prepared, [GROUP, TIME]))
+    found = _WindowMaker(series, wanted, steps, log, every_row).slide(sorted_chunks(prepared, [GROUP, TIME]))
     return sorted_chunks(found, []) if every_row else found
 
 
@@ -58,25 +58,25 @@ def _prepared(chunk: Chunk, sources: Mapping[Column, str], series: Series) -> Ch
     """Checked while each cell is still in its own row, and written so that it reads alike whatever its file was."""
     file, cells = chunk.file, dict(chunk.cells)
     for column, subject in sources.items():
-        with about(subject):
+        with error_subject(subject):
             pack(chunk.cells[column.name], column, file)
         if column.date:
             cells[column.name] = iso_texts(chunk.cells[column.name], file)
         elif column.kind == "number" and not column.lengths and file.reading.decimal:
             cells[column.name] = pa.array(numbers(chunk.cells[column.name], file))
     cells = {name: as_text(array) for name, array in cells.items()}
-    with about(f"the time `{series.time}`"):
+    with error_subject(f"the time `{series.time}`"):
         cells[TIME] = pa.array(times(chunk.cells[series.time], file))
     cells[GROUP] = group_keys(chunk, series.group or ())
     reading = file.reading.model_copy(update={"decimal": None, "format": "csv"})
     return Chunk(cells, chunk.places, (replace(file, reading=reading, grouped_digits=False),))
 
 
-class _Slider:
+class _WindowMaker:
     def __init__(
-        self, series: Series, wanted: set[Steps], steps: Sequence[Steps], ledger: Ledger, every_row: bool
+        self, series: Series, wanted: set[SeriesSteps], steps: Sequence[SeriesSteps], log: RowLog, every_row: bool
     ) -> None:
-        self.series, self.wanted, self.ledger, self.every_row = series, wanted, ledger, every_row
+        self.series, self.wanted, self.log, self.every_row = series, wanted, log, every_row
         self.back = max(0, -min(each.offsets[0] for each in steps))
         self.aheads = sorted({each.ahead for each in steps})
         self.rows_at_once = max(1, CHUNK_BYTES // 4 // sum(len(each.offsets) for each in wanted))
@@ -85,7 +85,7 @@ class _Slider:
         """Rows are held until their future has been read, and for as long as they are some later row's past."""
         held, done = None, 0
         for chunk in chunks:
-            held, (place, first) = (held.then(chunk) if held else chunk).sound(self._places, self.ledger)
+            held, (place, first) = (held.concat(chunk) if held else chunk).valid_rows(self._places, self.log)
             ready = int(np.searchsorted(place, place[-1] - self.aheads[-1], side="right"))
             yield from self._samples(held, place, first, range(done, ready))
             needed = self._rows_at(place, first, np.array([min(ready, len(held) - 1)]), [-self.back]).item()
@@ -118,7 +118,7 @@ class _Slider:
                     1
                 )
                 whole &= place[rows] - self.back >= place[first[rows]]
-                self.ledger.drop("without a whole window or horizon", int((~whole).sum()))
+                self.log.drop("without a whole window or horizon", int((~whole).sum()))
                 rows = rows[whole]
             cells = {name: array.take(rows) for name, array in chunk.cells.items()}
             cells[REACH] = chunk.cells[TIME].take(self._rows_at(place, first, rows, self.aheads[-1:]).ravel())

@@ -17,7 +17,7 @@ _PLACES = ["file", "row", "line"]
 
 
 def sorted_chunks(chunks: Iterable[Chunk], keys: Sequence[str]) -> Iterator[Chunk]:
-    """By these cells, and then in the order of the files. All chunks must have cells of the same types."""
+    """Sort rows by the columns `keys`, then by file order. All chunks must have the same column types."""
     import duckdb
 
     rest = (chunk for chunk in chunks if len(chunk))
@@ -40,7 +40,7 @@ def sorted_chunks(chunks: Iterable[Chunk], keys: Sequence[str]) -> Iterator[Chun
 
 
 def _spill(chunks: Iterable[Chunk], aliases: dict[str, str], path: Path) -> tuple[File, ...]:
-    """Gives the files that the written `file` column numbers."""
+    """Write the chunks to one Parquet file. Returns the source files, which its `file` column indexes."""
     files: dict[Path, tuple[int, File]] = {}
     writer = None
     for chunk in chunks:

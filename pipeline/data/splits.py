@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from pipeline.compiler.schema.data import Split
 from pipeline.compiler.spec import Spec
 from pipeline.data.cells.dates import times
-from pipeline.data.cells.scalars import flags, words
+from pipeline.data.cells.scalars import to_mask, words
 from pipeline.data.chunk import Chunk, File
-from pipeline.data.encoders.statistics import Sample
+from pipeline.data.encoders.statistics import Reservoir
 from pipeline.data.encoders.vocabulary import usual_spelling
-from pipeline.data.faults import Fault, Ledger, about
+from pipeline.data.errors import CellError, RowLog, error_subject
 from pipeline.data.files import find_files
 from pipeline.data.reader import Reader
 from pipeline.data.series import REACH, TIME, group_keys
@@ -27,7 +27,7 @@ GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread evenly over any run
 
 
 def files_of(spec: Spec, split: str) -> list[Path]:
-    """None, for a split that is cut from the training files or that the spec does not have."""
+    """The files of a split. There are none if it is cut from the training files, or is not in the spec."""
     given = getattr(spec.data, split)
     if split == "train" and not given:
         refuse("the spec has no training data", spec.locate("data"), "Name it:  data: {train: FILE}")
@@ -36,40 +36,40 @@ def files_of(spec: Spec, split: str) -> list[Path]:
     return list(dict.fromkeys(path for each in patterns for path in find_files(spec.path(each, "data", split), at)))
 
 
-def no_training_rows(spec: Spec, ledger: Ledger) -> PipelineError:
-    notes = [each.message.capitalize() + "." for each in ledger.close()]
-    if ledger.read and spec.data.held_out:
-        notes.append(f"Of {ledger.read:,} rows read, the rest are held out for {' and '.join(spec.data.held_out)}.")
+def no_training_rows(spec: Spec, log: RowLog) -> PipelineError:
+    notes = [each.message.capitalize() + "." for each in log.close()]
+    if log.read and spec.data.held_out:
+        notes.append(f"Of {log.read:,} rows read, the rest are held out for {' and '.join(spec.data.held_out)}.")
     return PipelineError(Diagnostic("there are no rows to train on", spec.locate("data", "train"), tuple(notes)))
 
 
-def split_training_files(spec: Spec, reader: Reader, ledger: Ledger, limit: int | None) -> Iterator[tuple[str, Chunk]]:
-    """Their rows, each with the name of its split. The split of a row depends on no seed."""
+def split_training_files(spec: Spec, reader: Reader, log: RowLog, limit: int | None) -> Iterator[tuple[str, Chunk]]:
+    """Chunks of the training files, each with the name of its split. A row's split depends on no seed."""
     paths, rules = files_of(spec, "train"), spec.data.held_out
     columns = [name for rule in rules.values() for name in rule.group or rule.where or filter(None, [rule.time])]
     starts = _starts(spec, reader, limit)
     seen = 0
-    for chunk in reader.chunks(paths, ledger, limit, also=columns):
-        chunk, when = chunk.sound(lambda rows: {name: _times(rows, rules[name]) for name in starts}, ledger)
+    for chunk in reader.chunks(paths, log, limit, also=columns):
+        chunk, when = chunk.valid_rows(lambda rows: {name: _times(rows, rules[name]) for name in starts}, log)
         free = np.ones(len(chunk), bool)
         for name, rule in rules.items():
             if name in starts:
                 held = when[name] >= starts[name]
                 reach = chunk.cells[REACH].to_numpy() if REACH in chunk.cells else when[name]
                 barred = (when[name] >= starts[name] - rule.gap) | (reach >= starts[name])
-                ledger.drop(f"in the gap before the {name} rows", int((free & barred & ~held).sum()))
+                log.drop(f"in the gap before the {name} rows", int((free & barred & ~held).sum()))
             else:
                 held = barred = _matching(chunk, rule) if rule.where else _drawn(chunk, rule, name, seen)
-            yield name, chunk.where(free & held)
+            yield name, chunk.filter(free & held)
             free &= ~barred
-        yield "train", chunk.where(free)
+        yield "train", chunk.filter(free)
         seen += len(chunk)
 
 
 def _times(chunk: Chunk, rule: Split) -> np.ndarray:
     if TIME in chunk.cells:  # a series is split by its own time
         return chunk.cells[TIME].to_numpy()
-    with about(f"the time `{rule.time}`"):
+    with error_subject(f"the time `{rule.time}`"):
         return times(chunk.cells[rule.time or ""], chunk.file)
 
 
@@ -81,20 +81,21 @@ def _starts(spec: Spec, reader: Reader, limit: int | None) -> dict[str, float]:
         if rule.start is not None:
             try:
                 starts[name] = times(pa.array([rule.start]), File(Path(), spec.data.reading))[0]
-            except Fault as fault:
-                refuse(f"`start` {fault.message}", spec.locate("data", name, "start"), "Write it as in 2024-01-31.")
+            except CellError as error:
+                refuse(f"`start` {error.message}", spec.locate("data", name, "start"), "Write it as in 2024-01-31.")
         elif rule.time and rule.fraction:
             ordered = _sampled_times(spec, Reader(reader.encoders, ()), rule, limit)
             shares_time = "test" in starts and rules["test"].time == rule.time
             end = int(np.searchsorted(ordered, starts["test"] - rules["test"].gap)) if shares_time else len(ordered)
-            starts[name] = ordered[max(0, end - max(1, round(rule.fraction * len(ordered))))] if len(ordered) else 0
+            count = max(1, round(rule.fraction * len(ordered)))
+            starts[name] = ordered[max(0, end - count)] if len(ordered) else 0
     return starts
 
 
 def _sampled_times(spec: Spec, reader: Reader, rule: Split, limit: int | None) -> np.ndarray:
-    sample, ledger = Sample(1), Ledger(spec.data.bad_rows)
-    for chunk in reader.chunks(files_of(spec, "train"), ledger, limit, also=[rule.time or ""]):
-        sample.add(chunk.sound(lambda rows: _times(rows, rule), ledger)[1][:, None])
+    sample, log = Reservoir(1), RowLog(spec.data.bad_rows)
+    for chunk in reader.chunks(files_of(spec, "train"), log, limit, also=[rule.time or ""]):
+        sample.add(chunk.valid_rows(lambda rows: _times(rows, rule), log)[1][:, None])
     return sample.column(0)
 
 
@@ -103,12 +104,12 @@ def _matching(chunk: Chunk, rule: Split) -> np.ndarray:
     for name, values in (rule.where or {}).items():
         cells, wanted = words(chunk.cells[name], chunk.file), set(map(usual_spelling, values))
         spellings = [cell for cell in cells.unique().to_pylist() if usual_spelling(cell) in wanted]
-        matches &= flags(pc.is_in(cells, pa.array(spellings, pa.string())))
+        matches &= to_mask(pc.is_in(cells, pa.array(spellings, pa.string())))
     return matches
 
 
 def _drawn(chunk: Chunk, rule: Split, name: str, seen: int) -> np.ndarray:
-    """Each row or group has a number from 0 to 1. Test takes the lowest, and validation the highest."""
+    """Which rows a fraction holds out. Rows or groups get a number from 0 to 1; test takes the lowest."""
     if rule.group:
         groups = group_keys(chunk, rule.group).dictionary_encode()
         digests = [hashlib.sha256(usual_spelling(key).encode()).digest() for key in groups.dictionary.to_pylist()]

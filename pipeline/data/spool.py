@@ -20,7 +20,10 @@ _BUFFERS_IN_A_READ = 1024  # IOV_MAX
 
 
 class Spool:
-    """A block is each port's bytes, one after another. `blocks` has its samples, and then each port's items."""
+    """A file of encoded rows. Each block holds its ports' bytes, one port after another.
+
+    `blocks` is the index, [blocks, 1 + ports]: a block's count of samples, then each port's count of items.
+    """
 
     def __init__(
         self, types: Mapping[str, Type], file: IO[bytes] | None = None, blocks: np.ndarray | None = None

@@ -19,7 +19,7 @@ from pipeline.store.model import Model
 
 
 def _key(column: Column | Field) -> tuple[Any, ...]:
-    """Columns that agree in this share their tensors."""
+    """A column's identity: columns with equal keys share their tensors."""
     return column.name, column.kind, column.shape, column.lengths, column.valued, column.date, column.separator
 
 
@@ -43,8 +43,8 @@ class Interface:
         pairings = tuple(Pairing(Level(**each["a"]), Level(**each["b"]), each["layer"]) for each in reader["pairings"])
         return cls(session.signature, Encoders.from_json(reader["encoders"]), tuple(reader["inputs"]), pairings)
 
-    def read(self, path: Path, size: int, carry: Sequence[str] = (), limit: int | None = None) -> Iterator[Rows]:
-        return read_rows(path, self.encoders, self.inputs, self.pairings, size, carry, limit)
+    def read(self, path: Path, size: int, keep: Sequence[str] = (), limit: int | None = None) -> Iterator[Rows]:
+        return read_rows(path, self.encoders, self.inputs, self.pairings, size, keep, limit)
 
     def field(self, column: Column) -> Field:
         return next(each for each in self.signature.inputs if _key(each) == _key(column))
@@ -72,7 +72,7 @@ class Interface:
 
 
 def interface_of(model: Model, graph: Graph, target: str = "cpu", name: str | None = None) -> Interface:
-    """`graph` is the model's, narrowed to the outputs that are wanted."""
+    """The interface of `graph`, which is the model's graph narrowed to the wanted outputs."""
     encoders, inputs = model.encoders, tuple(graph.inputs)
     outputs = tuple(
         Field.of(name, graph.type_of(name), encoders.class_names(model.graph, name)) for name in graph.outputs
@@ -98,7 +98,7 @@ def class_ids(ops: Ops, value: Value) -> Tensor:
 
 
 def _input_fields(columns: list[Column], outputs: Iterable[Field]) -> Iterator[Field]:
-    """A column's tensors are named after it. If those names are taken, its kind is added, as in `month.category`."""
+    """One field for each column. Where its name is taken, its kind is added, as in `month.category`."""
     taken = {tensor.name for field in outputs for tensor in field.tensors}
     groups: dict[tuple[Any, ...], list[Column]] = {}
     for column in columns:

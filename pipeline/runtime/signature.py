@@ -135,7 +135,7 @@ class Signature:
         return frozenset(field.name for field in self.inputs)
 
     def to_json(self) -> dict[str, Any]:
-        """With each field's tensors, and how a missing value is sent, spelled out for a reader."""
+        """The signature as JSON, with each field's tensors and how a missing value is sent."""
         written = _ADAPTER.dump_python(self, mode="json", exclude_defaults=True) | {"format": self.format}
         fields = zip([*self.inputs, *self.outputs], [*written["inputs"], *written["outputs"]], strict=True)
         for field, entry in fields:
@@ -156,7 +156,7 @@ _ADAPTER = TypeAdapter(Signature)
 
 
 def require_model_name(name: str) -> str:
-    """It must do as one part of a URL, and as a folder."""
+    """Check that a model's name can be one part of a URL, and the name of a folder."""
     if not name.strip(".") or not name.isprintable() or any(each in name for each in "/\\"):
         raise PipelineError(Diagnostic(f"a model cannot be called {name!r}", fix="Give `--name`, without slashes."))
     return name

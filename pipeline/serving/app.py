@@ -19,7 +19,7 @@ from pipeline.runtime.answers import to_json
 from pipeline.runtime.session import Session
 from pipeline.serving import openapi, protocol
 from pipeline.serving.batcher import Batcher
-from pipeline.serving.limits import Limits, Refusal
+from pipeline.serving.limits import Limits, RequestError
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.rows import describe, pack_rows, parse_json
 from pipeline.serving.validation import require_row_count
@@ -38,7 +38,7 @@ class ErrorResponse(Response):
         super().__init__(orjson.dumps({"error": message}), status, headers or ERROR_HEADERS.get(status), JSON)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Sent at once. But the connection is not closed under a client that is still sending, which would lose it."""
+        """Send the error, then drain the body: a client that is still sending would otherwise lose the response."""
         await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
         await send({"type": "http.response.body", "body": self.body, "more_body": True})
         if BODY_READ not in scope:
@@ -75,16 +75,16 @@ class Service:
         start = time.perf_counter()
         try:
             response = await endpoint(request)
-        except Refusal as refusal:
-            response = ErrorResponse(refusal.message, refusal.status)
+        except RequestError as error:
+            response = ErrorResponse(error.message, error.status)
         self.metrics.request_seconds(endpoint.__name__, response.status_code).observe(time.perf_counter() - start)
         return response
 
     async def body(self, request: Request) -> bytes:
-        """What can be refused from its headers is refused unread."""
+        """Read a request's body, unless its headers are enough to refuse it."""
         self.batcher.require_room()
         if request.headers.get("content-encoding", "identity") != "identity":
-            raise Refusal("compressed requests are not supported", 415)
+            raise RequestError("compressed requests are not supported", 415)
         chunks, size = [], 0
         if int(request.headers.get("content-length", 0)) <= self.limits.body:
             try:
@@ -96,15 +96,15 @@ class Service:
                     request.scope[BODY_READ] = True
                     return b"".join(chunks)
             except ClientDisconnect:
-                raise Refusal("the connection closed before the body was complete") from None
-        raise Refusal(f"the body is larger than the limit of {self.limits.body:,} bytes (--max-body)", 413)
+                raise RequestError("the connection closed before the body was complete") from None
+        raise RequestError(f"the body is larger than the limit of {self.limits.body:,} bytes (--max-body)", 413)
 
     async def predict(self, request: Request) -> Response:
         given = parse_json(await self.body(request))
         wrapped = type(given) is dict and "rows" in given and "rows" not in self.signature.row_keys
         rows = given["rows"] if wrapped else [given] if type(given) is dict else given
         if type(rows) is not list:
-            raise Refusal(f"send a list of rows, each an object, not {describe(rows)}")
+            raise RequestError(f"send a list of rows, each an object, not {describe(rows)}")
         require_row_count(len(rows), self.limits)
         answers = (await self.batcher.submit(pack_rows(self.signature.inputs, rows))).rows if rows else []
         body = to_json({"rows": answers} if wrapped else answers[0] if type(given) is dict else answers)
@@ -120,7 +120,7 @@ class Service:
         return Response(body, headers={protocol.HEADER_LENGTH: str(header_length)}, media_type=BINARY)
 
     def require_model(self, request: Request) -> None:
-        """The one that the path names must be the one served."""
+        """Give a 404 unless the path names the served model."""
         path = request.path_params
         if path["model"] != self.name or path.get("version", protocol.VERSION) != protocol.VERSION:
             raise HTTPException(404, f"this server has only the model `{self.name}`, version {protocol.VERSION}")

@@ -14,7 +14,7 @@ from pipeline.runtime.grouping import run_by_length
 from pipeline.runtime.packed import Arrays, join, split
 from pipeline.runtime.session import RunError, Session
 from pipeline.runtime.signature import Field
-from pipeline.serving.limits import Limits, Refusal
+from pipeline.serving.limits import Limits, RequestError
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.validation import Extent, validate
 
@@ -38,7 +38,7 @@ class _Outputs:
 
 
 class Answer(NamedTuple):
-    """One request's share of them."""
+    """One request's share of a batch's outputs."""
 
     outputs: _Outputs
     place: int
@@ -60,7 +60,7 @@ class _Job:
 
 
 class Batcher:
-    """One batch runs at a time, and the next is whatever arrived meanwhile. So a lone request never waits."""
+    """Runs one batch at a time, made of the requests that arrived during the last. A lone request never waits."""
 
     def __init__(self, session: Session, limits: Limits, metrics: Metrics) -> None:
         self.session, self.limits, self.metrics = session, limits, metrics
@@ -72,7 +72,7 @@ class Batcher:
 
     def require_room(self) -> None:
         if len(self.waiting) >= self.limits.queue:
-            raise Refusal(f"the server is busy: {self.limits.queue:,} requests are waiting (--max-queue)", 503)
+            raise RequestError(f"the server is busy: {self.limits.queue:,} requests are waiting (--max-queue)", 503)
 
     def submit(self, arrays: Arrays) -> "asyncio.Future[Answer]":
         extent = validate(self.session.signature, arrays, self.limits)
@@ -108,7 +108,7 @@ class Batcher:
             await self._answer(jobs[: len(jobs) // 2])
             await self._answer(jobs[len(jobs) // 2 :])
         elif not jobs[0].answer.cancelled():
-            jobs[0].answer.set_exception(Refusal(error.reason, 422) if isinstance(error, RunError) else error)
+            jobs[0].answer.set_exception(RequestError(error.reason, 422) if isinstance(error, RunError) else error)
 
     def _run(self, jobs: list[_Job]) -> _Outputs:
         samples = [job.extent.samples for job in jobs]

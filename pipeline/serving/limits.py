@@ -1,4 +1,4 @@
-"""How much the server accepts, and how it refuses."""
+"""The server's limits, and the error for a request that it refuses."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ class Limits:
     """Rows that requests are merged up to. 1 turns merging off."""
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """A request that gets an error in place of an answer."""
 
     def __init__(self, message: str, status: int = 400) -> None:

@@ -30,18 +30,18 @@ NEGATIVE_NUMBER = r"^-\d*\.?\d+([eE][-+]?\d+)?$"
 
 
 @dataclass(frozen=True)
-class Answers:
+class AnswerBatch:
     """For one batch."""
 
     arrays: Arrays
-    carried: Mapping[str, pa.Array]
+    kept: Mapping[str, pa.Array]
 
     @classmethod
-    def none(cls, fields: Iterable[Field], carried: Iterable[str]) -> "Answers":
+    def none(cls, fields: Iterable[Field], kept: Iterable[str]) -> "AnswerBatch":
         """For data without rows, whose table should still have its columns."""
         tensors = [tensor for field in fields for tensor in field.tensors]
         arrays = {each.name: np.empty((0, *each.shape), NUMPY_TYPES[each.datatype]) for each in tensors}
-        return cls(arrays, dict.fromkeys(carried, pa.nulls(0)))
+        return cls(arrays, dict.fromkeys(kept, pa.nulls(0)))
 
 
 def file_format(path: Path) -> str:
@@ -53,14 +53,14 @@ def file_format(path: Path) -> str:
 class Predictions:
     """One answer for each row of the data, in order, computed as they are read. They can be read once."""
 
-    def __init__(self, fields: Iterable[Field], batches: Iterator[Answers]) -> None:
+    def __init__(self, fields: Iterable[Field], batches: Iterator[AnswerBatch]) -> None:
         self._fields, self._batches = tuple(fields), batches
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Rows as JSON Lines has them, with numpy arrays for dense values."""
         for batch in self._batches:
-            carried = {name: column.to_pylist() for name, column in batch.carried.items()}
-            yield from by_row(carried | to_columns(self._fields, batch.arrays))
+            kept = {name: column.to_pylist() for name, column in batch.kept.items()}
+            yield from by_row(kept | to_columns(self._fields, batch.arrays))
 
     def to_arrow(self) -> pa.Table:
         return _joined(list(self._tables()))
@@ -89,11 +89,11 @@ class Predictions:
     def _tables(self) -> Iterator[pa.Table]:
         for batch in self._batches:
             columns = {key: each for field in self._fields for key, each in _arrow_columns(field, batch.arrays).items()}
-            yield pa.table({**batch.carried, **columns})
+            yield pa.table({**batch.kept, **columns})
 
-    def _flat_table(self, batch: Answers) -> pa.Table:
+    def _flat_table(self, batch: AnswerBatch) -> pa.Table:
         """A vector has a column for each value. Whatever varies in length is JSON text."""
-        columns = [(name, _cells(column)) for name, column in batch.carried.items()]
+        columns = [(name, _cells(column)) for name, column in batch.kept.items()]
         for field in self._fields:
             for key, items in to_columns([field], batch.arrays).items():
                 if field.depth or field.kind == "sparse":

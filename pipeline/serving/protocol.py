@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.runtime.answers import to_json
 from pipeline.runtime.packed import Arrays
 from pipeline.runtime.signature import NUMPY_TYPES, Signature, Tensor
-from pipeline.serving.limits import Refusal
+from pipeline.serving.limits import RequestError
 from pipeline.serving.rows import MALFORMED, as_array, describe, flattened, parse_json
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -28,12 +28,12 @@ class InferRequest:
 
 def _member(owner: Any, key: str, type_: type, default: Any = ...) -> Any:
     if type(owner) is not dict:
-        raise Refusal(f"expected an object with `{key}`, not {describe(owner)}")
+        raise RequestError(f"expected an object with `{key}`, not {describe(owner)}")
     value = owner.get(key)
     if value is None and default is not ...:
         return default
     if type(value) is not type_:
-        raise Refusal(f"`{key}` must be {JSON_NAMES[type_]}, not {describe(value)}")
+        raise RequestError(f"`{key}` must be {JSON_NAMES[type_]}, not {describe(value)}")
     return value
 
 
@@ -44,7 +44,7 @@ def _parameter(owner: Any, key: str, type_: type, default: Any) -> Any:
 def _named(entry: Any, tensors: dict[str, Tensor], role: str) -> Tensor:
     name = _member(entry, "name", str)
     if name not in tensors:
-        raise Refusal(f"the model has no {role} {describe(name)}; it has {', '.join(tensors)}")
+        raise RequestError(f"the model has no {role} {describe(name)}; it has {', '.join(tensors)}")
     return tensors[name]
 
 
@@ -52,14 +52,14 @@ def read_request(signature: Signature, body: bytes, header_length: str | None) -
     start = len(body)
     if header_length is not None:
         if not (header_length.isdecimal() and len(header_length) < 20 and int(header_length) <= len(body)):
-            raise Refusal(f"{HEADER_LENGTH} must be a number of bytes, at most the body's {len(body)}")
+            raise RequestError(f"{HEADER_LENGTH} must be a number of bytes, at most the body's {len(body)}")
         start = int(header_length)
     header = parse_json(body[:start])
     arrays: Arrays = {}
     for entry in _member(header, "inputs", list):
         tensor = _named(entry, signature.input_tensors, "input")
         if tensor.name in arrays:
-            raise Refusal(f"the input `{tensor.name}` is given twice")
+            raise RequestError(f"the input `{tensor.name}` is given twice")
         shape, size = _shape(entry, tensor), _parameter(entry, "binary_data_size", int, None)
         if size is None:
             elements = _from_json(tensor, _member(entry, "data", list))
@@ -67,14 +67,18 @@ def read_request(signature: Signature, body: bytes, header_length: str | None) -
             elements = _from_binary(tensor, body[start : start + size])
             start += size
         else:
-            raise Refusal(f"`{tensor.name}` claims {size} bytes of binary data, and {len(body) - start} are left")
+            raise RequestError(f"`{tensor.name}` claims {size} bytes of binary data, and {len(body) - start} are left")
         if elements.size != math.prod(shape):
-            raise Refusal(f"`{tensor.name}` has {elements.size} elements, which is not its shape {describe(shape)}")
+            raise RequestError(
+                f"`{tensor.name}` has {elements.size} elements, which is not its shape {describe(shape)}"
+            )
         arrays[tensor.name] = elements.reshape(shape)
     if len(arrays) < len(signature.input_tensors):
-        raise Refusal(f"these inputs are missing: {', '.join(n for n in signature.input_tensors if n not in arrays)}")
+        raise RequestError(
+            f"these inputs are missing: {', '.join(n for n in signature.input_tensors if n not in arrays)}"
+        )
     if start < len(body):
-        raise Refusal(f"{len(body) - start} bytes of binary data belong to no input")
+        raise RequestError(f"{len(body) - start} bytes of binary data belong to no input")
     return InferRequest(arrays, _wanted(signature, header), _member(header, "id", str, None))
 
 
@@ -83,17 +87,17 @@ def _wanted(signature: Signature, header: Any) -> dict[str, bool]:
     for entry in _member(header, "outputs", list, ()):
         name = _named(entry, signature.output_tensors, "output").name
         if _parameter(entry, "classification", int, 0) or _parameter(entry, "shared_memory_region", str, ""):
-            raise Refusal("the classification and shared memory extensions are not supported")
+            raise RequestError("the classification and shared memory extensions are not supported")
         wanted[name] = _parameter(entry, "binary_data", bool, binary)
     return wanted or dict.fromkeys(signature.output_tensors, binary)
 
 
 def _shape(entry: Any, tensor: Tensor) -> list[int]:
     if (datatype := _member(entry, "datatype", str)) != tensor.datatype:
-        raise Refusal(f"`{tensor.name}` must be {tensor.datatype}, not {describe(datatype)}")
+        raise RequestError(f"`{tensor.name}` must be {tensor.datatype}, not {describe(datatype)}")
     shape = _member(entry, "shape", list)
     if not shape or tuple(shape[1:]) != tensor.shape or any(type(each) is not int for each in shape):
-        raise Refusal(f"`{tensor.name}` must have the shape {[-1, *tensor.shape]}, not {describe(shape)}")
+        raise RequestError(f"`{tensor.name}` must have the shape {[-1, *tensor.shape]}, not {describe(shape)}")
     return shape
 
 
@@ -104,7 +108,7 @@ def _from_json(tensor: Tensor, data: list[Any]) -> np.ndarray:
             elements = [math.nan if each is None else each for each in elements]
         return as_array(elements, tensor.datatype)
     except MALFORMED:
-        raise Refusal(f"the data of `{tensor.name}` must be {tensor.datatype} values") from None
+        raise RequestError(f"the data of `{tensor.name}` must be {tensor.datatype} values") from None
 
 
 def _from_binary(tensor: Tensor, data: bytes) -> np.ndarray:
@@ -119,10 +123,10 @@ def _from_binary(tensor: Tensor, data: bytes) -> np.ndarray:
         if end == len(data):
             return np.array(texts, object)
     except UnicodeDecodeError:
-        raise Refusal(f"the strings of `{tensor.name}` must be UTF-8") from None
+        raise RequestError(f"the strings of `{tensor.name}` must be UTF-8") from None
     except (ValueError, struct.error):
         pass
-    raise Refusal(f"the binary data of `{tensor.name}` ends inside an element")
+    raise RequestError(f"the binary data of `{tensor.name}` ends inside an element")
 
 
 def to_binary(array: np.ndarray) -> bytes:

@@ -13,7 +13,7 @@ import numpy as np
 from pipeline.data.cells.scalars import MISSING, cell_text
 from pipeline.runtime.packed import Arrays
 from pipeline.runtime.signature import NUMPY_TYPES, Field
-from pipeline.serving.limits import Refusal
+from pipeline.serving.limits import RequestError
 
 TYPE_CODES = {"FP32": "f", "INT64": "q", "UINT8": "B"}
 MALFORMED = (TypeError, ValueError, OverflowError)
@@ -24,7 +24,7 @@ def parse_json(body: bytes) -> Any:
     try:
         return json.loads(body)
     except (ValueError, RecursionError) as error:
-        raise Refusal(f"the body is not valid JSON: {error}") from None
+        raise RequestError(f"the body is not valid JSON: {error}") from None
 
 
 def describe(value: Any) -> str:
@@ -136,7 +136,9 @@ def _column(field: Field, rows: list[dict[str, Any]]) -> list[Any]:
             # An optional column may be left out, but a slip in its name must not pass for that.
             alike = [key for key in row if _letters(key) == _letters(field.name)]
             if alike or not field.optional:
-                raise Refusal(f"row {number} has no `{field.name}`" + (f", only {describe(alike[0])}" if alike else ""))
+                raise RequestError(
+                    f"row {number} has no `{field.name}`" + (f", only {describe(alike[0])}" if alike else "")
+                )
     return [row.get(field.name) for row in rows]
 
 
@@ -148,7 +150,7 @@ def pack_rows(fields: Iterable[Field], rows: list[Any]) -> Arrays:
     """Keys that the model does not read are ignored."""
     for number, row in enumerate(rows, 1):
         if type(row) is not dict:
-            raise Refusal(f"row {number} must be an object, not {describe(row)}")
+            raise RequestError(f"row {number} must be an object, not {describe(row)}")
     arrays: Arrays = {}
     for field in fields:
         items = _column(field, rows)
@@ -160,6 +162,6 @@ def pack_rows(fields: Iterable[Field], rows: list[Any]) -> Arrays:
                     _pack(field, [item])
                 except MALFORMED:
                     message = f"row {number}: `{field.name}` must be {_wanted(field)}, not {describe(item)}"
-                    raise Refusal(message) from None
+                    raise RequestError(message) from None
             raise
     return arrays

@@ -25,7 +25,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def run_server(app: ASGIApp, listener: socket.socket, on_start: Callable[[str], None]) -> None:
-    """Until SIGTERM or SIGINT. `on_start` is given the server's URL."""
+    """Serve until SIGTERM or SIGINT. `on_start` is given the server's URL."""
     config = uvicorn.Config(
         app,
         log_level="warning",

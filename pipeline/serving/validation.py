@@ -10,7 +10,7 @@ import numpy as np
 from pipeline.data.batch import offsets_of
 from pipeline.runtime.packed import Arrays, sample_count
 from pipeline.runtime.signature import Field, Signature
-from pipeline.serving.limits import Limits, Refusal
+from pipeline.serving.limits import Limits, RequestError
 from pipeline.serving.rows import describe
 
 DATE = re.compile(rb"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d)")
@@ -33,22 +33,22 @@ class Extent(NamedTuple):
 
 def require_row_count(count: int, limits: Limits) -> None:
     if count > limits.rows:
-        raise Refusal(f"the request has {count:,} rows, and the limit is {limits.rows:,} (--max-rows)", 413)
+        raise RequestError(f"the request has {count:,} rows, and the limit is {limits.rows:,} (--max-rows)", 413)
 
 
 def validate(signature: Signature, arrays: Arrays, limits: Limits) -> Extent:
-    """`arrays` has every input tensor, each with its datatype and its fixed axes."""
+    """Check lengths, limits and values. `arrays` has every input tensor, with its datatype and fixed axes."""
     first = signature.inputs[0]
     samples, sequences, longest = sample_count(first, arrays), 0, 0
     require_row_count(samples, limits)
     if not samples:
-        raise Refusal("the request has no rows")
+        raise RequestError("the request has no rows")
     for field in signature.inputs:
         items, source = samples, f"`{first.name}` has {samples} rows"
         for level, tier in enumerate(field.tiers):
             for tensor in tier.tensors:
                 if len(arrays[tensor.name]) != items:
-                    raise Refusal(f"`{tensor.name}` has {len(arrays[tensor.name])} items, but {source}")
+                    raise RequestError(f"`{tensor.name}` has {len(arrays[tensor.name])} items, but {source}")
             if tier.counts:
                 counts = arrays[tier.counts].tolist()  # Python's integers cannot overflow
                 most = _check_counts(field, level, counts, arrays, limits)
@@ -59,12 +59,12 @@ def validate(signature: Signature, arrays: Arrays, limits: Limits) -> Extent:
         _check_values(field, arrays)
     for a, b in signature.equal_lengths:
         if arrays[a].tobytes() != arrays[b].tobytes():
-            raise Refusal(f"`{a}` and `{b}` must be equal, because their sequences meet step by step")
+            raise RequestError(f"`{a}` and `{b}` must be equal, because their sequences meet step by step")
     return Extent(samples, sequences, longest)
 
 
 def _check_counts(field: Field, level: int, counts: list[int], arrays: Arrays, limits: Limits) -> int:
-    """Gives the most steps that any of them can stand for."""
+    """Check one level's lengths. Returns the longest, in steps or bytes."""
     if not counts:
         return 0
     least, most = min(counts), max(counts)
@@ -81,7 +81,9 @@ def _check_counts(field: Field, level: int, counts: list[int], arrays: Arrays, l
         raise _wrong(field, arrays, level, counts.index(most), what, 413)
     if most * len(counts) > limits.steps:
         size = f"{len(counts):,} sequences of up to {most:,} {unit}"
-        raise Refusal(f"`{field.name}` has {size}, and the limit on the product is {limits.steps:,} (--max-steps)", 413)
+        raise RequestError(
+            f"`{field.name}` has {size}, and the limit on the product is {limits.steps:,} (--max-steps)", 413
+        )
     return most
 
 
@@ -118,8 +120,10 @@ def _is_date(text: bytes) -> bool:
         return False
 
 
-def _wrong(field: Field, arrays: Arrays, level: int, place: int | np.intp, what: str, status: int = 400) -> Refusal:
-    """For the item at `place` in the field's tier `level`."""
+def _wrong(
+    field: Field, arrays: Arrays, level: int, place: int | np.intp, what: str, status: int = 400
+) -> RequestError:
+    """An error that names the row of the item at `place` in the field's tier `level`."""
     for tier in reversed(field.tiers[:level]):
         place = offsets_of(arrays[tier.counts or ""]).searchsorted(place, "right") - 1
-    return Refusal(f"row {place + 1}: `{field.name}` {what}", status)
+    return RequestError(f"row {place + 1}: `{field.name}` {what}", status)

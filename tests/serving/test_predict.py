@@ -5,7 +5,7 @@ import pyarrow.parquet
 import pytest
 
 from pipeline.api.inference import predict
-from pipeline.serving.predictions import Answers, Predictions
+from pipeline.serving.predictions import AnswerBatch, Predictions
 from pipeline.syntax.diagnostics import PipelineError
 from tests.serving.models import MOODS, as_json, assert_same, read_rows, write_model, write_rows
 from tests.support.engines import on_torch
@@ -102,7 +102,7 @@ def test_a_kept_column_that_changes_type(tmp_path, monkeypatch):
     monkeypatch.setattr("pipeline.serving.predictions.ROW_GROUP", 1)
 
     def written(*keys):
-        batches = (Answers({}, {"key": pyarrow.array([key])}) for key in keys)
+        batches = (AnswerBatch({}, {"key": pyarrow.array([key])}) for key in keys)
         Predictions([], batches).write(tmp_path / "out.parquet")
         return pyarrow.parquet.read_table(tmp_path / "out.parquet")["key"].to_pylist()
 

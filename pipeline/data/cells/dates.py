@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from pipeline.data.cells.scalars import MISSING, NUMBER, is_numeric, is_text, numbers, words
 from pipeline.data.chunk import File
-from pipeline.data.faults import refuse_any, shown
+from pipeline.data.errors import quoted, refuse_any
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H:%M:%S %Z", " %H:%M:%S %z", " %I:%M %p", " %I:%M:%S %p")
 _PLAIN_DAYS = (
@@ -23,7 +23,7 @@ _EITHER_ORDER = r"^ *(?P<first>\d\d?)(?:/(?P<second>\d\d?)/(?:\d{4}|\d\d)|-(?P<d
 _DAY_FIRST, _MONTH_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y"), ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y")
 
 
-def moments(array: pa.Array, file: File) -> tuple[list[datetime | None], np.ndarray]:
+def parse_dates(array: pa.Array, file: File) -> tuple[list[datetime | None], np.ndarray]:
     """The different dates (None for a missing one), and which of them each cell has."""
     distinct = words(array, file).dictionary_encode()
     cells, index = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
@@ -34,7 +34,7 @@ def moments(array: pa.Array, file: File) -> tuple[list[datetime | None], np.ndar
         unsure = not file.reading.dates and file.day_first is None and re.match(_EITHER_ORDER, cell)
         message = "has {}, in which day or month may come first" if unsure else "should be a date, but is {}"
         fix = 'Say how dates are written: set `data.dates`, as in "%d/%m/%Y" or "%m/%d/%Y".'
-        refuse_any(np.array(unread)[index], lambda _: message.format(shown(cell)), fix)
+        refuse_any(np.array(unread)[index], lambda _: message.format(quoted(cell)), fix)
     return found, index
 
 
@@ -85,7 +85,7 @@ def _iso(cell: str) -> datetime | None:
 
 def iso_texts(array: pa.Array, file: File) -> pa.Array:
     """`2013-01-31T06:00`, by the clock of the place at which it was written; empty where missing."""
-    found, index = moments(array, file)
+    found, index = parse_dates(array, file)
     return pa.array([date.isoformat()[:16] if date else "" for date in found], pa.string()).take(index)
 
 
@@ -99,7 +99,7 @@ def times(array: pa.Array, file: File) -> np.ndarray:
     if not file.reading.dates and (is_numeric(array) or _mostly_numbers(words(array, file))):
         found = numbers(array, file).astype(np.float64)
     else:
-        dates, index = moments(array, file)
+        dates, index = parse_dates(array, file)
         found = np.array([seconds(date) if date else np.nan for date in dates], np.float64)[index]
     refuse_any(~np.isfinite(found), lambda _: "is missing", "To leave such rows out, list it in `data.drop_missing`.")
     return found

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from pipeline.data.faults import refuse_any, shown
+from pipeline.data.errors import quoted, refuse_any
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
@@ -25,7 +25,7 @@ def pixels(array: pa.Array, shape: tuple[int, ...], folder: Path) -> np.ndarray:
             found[index] = _decoded(io.BytesIO(cell) if isinstance(cell, bytes) else folder / str(cell), shape)
         except (OSError, ValueError, Image.DecompressionBombError) as error:
             cause = getattr(error, "strerror", None) or "it is damaged, too large or not an image"
-            problems[index] = f"cannot read the image {shown(cell)}: {cause}" if cell else "is missing"
+            problems[index] = f"cannot read the image {quoted(cell)}: {cause}" if cell else "is missing"
     wrong = np.array([bool(each) for each in problems])
     refuse_any(wrong, problems.__getitem__, "Paths of images are relative to the data file.")
     return found

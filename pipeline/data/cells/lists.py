@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.cells.scalars import flags, from_python, is_text
-from pipeline.data.faults import refuse_any, shown
+from pipeline.data.cells.scalars import from_python, is_text, to_mask
+from pipeline.data.errors import quoted, refuse_any
 
 _LIST_TYPES = pa.ListType, pa.LargeListType, pa.FixedSizeListType
 
@@ -20,8 +20,8 @@ def is_list(array: pa.Array) -> bool:
 def are_lists(array: pa.Array) -> np.ndarray:
     """Which cells hold a list, in Arrow's form or in JSON's."""
     if is_text(array):
-        return flags(pc.starts_with(array, "["))
-    return flags(array.is_valid()) if is_list(array) else np.zeros(len(array), bool)
+        return to_mask(pc.starts_with(array, "["))
+    return to_mask(array.is_valid()) if is_list(array) else np.zeros(len(array), bool)
 
 
 def holds_lists(array: pa.Array) -> bool:
@@ -34,10 +34,10 @@ def items_of(array: pa.Array) -> tuple[np.ndarray, pa.Array]:
         return pc.list_value_length(array).fill_null(0).to_numpy().astype(np.int64), array.flatten()
     if is_text(array):
         lists = [written_list(cell) for cell in array.to_pylist()]
-        refuse_any(np.array([each is None for each in lists]), lambda at: f"is not a valid list: {shown(array[at])}")
+        refuse_any(np.array([each is None for each in lists]), lambda at: f"is not a valid list: {quoted(array[at])}")
         lengths = np.array([len(each or ()) for each in lists], np.int64)
         return lengths, from_python([item for each in lists for item in each or ()])
-    return flags(array.is_valid()).astype(np.int64), array.drop_null()
+    return to_mask(array.is_valid()).astype(np.int64), array.drop_null()
 
 
 def written_list(cell: str | None) -> list[Any] | None:

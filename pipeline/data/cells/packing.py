@@ -8,10 +8,10 @@ from pipeline.data.batch import offsets_of
 from pipeline.data.cells.dates import iso_texts
 from pipeline.data.cells.images import pixels
 from pipeline.data.cells.lists import are_lists, holds_lists, is_list, items_of, written_list
-from pipeline.data.cells.scalars import cell_text, flags, is_text, numbers, texts, words
+from pipeline.data.cells.scalars import cell_text, is_text, numbers, texts, to_mask, words
 from pipeline.data.chunk import File
 from pipeline.data.columns import Column
-from pipeline.data.faults import inside, refuse_any, shown
+from pipeline.data.errors import in_lists, quoted, refuse_any
 from pipeline.ir.values import Value
 from pipeline.syntax.diagnostics import suggest
 
@@ -21,22 +21,22 @@ DROP = "To leave such rows out, list the column in `data.drop_missing`."
 def pack(array: pa.Array, column: Column, file: File) -> Value:
     """Categories stay an Arrow array; all else is numpy."""
     if column.lengths or column.kind == "sparse":
-        refuse_any(flags(array.is_null()), lambda _: "is missing", "Write an empty list as `[]`.")
+        refuse_any(to_mask(array.is_null()), lambda _: "is missing", "Write an empty list as `[]`.")
     lengths: list[np.ndarray] = []
     for required in column.lengths:
-        with inside(*lengths):
+        with in_lists(*lengths):
             found, array = _steps(array, file)
             if required:
                 _require_count(found, required, "steps")
         lengths.append(found)
-    with inside(*lengths):
+    with in_lists(*lengths):
         return _ROWS[column.kind](array, column, file).with_lengths(*lengths)
 
 
 def _steps(array: pa.Array, file: File) -> tuple[np.ndarray, pa.Array]:
     """JSON has lists. Elsewhere, a text may have its steps with spaces between them."""
     if not is_text(array) or file.reading.format == "jsonl":
-        refuse_any(~are_lists(array), lambda at: f"should be a sequence, but is {shown(array[at].as_py())}")
+        refuse_any(~are_lists(array), lambda at: f"should be a sequence, but is {quoted(array[at].as_py())}")
     return items_of(array)
 
 
@@ -89,7 +89,7 @@ def _vectors(array: pa.Array, column: Column, file: File) -> np.ndarray:
     """[rows, size]. A row's numbers may be flat, or nested in any way that agrees with its shape."""
     rows, levels = len(array), list[np.ndarray]()
     while holds_lists(array) or (not levels and column.size > 1):
-        with inside(*levels):
+        with in_lists(*levels):
             counts, array = items_of(array)
         levels.append(counts)
     if levels:
@@ -101,20 +101,20 @@ def _vectors(array: pa.Array, column: Column, file: File) -> np.ndarray:
     if len(levels) == len(column.shape) > 1:
         nested_otherwise = (levels[0] != column.shape[0]) & (levels[0] != column.size)
         refuse_any(nested_otherwise, lambda _: f"should be nested as {list(column.shape)}, with channels first")
-    with inside(*levels):
+    with in_lists(*levels):
         return _floats(array, file, column.optional).reshape(rows, column.size)
 
 
 def _sparse_rows(array: pa.Array, column: Column, file: File) -> Value:
     counts, entries = items_of(array)
     values = np.ones(len(entries), np.float32)
-    with inside(counts):
+    with in_lists(counts):
         if holds_lists(entries):
             paired, (widths, items) = are_lists(entries), items_of(entries)
             wanted = "an `[id, value]` pair" if column.valued else "an id"
             fix = None if column.valued else "Declare `values: true` for pairs, or `sequence: true` for a list of rows."
             wrong = (widths != 1 + paired) | (paired & (not column.valued))
-            refuse_any(wrong, lambda at: f"has {shown(entries[at].as_py())} in place of {wanted}", fix)
+            refuse_any(wrong, lambda at: f"has {quoted(entries[at].as_py())} in place of {wanted}", fix)
             firsts = offsets_of(widths)[:-1]
             values = np.where(paired, _floats(items.take(firsts + paired), file, optional=False), values)
             entries = items.take(firsts)
@@ -124,14 +124,14 @@ def _sparse_rows(array: pa.Array, column: Column, file: File) -> Value:
 def _category_rows(array: pa.Array, column: Column, file: File) -> Value:
     if is_list(array):
         fix = 'For several categories in a cell, declare `sequence: true`, or `type: sparse` with `split: "|"`.'
-        refuse_any(are_lists(array), lambda at: f"should be one category, but is {shown(array[at].as_py())}", fix)
+        refuse_any(are_lists(array), lambda at: f"should be one category, but is {quoted(array[at].as_py())}", fix)
     found = words(array, file)
     if not column.optional:
-        refuse_any(flags(pc.equal(found, "")), lambda _: "is missing", DROP)
-    if column.choices and (wrong := ~flags(pc.is_in(found, pa.array(column.choices)))).any():
+        refuse_any(to_mask(pc.equal(found, "")), lambda _: "is missing", DROP)
+    if column.choices and (wrong := ~to_mask(pc.is_in(found, pa.array(column.choices)))).any():
         word = found[int(wrong.argmax())].as_py()
         fix = f"{suggest(word, column.choices, most=0) or ''} To add a class, list them all under `classes`."
-        refuse_any(wrong, lambda _: f"has {shown(word)}, which is not one of its classes", fix.strip())
+        refuse_any(wrong, lambda _: f"has {quoted(word)}, which is not one of its classes", fix.strip())
     return Value(column.type, found)
 
 
@@ -141,7 +141,7 @@ def _joined(array: pa.Array, column: Column) -> pa.Array:
     if is_list(array):
         counts, items = items_of(array)
         wrong = (counts > 0) & (pa.types.is_nested(items.type) or not (splits or is_text(items)))
-        refuse_any(wrong, lambda at: f"should be text, but is {shown(array[at].as_py())}")
+        refuse_any(wrong, lambda at: f"should be text, but is {quoted(array[at].as_py())}")
         return pc.binary_join(pa.ListArray.from_arrays(offsets_of(counts), texts(items)), column.separator)
     if splits and holds_lists(array):
         cells = [(cell, written_list(cell) if cell and cell[0] == "[" else None) for cell in array.to_pylist()]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.chunk import File
-from pipeline.data.faults import refuse_any, shown
+from pipeline.data.errors import quoted, refuse_any
 
 # Where a number or a date is wanted, in lower case. A category `NA` is a category: it may be Namibia.
 MISSING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n")
@@ -22,7 +22,7 @@ NUMBER = r"^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 _GROUPED = r"^[-+]?[1-9]\d{{0,2}}([{marks} '\x{{a0}}\x{{202f}}]\d{{3}})+([{decimal}]\d*)?$"
 
 
-def flags(array: pa.Array) -> np.ndarray:
+def to_mask(array: pa.Array) -> np.ndarray:
     """Booleans, false where null."""
     return (array.fill_null(False) if array.null_count else array).to_numpy(zero_copy_only=False)
 
@@ -52,7 +52,7 @@ def cell_text(value: Any) -> str:
 def _require_scalars(array: pa.Array, wanted: str) -> pa.Array:
     if not pa.types.is_nested(array.type):
         return array
-    refuse_any(flags(array.is_valid()), lambda at: f"should be {wanted}, but is {shown(array[at].as_py())}")
+    refuse_any(to_mask(array.is_valid()), lambda at: f"should be {wanted}, but is {quoted(array[at].as_py())}")
     return pa.nulls(len(array))
 
 
@@ -92,10 +92,10 @@ def as_text(array: pa.Array) -> pa.Array:
 
 def is_missing(array: pa.Array, file: File) -> np.ndarray:
     if pa.types.is_nested(array.type):
-        return flags(array.is_null())
+        return to_mask(array.is_null())
     if is_numeric(array):
         return np.isnan(numbers(array, file))
-    return flags(pc.is_in(words(array, file), pa.array(MISSING_WORDS)))
+    return to_mask(pc.is_in(words(array, file), pa.array(MISSING_WORDS)))
 
 
 def numbers(array: pa.Array, file: File) -> np.ndarray:
@@ -126,10 +126,10 @@ def _parsed(written: pa.Array, file: File) -> pa.Array:
     cells = pc.replace_substring(cells, ",", ".")
     cells = pc.coalesce(pa.array(TRUTHS.values()).take(pc.index_in(cells, pa.array(TRUTHS.keys()))), cells)
     cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
-    wrong = flags(pc.or_(stray, pc.invert(pc.match_substring_regex(cells, NUMBER))).take(distinct.indices))
+    wrong = to_mask(pc.or_(stray, pc.invert(pc.match_substring_regex(cells, NUMBER))).take(distinct.indices))
     if wrong.any():
         cell = written[int(wrong.argmax())].as_py()
-        refuse_any(wrong, lambda _: f"should be a number, but is {shown(cell)}", _number_fix(cell))
+        refuse_any(wrong, lambda _: f"should be a number, but is {quoted(cell)}", _number_fix(cell))
     return cells.cast(pa.float64()).take(distinct.indices)
 
 

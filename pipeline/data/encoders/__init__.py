@@ -9,15 +9,21 @@ from pydantic import TypeAdapter, ValidationError
 from pipeline.compiler.schema.data import Reading
 from pipeline.compiler.schema.inputs import Input
 from pipeline.data.encoders.base import Encoder, Fitted
-from pipeline.data.encoders.discrete import Buckets, DateIds, Hashed
+from pipeline.data.encoders.discrete import BucketIds, DateIds, HashedIds
 from pipeline.data.encoders.numbers import Numbers
-from pipeline.data.encoders.vocabulary import Listed
+from pipeline.data.encoders.vocabulary import VocabularyIds
 from pipeline.ir.graph import Graph
 from pipeline.ir.objectives import Loss
 from pipeline.syntax.diagnostics import PipelineError
 
 FORMAT = 1
-_BY_OPTION = {"vocabulary": Listed, "classes": Listed, "hash": Hashed, "buckets": Buckets, "date": DateIds}
+_BY_OPTION = {
+    "vocabulary": VocabularyIds,
+    "classes": VocabularyIds,
+    "hash": HashedIds,
+    "buckets": BucketIds,
+    "date": DateIds,
+}
 
 
 def make_encoder(name: str, declared: Input, fitted: Fitted) -> Encoder:
@@ -36,7 +42,7 @@ class OutputClasses:
 
 @dataclass(frozen=True)
 class Encoders:
-    """Every input has an encoder; that of a plain input changes nothing."""
+    """A model's encoders, one for each input, and its options for reading files."""
 
     inputs: Mapping[str, Encoder]
     reading: Reading
@@ -47,14 +53,14 @@ class Encoders:
 
     @property
     def sizes(self) -> dict[str, int]:
-        """For `check`."""
+        """The size of each input, for `check`."""
         return {name: encoder.size for name, encoder in self.inputs.items()}
 
     def only(self, names: Iterable[str]) -> "Encoders":
         return replace(self, inputs={name: self.inputs[name] for name in names})
 
     def class_names(self, graph: Graph, name: str) -> tuple[str, ...]:
-        """By id, for an input or a layer. A layer has the names of the label that a loss holds it against."""
+        """The class names of an input or a layer, by id. A layer takes those of the label that it is trained on."""
         if name in self.inputs:
             return self.inputs[name].names
         node = graph.nodes[name]

@@ -1,4 +1,4 @@
-"""What every encoder is, and the one that leaves a column as it is."""
+"""The base class of encoders, which passes a column through unchanged."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from pipeline.compiler.schema.inputs import Input
-from pipeline.data.columns import Column, ColumnKind, Steps
+from pipeline.data.columns import Column, ColumnKind, SeriesSteps
 from pipeline.data.encoders.ops import EncoderOps
 from pipeline.ir.types import Type
 from pipeline.ir.values import Value
@@ -78,6 +78,8 @@ class Encoder:
         lengths = (declared.window, None)[: declared.depth - declared.adds_level]
         found = []
         for name in self.column_names:
-            steps = Steps(name, declared.window, declared.ahead or 0) if declared.window or declared.ahead else None
+            steps = (
+                SeriesSteps(name, declared.window, declared.ahead or 0) if declared.window or declared.ahead else None
+            )
             found.append(Column(steps.name if steps else name, kind, lengths=lengths, steps=steps, **details))
         return tuple(found)

@@ -10,9 +10,9 @@ from pipeline.compiler.schema.inputs import DATE_RANGES
 from pipeline.data.columns import Column
 from pipeline.data.encoders.base import Encoder
 from pipeline.data.encoders.calendar import date_parts
-from pipeline.data.encoders.numbers import given_fill, middle, rescaled
+from pipeline.data.encoders.numbers import given_fill, median, rescaled
 from pipeline.data.encoders.ops import NUMPY, EncoderOps
-from pipeline.data.encoders.statistics import Sample
+from pipeline.data.encoders.statistics import Reservoir
 from pipeline.data.encoders.text import fingerprints, salted, tokens
 from pipeline.ir.segments import interleave
 from pipeline.ir.values import Tensor, Value
@@ -20,7 +20,7 @@ from pipeline.ir.values import Tensor, Value
 Part = tuple[Tensor, Tensor | None]  # ids, and how many each row has if that is not one
 
 
-class Discrete(Encoder):
+class IdEncoder(Encoder):
     @property
     def part_sizes(self) -> list[int]:
         return self.declared.ids_per_part() * len(self.column_names)
@@ -53,8 +53,8 @@ class Discrete(Encoder):
         return self._columns("text", optional=True, separator=self.declared.split or " ")
 
 
-class Hashed(Discrete):
-    """All columns share the ids."""
+class HashedIds(IdEncoder):
+    """Hashes categories or tokens. All columns share one range of ids."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -72,7 +72,7 @@ class Hashed(Discrete):
         return [(salted(fingerprints(ops, each), column) % self.size, each.counts) for column, each in enumerate(found)]
 
 
-class DateIds(Discrete):
+class DateIds(IdEncoder):
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         return self._columns("text", optional=True, date=True)
@@ -87,8 +87,8 @@ class DateIds(Discrete):
         return parts
 
 
-class Buckets(Discrete):
-    """Edges are in the units that `clip` and `log` give."""
+class BucketIds(IdEncoder):
+    """Bins numbers by a list of edges, which are in the units that `clip` and `log` give."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -104,8 +104,8 @@ class Buckets(Discrete):
         return learns and self.fitted.edges is None
 
     @cached_property
-    def _sample(self) -> Sample:
-        return Sample(len(self.columns))
+    def _sample(self) -> Reservoir:
+        return Reservoir(len(self.columns))
 
     def observe(self, raw: Sequence[Value]) -> None:
         self._sample.add(rescaled(NUMPY, np.stack([each.data for each in raw], 1), self.declared))
@@ -115,7 +115,7 @@ class Buckets(Discrete):
         columns = [self._sample.column(index) for index in range(len(self.columns))]
         columns = [values if len(values) else np.zeros(1) for values in columns]
         edges = [_equal_shares(values, buckets) if isinstance(buckets, int) else buckets for values in columns]
-        fills = [middle(values) if fill == "median" else float(values.mean()) for values in columns]
+        fills = [median(values) if fill == "median" else float(values.mean()) for values in columns]
         return self._with(edges=edges, fill=fills if isinstance(fill, str) else None)
 
     def _parts(self, ops: EncoderOps, raw: Sequence[Value]) -> list[Part]:

@@ -11,7 +11,7 @@ from pipeline.data.columns import Column
 from pipeline.data.encoders.base import Encoder
 from pipeline.data.encoders.calendar import date_parts
 from pipeline.data.encoders.ops import NUMPY, EncoderOps
-from pipeline.data.encoders.statistics import Moments, Sample
+from pipeline.data.encoders.statistics import Reservoir, RunningMoments
 from pipeline.ir.values import Tensor, Value
 
 
@@ -52,8 +52,8 @@ class Numbers(Encoder):
         return self.type.shape[0] if len(self.type.shape) == 3 else self.size
 
     @cached_property
-    def _statistics(self) -> tuple[Moments, Sample]:
-        return Moments(self._features), Sample(self._features)
+    def _statistics(self) -> tuple[RunningMoments, Reservoir]:
+        return RunningMoments(self._features), Reservoir(self._features)
 
     def observe(self, raw: Sequence[Value]) -> None:
         rows = self._table(NUMPY, raw).transpose(0, 2, 1).reshape(-1, self._features)
@@ -66,7 +66,7 @@ class Numbers(Encoder):
         moments, sample = self._statistics
         fill = moments.mean.tolist() if self.declared.fill == "mean" else None
         if self.declared.fill == "median":
-            fill = [middle(sample.column(index)) for index in range(self._features)]
+            fill = [median(sample.column(index)) for index in range(self._features)]
         return self._with(fill=fill, mean=moments.mean.tolist(), deviation=moments.deviation.tolist())
 
     def encode(self, ops: EncoderOps, raw: Sequence[Value]) -> Value:
@@ -97,5 +97,5 @@ def given_fill(declared: Input) -> list[float]:
     return rescaled(NUMPY, np.array([declared.fill], np.float32), declared).tolist()
 
 
-def middle(values: np.ndarray) -> float:
+def median(values: np.ndarray) -> float:
     return float(np.median(values)) if len(values) else 0.0

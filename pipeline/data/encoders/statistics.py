@@ -1,4 +1,4 @@
-"""What encoders learn from the training rows, in memory that does not grow with them."""
+"""Streaming statistics of the training rows, in bounded memory."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ SAMPLED_ROWS = 100_000
 COUNTED_WORDS = 1_000_000
 
 
-class Moments:
+class RunningMoments:
     """The mean and standard deviation of each column, without its NaNs."""
 
     def __init__(self, width: int) -> None:
@@ -31,8 +31,8 @@ class Moments:
         return np.where(deviation > np.maximum(1e-9 * np.abs(self.mean), 1e-30), deviation, 1)
 
 
-class Sample:
-    """All rows while they are few, and after that a uniform sample, which does not depend on how they arrive."""
+class Reservoir:
+    """A uniform sample of rows (all of them while they are few) that does not depend on the chunk size."""
 
     def __init__(self, width: int) -> None:
         self.rows = np.zeros((0, width))
@@ -57,7 +57,7 @@ class Sample:
 
 
 class WordCounts:
-    """Exact up to a million different words, or four times as many as are wanted. Past that, the rarest are dropped."""
+    """Word frequencies. Past a million different words, or four times the number wanted, the rarest are dropped."""
 
     def __init__(self, wanted: int | None) -> None:
         self._counts: Counter[str] = Counter()
@@ -71,6 +71,6 @@ class WordCounts:
             self._counts = Counter(dict(self._counts.most_common(self._most // 2)))
 
     def commonest(self, min_count: int) -> list[str]:
-        """Words that are equally common are in alphabetical order, so the order of the rows does not matter."""
+        """The most frequent words. Ties are in alphabetical order, so the order of the rows does not matter."""
         ranked = sorted((-count, word) for word, count in self._counts.items() if count >= min_count and word)
         return [word for _, word in ranked[: self._wanted]]

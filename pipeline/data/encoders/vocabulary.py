@@ -13,19 +13,19 @@ from pipeline.compiler.schema.inputs import Vocabulary
 from pipeline.data.batch import offsets_of
 from pipeline.data.columns import Column
 from pipeline.data.encoders.base import Encoder
-from pipeline.data.encoders.discrete import Discrete, Part
+from pipeline.data.encoders.discrete import IdEncoder, Part
 from pipeline.data.encoders.ops import NUMPY, EncoderOps
 from pipeline.data.encoders.statistics import WordCounts
 from pipeline.data.encoders.text import Tokens, fingerprints, tokens
-from pipeline.data.faults import file_error
+from pipeline.data.errors import file_error
 from pipeline.ir.values import Value
 
 UNKNOWN = "<unknown>"
 _WHOLE = re.compile(r"(-?(?:0|[1-9]\d*))(\.0)?")
 
 
-class Listed(Discrete):
-    """A `vocabulary` has an id for all other words. `classes` has none: other words are errors."""
+class VocabularyIds(IdEncoder):
+    """Looks words up in a list. Other words get the unknown id of a `vocabulary`, and are errors for `classes`."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -101,7 +101,7 @@ class Listed(Discrete):
 
 
 def usual_spelling(word: str) -> str:
-    """Programs write `7` or `7.0`; `true`, `True` or `TRUE`; and an accent within its letter or after it."""
+    """The normal form of a category: `7` for `7.0`, `true` for `TRUE`, and NFC for accents."""
     if word in ("True", "TRUE", "False", "FALSE"):
         return word.lower()
     return match[1] if (match := _WHOLE.fullmatch(word)) else unicodedata.normalize("NFC", word)
@@ -115,7 +115,7 @@ def _spellings(word: str) -> list[str]:
 
 
 def in_order(words: list[str]) -> list[str]:
-    """As numbers, if they all are."""
+    """Sort words, numerically if they are all numbers."""
     try:
         return sorted(words, key=lambda word: (float(word), word))
     except ValueError:

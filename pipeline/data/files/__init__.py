@@ -12,7 +12,7 @@ import pyarrow as pa
 from pipeline.compiler.schema.data import Reading
 from pipeline.data.cells.dates import shows_day_first
 from pipeline.data.chunk import Chunk
-from pipeline.data.faults import Ledger, file_error
+from pipeline.data.errors import RowLog, file_error
 from pipeline.data.files.delimited import Delimited
 from pipeline.data.files.json_lines import JsonLines
 from pipeline.data.files.libsvm import Libsvm
@@ -61,11 +61,11 @@ def open_table(path: Path, reading: Reading, expected: Iterable[str]) -> Table:
     return FORMATS[format](path, reading.model_copy(update={"format": format}), list(expected))
 
 
-def read_chunks(paths: Sequence[Path], reading: Reading, columns: Sequence[str], ledger: Ledger) -> Iterator[Chunk]:
+def read_chunks(paths: Sequence[Path], reading: Reading, columns: Sequence[str], log: RowLog) -> Iterator[Chunk]:
     for path in paths:
         day_first = None
-        for chunk in open_table(path, reading, columns).read(columns, ledger):
-            ledger.read += len(chunk)
+        for chunk in open_table(path, reading, columns).read(columns, log):
+            log.read += len(chunk)
             day_first = shows_day_first(chunk.cells.values()) if day_first is None else day_first
             if len(chunk):
                 yield replace(chunk, files=(replace(chunk.file, day_first=day_first),))

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from pipeline.data.cells.scalars import flags
+from pipeline.data.cells.scalars import to_mask
 from pipeline.data.chunk import CHUNK_BYTES, Chunk, File
-from pipeline.data.faults import Ledger, file_error
+from pipeline.data.errors import RowLog, file_error
 from pipeline.data.files.table import Table, folded
 from pipeline.syntax.diagnostics import Diagnostic
 
@@ -72,7 +72,7 @@ class Delimited(Table):
         problem = super()._lacks(absent)
         return replace(problem, fix=problem.fix or _DIALECTS)
 
-    def _chunks(self, positions: dict[str, int], ledger: Ledger) -> Iterator[Chunk]:
+    def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]:
         row, line, file = 0, self.header_lines, None
         with self._text(newline="") as text:
             for _ in range(self.header_lines):
@@ -88,9 +88,9 @@ class Delimited(Table):
                 file = file or self._with_decimal_mark(columns)
                 chunk = Chunk.of(file, cells, row + np.cumsum(filled), line + 1 + starts)
                 for index in np.flatnonzero(filled & (widths != len(columns))):
-                    ledger.read += 1
-                    ledger.refuse(self._ragged(chunk, int(index), int(widths[index])))
-                yield chunk.where(filled & (widths == len(columns)))
+                    log.read += 1
+                    log.refuse(self._ragged(chunk, int(index), int(widths[index])))
+                yield chunk.filter(filled & (widths == len(columns)))
                 row, line = row + int(filled.sum()), line + used
 
     def _regular(self, lines: list[str]) -> list[pa.Array] | None:
@@ -144,14 +144,16 @@ class Delimited(Table):
         if self.reading.decimal:
             return File(self.path, self.reading, grouped_digits=True)
         cells = pa.chunked_array(columns, pa.string())
-        shown = [mark for mark in ",." if flags(pc.match_substring_regex(cells, _SURE_DECIMAL.format(mark=mark))).any()]
-        return File(self.path, self.reading.model_copy(update={"decimal": ","})) if shown == [","] else self.file
+        quoted = [
+            mark for mark in ",." if to_mask(pc.match_substring_regex(cells, _SURE_DECIMAL.format(mark=mark))).any()
+        ]
+        return File(self.path, self.reading.model_copy(update={"decimal": ","})) if quoted == [","] else self.file
 
 
 def _any_filled(columns: list[pa.Array], rows: int) -> np.ndarray:
     filled = np.zeros(rows, bool)
     for column in columns:
-        filled |= flags(pc.not_equal(column, ""))
+        filled |= to_mask(pc.not_equal(column, ""))
         if filled.all():
             break
     return filled

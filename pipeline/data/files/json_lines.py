@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from pipeline.data.cells.scalars import from_python
-from pipeline.data.faults import file_error
+from pipeline.data.errors import file_error
 from pipeline.data.files.table import LineTable, folded
 
 ONE_ON_EACH_LINE = "JSON Lines has one whole object on each line, with no brackets around them or commas between."

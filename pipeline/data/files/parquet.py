@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pipeline.data.chunk import CHUNK_BYTES, Chunk
-from pipeline.data.faults import Ledger
+from pipeline.data.errors import RowLog
 from pipeline.data.files.table import Table
 
 DECODED_BYTES = 4 * CHUNK_BYTES
@@ -17,7 +17,7 @@ class Parquet(Table):
     def _header(self, expected: Sequence[str]) -> list[str]:
         return pq.read_schema(self.path).names
 
-    def _chunks(self, positions: dict[str, int], ledger: Ledger) -> Iterator[Chunk]:
+    def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]:
         names = list(dict.fromkeys(self.names[position] for position in positions.values()))
         with pq.ParquetFile(self.path, buffer_size=CHUNK_BYTES // 16, pre_buffer=False) as file:
             first = 1

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from pipeline.compiler.schema.data import Reading
 from pipeline.data.chunk import CHUNK_BYTES, Chunk, File, row_problem
-from pipeline.data.faults import Ledger, file_error, in_file, shown
+from pipeline.data.errors import RowLog, file_error, in_file, quoted
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, closest
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -43,12 +43,12 @@ class Table(ABC):
     def _header(self, expected: Sequence[str]) -> list[str]: ...
 
     @abstractmethod
-    def _chunks(self, positions: dict[str, int], ledger: Ledger) -> Iterator[Chunk]: ...
+    def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]: ...
 
-    def read(self, columns: Sequence[str], ledger: Ledger) -> Iterator[Chunk]:
+    def read(self, columns: Sequence[str], log: RowLog) -> Iterator[Chunk]:
         if self.names:
             with self._explained():
-                yield from self._chunks(self.positions(columns), ledger)
+                yield from self._chunks(self.positions(columns), log)
 
     def has(self, column: str) -> bool:
         return folded(column) in self._alike
@@ -100,7 +100,7 @@ class LineTable(Table):
     def _is_blank(self, line: str) -> bool:
         return line.isspace()
 
-    def _chunks(self, positions: dict[str, int], ledger: Ledger) -> Iterator[Chunk]:
+    def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]:
         row = number = 0
         with self._text() as file:
             while lines := file.readlines(CHUNK_BYTES):
@@ -114,11 +114,11 @@ class LineTable(Table):
                         rows.append(self._row(line))
                         places.append((row, number))
                     except ValueError as error:
-                        ledger.read += 1
-                        ledger.refuse(row_problem(self.path, row, number, *error.args))
+                        log.read += 1
+                        log.refuse(row_problem(self.path, row, number, *error.args))
                 yield Chunk.of(self.file, self._cells(rows, positions), *np.array(places, np.int64).reshape(-1, 2).T)
 
 
 def _listed(names: Sequence[str]) -> str:
     more = f" and {len(names) - SHOWN_COLUMNS:,} more" if len(names) > SHOWN_COLUMNS else ""
-    return ", ".join(map(shown, names[:SHOWN_COLUMNS])) + more
+    return ", ".join(map(quoted, names[:SHOWN_COLUMNS])) + more

@@ -1,4 +1,4 @@
-"""Wrong rows: finding which they are, and either refusing them or counting them against the budget."""
+"""Errors in data files, and the log of rows that were skipped."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ EXAMPLES = 3
 SHOWN_CHARACTERS = 40
 
 
-class Fault(Exception):
+class CellError(Exception):
     """Some items of an array are wrong. The message is about the first of them."""
 
     def __init__(self, items: np.ndarray, message: str, fix: str | None = None) -> None:
@@ -24,31 +24,31 @@ class Fault(Exception):
 def refuse_any(wrong: np.ndarray, describe: Callable[[int], str], fix: str | None = None) -> None:
     if wrong.any():
         items = np.flatnonzero(wrong)
-        raise Fault(items, describe(int(items[0])), fix)
+        raise CellError(items, describe(int(items[0])), fix)
 
 
 @contextmanager
-def inside(*lengths: np.ndarray) -> Iterator[None]:
-    """Restate a fault in the items of nested lists, outermost first, as one in the outermost lists."""
+def in_lists(*lengths: np.ndarray) -> Iterator[None]:
+    """Map a `CellError`'s item indices to row indices, through these list lengths (outermost first)."""
     try:
         yield
-    except Fault as fault:
+    except CellError as error:
         for each in reversed(lengths):
-            fault.items = np.searchsorted(np.cumsum(each), fault.items, side="right")
+            error.items = np.searchsorted(np.cumsum(each), error.items, side="right")
         raise
 
 
 @contextmanager
-def about(subject: str) -> Iterator[None]:
-    """Say what a fault's message is about."""
+def error_subject(subject: str) -> Iterator[None]:
+    """Prefix a `CellError`'s message with what it is about."""
     try:
         yield
-    except Fault as fault:
-        fault.message = f"{subject} {fault.message}"
+    except CellError as error:
+        error.message = f"{subject} {error.message}"
         raise
 
 
-def shown(value: object) -> str:
+def quoted(value: object) -> str:
     """A cell, short and on one line."""
     text = "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(value)[: SHOWN_CHARACTERS + 1])
     return f"`{text[:SHOWN_CHARACTERS]}...`" if len(text) > SHOWN_CHARACTERS else f"`{text}`"
@@ -63,7 +63,7 @@ def file_error(path: Path, message: str, fix: str | None = None, line: int = 0) 
 
 
 @dataclass
-class Ledger:
+class RowLog:
     """The rows that one pass over some files has read and left out."""
 
     budget: float | None = None  # as `data.bad_rows`; None where no row may be left out
@@ -88,7 +88,7 @@ class Ledger:
             self.dropped[reason] = self.dropped.get(reason, 0) + count
 
     def close(self) -> list[Diagnostic]:
-        """What the user should know of the pass. A budget that is a share can only be judged now."""
+        """The notes and warnings of the pass. A `bad_rows` that is a fraction is checked here, at the end."""
         if self.budget and self.budget < 1 and self.bad > self.budget * self.read:
             raise self._over_budget()
         told = [Diagnostic(f"left out {_rows(count)} {why}", severity="note") for why, count in self.dropped.items()]
