@@ -19,12 +19,11 @@ from pipeline.ir.scope import Context, Scope, locate_reference
 from pipeline.ir.sizes import same_shape
 from pipeline.ir.types import Type
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
-from pipeline.syntax.tree import Tree, refuse, uncollected
+from pipeline.syntax.tree import Tree, refuse
 
 MAX_PROBLEMS = 50
 
 
-@uncollected()
 def check(spec: Spec, sizes: Mapping[str, int] | None = None) -> Graph:
     """`sizes` gives the inputs whose size was fitted to data."""
     checker = Checker()

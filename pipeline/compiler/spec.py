@@ -17,7 +17,7 @@ from pipeline.syntax.diagnostics import Location, PipelineError, Source
 from pipeline.syntax.loader import parse_tree, read_tree
 from pipeline.syntax.overrides import is_override, override
 from pipeline.syntax.templates import Expander, escaped
-from pipeline.syntax.tree import Tree, refuse, uncollected
+from pipeline.syntax.tree import Tree, refuse
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,6 @@ def parse_spec(text: str, overrides: Sequence[str] = (), folder: str | Path = ".
     return build_spec(parse_tree(Source(name, text)), overrides, Path(folder), Path(name).stem)
 
 
-@uncollected()
 def build_spec(written: Tree, overrides: Sequence[str], folder: Path, name: str) -> Spec:
     if not isinstance(written.value, dict):
         refuse("a spec is a mapping with `inputs` and `layers`", written.at)

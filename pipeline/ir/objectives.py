@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+import numpy as np
+
 from pipeline.ir.layer import Layer, Weights
-from pipeline.ir.lazy import np
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.segments import spread

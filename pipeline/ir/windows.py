@@ -1,13 +1,11 @@
 """A window that slides over the pixels of an image or a volume: its sizes, and the pixels that it covers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from pipeline.ir.lazy import np
+import numpy as np
 
 
 @dataclass(frozen=True)

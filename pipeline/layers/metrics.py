@@ -1,13 +1,11 @@
 """The everyday metrics. Each counts rows: on a sequence, every step."""
 
-from __future__ import annotations
-
 import math
 from typing import Self
 
+import numpy as np
 from pydantic import NonNegativeInt
 
-from pipeline.ir.lazy import np
 from pipeline.ir.objectives import Goal, Tally, WeightedMetric, ratio
 from pipeline.ir.options import Ref, Size
 from pipeline.ir.scope import Scope

@@ -1,10 +1,9 @@
 """Metrics on the order into which scores put rows."""
 
-from __future__ import annotations
-
 from typing import Self
 
-from pipeline.ir.lazy import np
+import numpy as np
+
 from pipeline.ir.objectives import Metric, Tally, WeightedMetric, ratio
 from pipeline.ir.options import Ref, Size
 from pipeline.ir.scope import Scope

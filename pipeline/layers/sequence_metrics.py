@@ -1,10 +1,9 @@
 """Metrics on whole sequences of ids. A nested sequence counts as one."""
 
-from __future__ import annotations
-
 import re
 
-from pipeline.ir.lazy import np
+import numpy as np
+
 from pipeline.ir.objectives import Metric, Tally, ratio
 from pipeline.ir.options import OneOrMore, Ref
 from pipeline.ir.scope import Scope

@@ -3,8 +3,9 @@
 import math
 from typing import Literal
 
+import numpy as np
+
 from pipeline.ir.layer import Activated, Weights
-from pipeline.ir.lazy import np
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import OneOrMore, Ref, Size
 from pipeline.ir.scope import Scope

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from pipeline.syntax.diagnostics import Location, Source
-from pipeline.syntax.tree import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Tree, refuse, uncollected
+from pipeline.syntax.tree import MAX_BYTES, MAX_DEPTH, MAX_VALUES, Tree, refuse
 
 INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,17}|[1-9]\d{0,2}(_\d{3}){1,5})", re.ASCII)
 REAL = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)", re.ASCII)
@@ -38,7 +38,6 @@ def read_tree(path: Path) -> Tree:
     return parse_tree(Source(str(path), text))
 
 
-@uncollected()
 def parse_tree(source: Source) -> Tree:
     try:
         return _Composer(source).document()

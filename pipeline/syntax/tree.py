@@ -1,8 +1,6 @@
 """Values that remember where they were written."""
 
-import gc
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -54,18 +52,6 @@ class Tree:
         if isinstance(value, list | tuple):
             return cls([cls.of(each, at) for each in value], at)
         return cls(value, at)
-
-
-@contextmanager
-def uncollected() -> Iterator[None]:
-    """For work that makes many objects and no garbage. Collections would make its time grow faster than its size."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def refuse(message: str, at: Location, fix: str | None = None, code: str | None = None) -> NoReturn:

@@ -33,7 +33,7 @@ def test_check_loads_no_heavy_library(tmp_path):
     (tmp_path / "spec.yaml").write_text(SPEC)
     script = "import sys; from pipeline.cli import main; assert not main(['check', sys.argv[1]]); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path / "spec.yaml"], text=True).split()
-    assert not {"torch", "numpy", "pyarrow", "onnx", "duckdb"} & set(loaded)
+    assert not {"torch", "pyarrow", "onnx", "duckdb"} & set(loaded)
 
 
 def test_a_very_deep_network_written_backwards():

@@ -10,6 +10,8 @@ from pipeline.cli.arguments import SetOption, SpecArgument
 from pipeline.compiler.checker import check
 from pipeline.compiler.drawing import mermaid, svg
 from pipeline.compiler.spec import load_spec
+from pipeline.store.files import write_text
+from pipeline.store.model import source_files
 
 
 class Format(StrEnum):
@@ -33,6 +35,6 @@ def graph(
     loaded = load_spec(spec, overrides or ())
     picture = (svg if format is Format.svg else mermaid)(loaded, check(loaded))
     if out:
-        out.write_text(picture, encoding="utf-8")
+        write_text(out, picture, source_files(loaded))
     else:
         print(picture, end="")

@@ -18,6 +18,7 @@ from pipeline.ir.layer import Activated, Layer
 from pipeline.ir.objectives import Loss, Metric
 from pipeline.ir.options import Options, Ref, listed
 from pipeline.layers import all_layers
+from pipeline.store.files import write_text
 
 NOTICE = "Generated from the classes by `python -m pipeline.compiler.describe.reference docs`."
 WORDS = {bool: "true or false", int: "integer", float: "number", str: "text", Ref: "name", Any: "anything"}
@@ -139,4 +140,4 @@ PAGES = {"layers.md": layer_reference, "keys.md": key_reference}
 
 if __name__ == "__main__":
     for name, write in PAGES.items():
-        Path(sys.argv[1], name).write_text(write(), encoding="utf-8")
+        write_text(Path(sys.argv[1], name), write())

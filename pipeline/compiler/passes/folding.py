@@ -1,13 +1,12 @@
 """For inference, folds a batch norm into the `fc` or `conv` before it. The folded weights get new names."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from pipeline.compiler.passes.rewriting import only_read_once, rewritten
 from pipeline.ir.graph import Graph
-from pipeline.ir.lazy import np
 from pipeline.ir.parameters import DEFAULT, ZEROS, Parameter
 from pipeline.layers.batch_norm import BatchNorm
 from pipeline.layers.images.convolution import Convolution

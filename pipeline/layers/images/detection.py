@@ -4,11 +4,11 @@ import math
 from functools import lru_cache
 from typing import Annotated, Literal, Self
 
+import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
 from pipeline.ir.boxes import decode
 from pipeline.ir.layer import Layer, Weights
-from pipeline.ir.lazy import np
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import OneOrMore, Positive, Ref, Refs, Size
 from pipeline.ir.scope import Scope

@@ -1,13 +1,12 @@
 """The loss and the metric of a single-shot detector."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Literal, Self
 
+import numpy as np
+
 from pipeline.ir.boxes import encode, overlaps
 from pipeline.ir.layer import Weights
-from pipeline.ir.lazy import np
 from pipeline.ir.objectives import Loss, Metric, Tally, ratio
 from pipeline.ir.ops import Ops
 from pipeline.ir.ops.control import Iteration

@@ -2,10 +2,10 @@
 
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import model_validator
 
 from pipeline.ir.layer import Activated, Weights
-from pipeline.ir.lazy import np
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import NonNegative, Positive, Ref, Size
 from pipeline.ir.scope import Scope

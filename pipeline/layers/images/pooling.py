@@ -3,8 +3,9 @@
 import math
 from functools import lru_cache, reduce
 
+import numpy as np
+
 from pipeline.ir.layer import Activated, Weights
-from pipeline.ir.lazy import np
 from pipeline.ir.ops import Ops
 from pipeline.ir.ops.images import POOLING_FILL, ImagePooling
 from pipeline.ir.options import Positive, Ref
