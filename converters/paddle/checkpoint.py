@@ -9,9 +9,9 @@ from typing import IO
 
 import numpy as np
 
-from converters.paddle import notes
+from converters.core.notes import ConversionError, Notes
+from converters.core.weights import Values
 
-Values = dict[str, np.ndarray | None]
 Files = Iterator[tuple[str, IO[bytes], int]]  # name, content, bytes
 
 _HEADER = struct.Struct("<iIQ")  # format, bytes a value, count
@@ -20,25 +20,25 @@ _PLAIN_FORMAT, _MKLDNN_FORMAT = 0, 1
 _WHAT_IS_READ = "Give a v1 pass-NNNNN folder, or a v2 .tar or .tar.gz."
 
 
-def read(path: Path, sizes: Mapping[str, int]) -> Values:
+def read(path: Path, sizes: Mapping[str, int], notes: Notes) -> Values:
     """Every parameter in the checkpoint, flat, by legacy's name.
 
     `sizes` is what the network needs. A parameter of another name or size is not loaded: an array that takes no
     memory stands for it. One that is damaged is reported here, and is None.
     """
-    found = _read(_files_of_folder(path) if path.is_dir() else _files_of_archive(path), path, sizes)
+    found = _read(_files_of_folder(path) if path.is_dir() else _files_of_archive(path), path, sizes, notes)
     if sizes and not found and (passes := sorted(path.glob("pass-*")) or sorted(path.glob("*.tar*"))):
-        raise notes.ConfigError(f"{path} holds passes, not parameters", f"Choose one: --weights {passes[-1]}")
+        raise ConversionError(f"{path} holds passes, not parameters", f"Choose one: --weights {passes[-1]}")
     return found
 
 
-def read_open_archive(file: IO[bytes]) -> Values:
+def read_open_archive(file: IO[bytes], notes: Notes) -> Values:
     """All the parameters in an archive that a script has opened."""
     name = getattr(file, "name", "the archive")
-    return _read(_members(file, name), name, None)
+    return _read(_members(file, name), name, None, notes)
 
 
-def _read(files: Files, path: object, sizes: Mapping[str, int] | None) -> Values:
+def _read(files: Files, path: object, sizes: Mapping[str, int] | None, notes: Notes) -> Values:
     found: Values = {}
     needed = sizes or {}
     try:
@@ -48,9 +48,9 @@ def _read(files: Files, path: object, sizes: Mapping[str, int] | None) -> Values
             if name not in needed and not _is_header(header):
                 continue  # `done`, the config's copy, a .protobuf
             if name in found:
-                raise notes.ConfigError(f"{path} holds `{name}` more than once", "Give one pass at a time.")
+                raise ConversionError(f"{path} holds `{name}` more than once", "Give one pass at a time.")
             if not (damage := _damage(header, length)):
-                found[name] = _values(name, header, file, sizes)
+                found[name] = _values(name, header, file, sizes, notes)
             elif sizes is None or name in sizes:
                 notes.error(f"parameter `{name}` in {path} {damage}")
                 found[name] = None
@@ -58,7 +58,7 @@ def _read(files: Files, path: object, sizes: Mapping[str, int] | None) -> Values
         cause = getattr(error, "strerror", None) or "it is truncated or damaged"
         unread = ", ".join(f"`{name}`" for name in needed if name not in found)
         hints = [f"These parameters were not reached: {unread}."] if unread else []
-        raise notes.ConfigError(f"cannot read the weights in {path}: {cause}", *hints) from None
+        raise ConversionError(f"cannot read the weights in {path}: {cause}", *hints) from None
     return found
 
 
@@ -76,7 +76,7 @@ def _files_of_archive(path: Path) -> Files:
 
 def _members(opened: IO[bytes], path: object) -> Files:
     if not tarfile.is_tarfile(opened):
-        raise notes.ConfigError(f"{path} is not a tar archive", _WHAT_IS_READ)
+        raise ConversionError(f"{path} is not a tar archive", _WHAT_IS_READ)
     opened.seek(0)
     with tarfile.open(fileobj=opened) as archive:
         for member in archive:
@@ -109,7 +109,7 @@ def _damage(header: bytes, length: int) -> str | None:
     return None
 
 
-def _values(name: str, header: bytes, file: IO[bytes], sizes: Mapping[str, int] | None) -> np.ndarray:
+def _values(name: str, header: bytes, file: IO[bytes], sizes: Mapping[str, int] | None, notes: Notes) -> np.ndarray:
     _, width, count = _HEADER.unpack(header)
     if sizes is not None and count != sizes.get(name):
         return np.broadcast_to(np.float32(0), count)

@@ -1,7 +1,5 @@
-"""`pipeline convert`."""
+"""`pipeline convert --from paddle`."""
 
-import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -36,13 +34,14 @@ def convert(
 
     Converting runs the config's code, and its provider's, with your rights. Convert only what you trust.
     """
-    from converters.paddle import conversion, report
-    from converters.paddle.request import Request, sized_type
+    from converters.paddle import conversion
+    from converters.paddle.input_types import InputType
+    from converters.paddle.request import Request
 
     types = _pairs(input_type or [], "--input-type")
     try:
         for text in types.values():
-            sized_type(text, 1)
+            InputType.parse(text, 1)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--input-type") from None
     request = Request(
@@ -56,15 +55,7 @@ def convert(
         time_limit or Request.config_seconds,
         time_limit or Request.split_seconds,
     )
-    result = conversion.convert(request, out)
-    if result.notes:
-        print(report.render(result.notes), file=sys.stderr)
-    for path in result.written:
-        rows = result.rows.get(path)
-        print(f"Wrote {path}" + (f" ({rows:,} row{'s' * (rows > 1)})" if rows else ""))
-    if result.failed:
-        raise typer.Exit(1)
-    print("Next:", *(f"  pipeline {shlex.join(command)}" for command in result.next_commands), sep="\n")
+    conversion.convert(request, out)
 
 
 def _pairs(given: list[str], flag: str) -> dict[str, str]:

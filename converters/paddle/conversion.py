@@ -2,81 +2,53 @@
 
 import functools
 import tempfile
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from converters.paddle import checkpoint, child, destination, notes, output
-from converters.paddle.notes import ConfigError, Note
-from converters.paddle.observation import Observation, observe
-from converters.paddle.recording import Recording
+from converters.core.checking import check_recording
+from converters.core.conversion import Conversion, converting
+from converters.core.notes import ConversionError
+from converters.core.weights import spec_tensors
+from converters.paddle import checkpoint, child
+from converters.paddle.checker_messages.densify import densify
+from converters.paddle.checker_messages.restating import report
+from converters.paddle.finish import LegacyRecording
+from converters.paddle.observation import ConfigResult, run_config
 from converters.paddle.request import Request
-from converters.paddle.training.section import train_section
+
+_IF_MISSING = ["Unnamed layers are numbered in order, so use the config and arguments that trained the weights."]
 
 
-@dataclass
-class Conversion:
-    notes: list[Note] = field(default_factory=list)
-    written: list[Path] = field(default_factory=list)
-    rows: dict[Path, int] = field(default_factory=dict)  # of each data file
-    next_commands: list[list[str]] = field(default_factory=list)
-
-    @property
-    def failed(self) -> bool:
-        return any(note.fails for note in self.notes)
-
-
-def convert(request: Request, folder: Path) -> Conversion:
-    """Write `folder`/spec.yaml with its weights and data. The spec of a wrong network is written too, to be mended."""
-    result = Conversion()
-    try:
-        _require_files(request)
-        with destination.staging(folder) as stage, tempfile.TemporaryDirectory() as scratch:
-            seen = child.run(functools.partial(observe, request, stage, Path(scratch)))
-            result.notes += seen.notes
-            if seen.recording:
-                has_weights = _write_spec(request, seen, seen.recording, stage)
-                result.written = destination.publish(stage, folder)
-                result.rows = {folder / split.path: split.rows for split in seen.data.values()}
-                result.next_commands = _next_commands(folder, seen, has_weights)
-    except ConfigError as error:
-        result.notes.append(error.note)
-    except child.ChildError as error:
-        result.notes.append(Note("error", f"{request.config} {error}"))
-    result.notes += notes.take()
-    return result
+def convert(request: Request, folder: Path) -> None:
+    inputs = [path for path in (request.config, request.weights) if path]
+    with converting(folder, [path for path in inputs if path.is_file()]) as conversion:
+        if request.config.is_dir():
+            raise ConversionError(f"{request.config} is a folder", "Name the trainer config or the script inside it.")
+        for path in inputs:
+            if not path.exists():
+                raise ConversionError(f"{path} does not exist")
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                result = child.run(functools.partial(run_config, request, conversion.stage, Path(scratch)))
+        except child.ChildError as error:
+            raise ConversionError(f"{request.config} {error}") from None
+        conversion.notes += result.notes
+        conversion.data = result.data
+        if result.recording:
+            _write_spec(request, result, result.recording, conversion)
 
 
-def _require_files(request: Request) -> None:
-    if request.config.is_dir():
-        raise ConfigError(f"{request.config} is a folder", "Name the trainer config or the script inside it.")
-    for path in filter(None, (request.config, request.weights)):
-        if not path.exists():
-            raise ConfigError(f"{path} does not exist")
-
-
-def _write_spec(request: Request, seen: Observation, recording: Recording, stage: Path) -> bool:
-    """Returns whether the spec has trained weights."""
-    sections: dict[str, Any] = {
-        "data": {name: split.path for name, split in seen.data.items()},
-        "train": train_section(seen.training, recording.parameters),
-    }
+def _write_spec(request: Request, result: ConfigResult, recording: LegacyRecording, conversion: Conversion) -> None:
+    notes = conversion.notes
     sizes = {parameter.name: parameter.size for parameter in recording.parameters}
-    values = checkpoint.read(request.weights, sizes) if request.weights else seen.weights
-    header = f"Converted from {request.config.name}."
-    output.write(recording, stage, {key: value for key, value in sections.items() if value}, values, header)
-    return values is not None
-
-
-def _next_commands(folder: Path, seen: Observation, has_weights: bool) -> list[list[str]]:
-    spec = str(folder / destination.SPEC)
-    paths = {name: str(folder / split.path) for name, split in seen.data.items()}
-    commands = [["check", spec]]
-    if has_weights:
-        rows = paths.get("test") or paths.get("train") or "ROWS.jsonl"
-        commands.append(["predict", spec, "--data", rows, "-o", "predictions.jsonl"])
-        commands.append(["export", spec, "-o", str(folder / "model.onnx")])
-        commands.append(["serve", str(folder / "model.onnx")])
-    if "train" in paths or not has_weights:
-        commands.append(["run", spec, *([] if "train" in paths else ["--set", "data.train=ROWS.jsonl"])])
-    return commands
+    values = checkpoint.read(request.weights, sizes, notes) if request.weights else result.weights
+    sections = {
+        "init": "normal" if recording.parameters else None,
+        "data": {split: file.path for split, file in result.data.items()},
+        "train": result.train,
+    }
+    spec = check_recording(recording, sections)
+    while densify(spec, notes):
+        spec = check_recording(recording, sections)
+    report(spec, recording, notes)
+    tensors = spec_tensors(spec, values, notes, _IF_MISSING)
+    conversion.write(spec.draft.folded(), tensors, f"Converted from {request.config.name}.")

@@ -7,17 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from converters.core.recording import BlockUse, Entry, EntryList, Recording, SourceParameter
 from converters.paddle import notes
+from converters.paddle.input_types import InputType
 from converters.paddle.network import inference, naming, turns, units
 from converters.paddle.network.attributes import BaseActivation
 from converters.paddle.network.inference import Slot
 from converters.paddle.network.layer import Layer, Network, Repeated, Scope, Section, current
 from converters.paddle.network.traversal import ancestors
 from converters.paddle.network.units import Unit
-from converters.paddle.recording import Entries, Entry, Input, InputType, Parameter, Recording, Use
 from pipeline.syntax.diagnostics import suggest
 
 _MAGNIFYING = ("log", "reciprocal", "sqrt")
+
+
+@dataclass
+class LegacyRecording(Recording):
+    types: dict[str, InputType]  # of the inputs
+    v2: bool
 
 
 @dataclass
@@ -40,7 +47,7 @@ class Plan:
         return [layer for layer in recorded if layer in kept]
 
     @property
-    def parameters(self) -> list[Parameter]:
+    def parameters(self) -> list[SourceParameter]:
         used = {weight.parameter for layer in self.layers for weight in layer.weights}
         return [parameter for name, parameter in self.network.parameters.items() if name in used]
 
@@ -56,7 +63,7 @@ class Plan:
         order = self.network.input_names if self.everything else []
         return [declared[name] for name in dict.fromkeys(order or declared) if name in declared]
 
-    def finish(self, types: Mapping[str, InputType]) -> Recording:
+    def finish(self, types: Mapping[str, InputType]) -> LegacyRecording:
         """Settle what waited for the input types. Those that `types` lacks are inferred from use."""
         layers = self.layers
         read = {other for layer in layers for other in layer.reads}.union(self.outputs)
@@ -69,23 +76,14 @@ class Plan:
         layers = [layer for layer in self.layers if layer not in idle]
         _keep_saturation(layers)
         _warn_of_nested_costs(layers)
-        writer = _Writer(layers)
-        return Recording(
-            [
-                Input(
-                    writer.names[layer],
-                    type,
-                    layer.origin,
-                    layer.shape,
-                    iterations=writer.loops[layer],
-                    variable=layer.variable,
-                )
-                for layer, type in inputs.items()
-            ],
-            self.parameters,
-            writer.entries(None, "layers"),
-            [writer.names[layer] for layer in _predictions(self.outputs)],
-            self.network.v2,
+        builder = _EntryBuilder(layers)
+        return LegacyRecording(
+            inputs=[builder.entry(layer, type.spec_options(layer.shape)) for layer, type in inputs.items()],
+            parameters=self.parameters,
+            layers=builder.entries(None, "layers"),
+            outputs=[builder.names[layer] for layer in _predictions(self.outputs)],
+            types={builder.names[layer]: type for layer, type in inputs.items()},
+            v2=self.network.v2,
         )
 
     def _decide(self, layer: Layer) -> None:
@@ -174,7 +172,7 @@ def _keep_saturation(layers: list[Layer]) -> None:
             layer.options["act"] = f"clipped_{act(layer)}"
 
 
-class _Writer:
+class _EntryBuilder:
     """Turns layers into entries, in which nothing is left of the objects that the config held."""
 
     def __init__(self, layers: list[Layer]) -> None:
@@ -182,7 +180,7 @@ class _Writer:
         grouped = units.grouped(layers)
         self.naming = naming.Naming(layers, grouped, self.loops)
         self.names = self.naming.of_layers
-        self.uses: dict[Layer, list[Use]] = defaultdict(list)
+        self.uses: dict[Layer, list[BlockUse]] = defaultdict(list)
         self._note_uses(grouped)
         self.sections: dict[tuple[Scope | None, str], list[Layer]] = defaultdict(list)
         for layer in layers:
@@ -194,7 +192,7 @@ class _Writer:
             if unit.block is not None:
                 given = self._plain({key: value for key, value in unit.run.arguments.items() if self._is_plain(value)})
                 name, result = self.naming.of_uses[unit]
-                use = Use(unit.block, unit.run.frame.f_code.co_name, name, result, given, unit.loops)
+                use = BlockUse(unit.block, unit.run.frame.f_code.co_name, name, result, given, unit.loops)
                 for layer in unit.layers:
                     self.uses[layer].append(use)
                 self._note_uses(unit.members)
@@ -204,24 +202,14 @@ class _Writer:
             value in self.names if isinstance(value, Layer) else isinstance(value, int | float | str | BaseActivation)
         )
 
-    def entries(self, scope: Scope | None, section: str) -> Entries:
-        return Entries(self._entry(layer) for layer in self.sections[scope, section])
+    def entries(self, scope: Scope | None, section: str) -> EntryList:
+        return EntryList(self.entry(layer, self._plain(layer.options)) for layer in self.sections[scope, section])
 
-    def _entry(self, layer: Layer) -> Entry:
-        options = self._plain(layer.options)
-        name = self.names[layer]
-        label = naming.config_name(layer)
-        return Entry(
-            name,
-            layer.op,
-            options,
-            layer.origin,
-            layer.function,
-            label,
-            self.loops[layer],
-            tuple(self.uses[layer]),
-            naming.config_variable(layer),
-        )
+    def entry(self, layer: Layer, options: dict[str, Any]) -> Entry:
+        entry = Entry(self.names[layer], layer.op, options, layer.origin, layer.function)
+        entry.label, entry.variable = naming.config_name(layer), naming.config_variable(layer)
+        entry.iterations, entry.uses = self.loops[layer], tuple(self.uses[layer])
+        return entry
 
     def _plain(self, value: Any) -> Any:
         match value:

@@ -1,51 +1,43 @@
-"""The one channel for what the converter has to say about a config, each note at a line of the user's code."""
+"""The notes of the process that runs a config. Each is placed at the line of the user's code that is running."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from types import FrameType
-from typing import Literal
 
-Severity = Literal["error", "unsupported", "warning", "note"]
+from converters.core.notes import ConversionError, Note, Notes, Origin
 
 # The files that hold the user's code, as their frames name them. Whoever compiles one adds it.
 user_files: set[str] = set()
 
-
-@dataclass(frozen=True)
-class Origin:
-    """A line of the config, or of a module that it uses."""
-
-    file: str
-    line: int
+_pinned: list[Origin | None] = []
+_layer_names: list[object] = [None]
 
 
-@dataclass(frozen=True)
-class Note:
-    """An `error` or an `unsupported` makes the conversion fail; `hints` are further lines, the fix last."""
-
-    severity: Severity
-    message: str
-    origin: Origin | None = None
-    hints: tuple[str, ...] = ()
-
-    @property
-    def fails(self) -> bool:
-        return self.severity in ("error", "unsupported")
-
-
-class ConfigError(Exception):
+class ConfigError(ConversionError):
     """A mistake after which the config cannot go on running. Where it can, call `error` instead."""
 
     def __init__(self, message: str, *hints: str, origin: Origin | None = None) -> None:
-        super().__init__(message)
-        self.note = Note("error", _with_name(message), origin or here(), hints)
+        super().__init__(message, *hints, origin=origin)
+        self.note = _located(self.note)
 
 
-_collected: list[Note] = []
-_pinned: list[Origin | None] = []
-_names: list[object] = []
+class _LocatedNotes(Notes):
+    def add(self, note: Note) -> None:
+        super().add(_located(note))
+
+
+collected = _LocatedNotes()
+error, unsupported, warn, inform = collected.error, collected.unsupported, collected.warn, collected.inform
+
+
+def _located(note: Note) -> Note:
+    """The note at the running line. An error also names the layer that is being made."""
+    name = _layer_names[-1]
+    if name and note.severity == "error" and f"`{name}`" not in note.message:
+        note = replace(note, message=f"in `{name}`, {note.message}")
+    return replace(note, origin=note.origin or here())
 
 
 def user_frames() -> Iterator[FrameType]:
@@ -67,7 +59,7 @@ def here() -> Origin | None:
 
 @contextmanager
 def at(origin: Origin | None) -> Iterator[None]:
-    """Meanwhile, `here` is this line."""
+    """Within the block, `here` gives this line."""
     _pinned.append(origin)
     try:
         yield
@@ -77,47 +69,9 @@ def at(origin: Origin | None) -> Iterator[None]:
 
 @contextmanager
 def concerning(name: object) -> Iterator[None]:
-    """Meanwhile, errors say that they are about the layer of this name, if the config gave one."""
-    _names.append(name)
+    """Within the block, errors name this layer, if the config gave it a name."""
+    _layer_names.append(name)
     try:
         yield
     finally:
-        _names.pop()
-
-
-def _with_name(message: str) -> str:
-    name = _names[-1] if _names else None
-    return f"in `{name}`, {message}" if name and f"`{name}`" not in message else message
-
-
-def _add(severity: Severity, message: str, hints: tuple[str, ...], origin: Origin | None) -> None:
-    new = Note(severity, message, origin or here(), hints)
-    if new not in _collected:
-        _collected.append(new)
-
-
-def error(message: str, *hints: str, origin: Origin | None = None) -> None:
-    """The network is wrong. The config runs on, so that independent mistakes are found in one go."""
-    _add("error", _with_name(message), hints, origin)
-
-
-def unsupported(message: str, *hints: str, origin: Origin | None = None) -> None:
-    """Legacy could do this and the converter cannot."""
-    _add("unsupported", message, hints, origin)
-
-
-def warn(message: str, *hints: str, origin: Origin | None = None) -> None:
-    """The spec differs from what the config seems to say, or rests on a guess."""
-    _add("warning", message, hints, origin)
-
-
-def inform(message: str, *hints: str, origin: Origin | None = None) -> None:
-    """Something was left out that has no effect on the numbers."""
-    _add("note", message, hints, origin)
-
-
-def take() -> list[Note]:
-    """Hand over the notes so far, and forget them."""
-    taken = _collected[:]
-    _collected.clear()
-    return taken
+        _layer_names.pop()

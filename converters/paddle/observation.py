@@ -3,37 +3,36 @@
 import importlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from converters.paddle import checkpoint, child, finish, notes
+from converters.core.conversion import DataFile
+from converters.core.notes import Note
+from converters.core.recording import Recording
+from converters.core.weights import Values
+from converters.paddle import child, finish, notes
 from converters.paddle.dataset import preprocessing, sources
 from converters.paddle.dataset.sources import Source
-from converters.paddle.notes import ConfigError, Note
-from converters.paddle.recording import InputType, Recording
-from converters.paddle.request import Request, sized_type
+from converters.paddle.input_types import InputType
+from converters.paddle.notes import ConfigError
+from converters.paddle.request import Request
 from converters.paddle.runtime import failures
 from converters.paddle.runtime.capture import ReaderUse, captured
 from converters.paddle.runtime.script import Script
-from converters.paddle.training.settings import Training
-
-
-@dataclass(frozen=True)
-class Split:
-    path: str  # from the spec
-    rows: int
+from converters.paddle.training.section import train_section
 
 
 @dataclass
-class Observation:
+class ConfigResult:
     """What running the config showed. There is no recording if it did not run."""
 
     notes: list[Note] = field(default_factory=list)
-    recording: Recording | None = None
-    training: Training = field(default_factory=Training)
-    data: dict[str, Split] = field(default_factory=dict)
-    weights: checkpoint.Values | None = None  # that the script loaded itself
+    recording: finish.LegacyRecording | None = None
+    train: dict[str, Any] = field(default_factory=dict)  # the spec's section
+    data: dict[str, DataFile] = field(default_factory=dict)
+    weights: Values | None = None  # that the script loaded itself
 
 
-def observe(request: Request, stage: Path, scratch: Path) -> Observation:
+def run_config(request: Request, stage: Path, scratch: Path) -> ConfigResult:
     # Loaded before the user's folders go on the path, where their modules could pass for a library's.
     splits = importlib.import_module("converters.paddle.dataset.splits") if request.with_data else None
     script = Script(request, scratch)
@@ -46,28 +45,27 @@ def observe(request: Request, stage: Path, scratch: Path) -> Observation:
     except failures.FAILURES as error:
         failures.report(failures.explain(error))
         script.report_missing_modules(failed=True)
-        return Observation(notes.take())
+        return ConfigResult(list(notes.collected))
     if "train" in opened:
         captured.training.shuffle &= opened["train"].shuffles
     data = {}
     for split, source in opened.items():
         path = f"data/{split}.parquet"
         if splits and (rows := splits.convert(split, source, recording, stage / path, request.split_seconds)):
-            data[split] = Split(path, rows)
+            data[split] = DataFile(path, rows)
     if opened and not captured.downloads:
-        preprocessing.leave_behind(next(iter(opened.values())), recording.inputs, stage)
+        preprocessing.leave_behind(next(iter(opened.values())), recording.types, stage)
     for module, origin in captured.downloads.items():
-        fix = (
-            "You must supply the data: save the rows as JSON Lines, CSV or Parquet, and name the file in `data.train`."
-        )
+        fix = "You must supply the data: save the rows as JSON Lines, CSV or Parquet, and name it in `data.train`."
         notes.warn(f"{module} downloaded its rows, which is not done here", fix, origin=origin)
     script.report_missing_modules(failed=False)
     loaded = None if request.weights else _take_scripts_values(recording)
-    return Observation(notes.take(), recording, captured.training, data, loaded)
+    train = train_section(captured.training, recording.parameters)
+    return ConfigResult(list(notes.collected), recording, train, data, loaded)
 
 
-def _take_scripts_values(recording: Recording) -> checkpoint.Values | None:
-    """Those of an archive are given back, to be checked as a checkpoint is."""
+def _take_scripts_values(recording: Recording) -> Values | None:
+    """The values that the script loaded from an archive. Those that it set one by one become initial values."""
     own = captured.parameters
     if own.archive:
         notes.inform(f"the weights are those that the script loads, from {own.archive}")
@@ -102,4 +100,4 @@ def _input_types(opened: dict[str, Source], plan: finish.Plan, request: Request)
     types: dict[str, InputType] = {}
     for source in opened.values():
         types = source.types | types
-    return types | {name: sized_type(text, sizes[name]) for name, text in request.input_types.items()}
+    return types | {name: InputType.parse(text, sizes[name]) for name, text in request.input_types.items()}

@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from converters.paddle.recording import InputType
-
 
 @dataclass(frozen=True)
 class Request:
@@ -17,11 +15,3 @@ class Request:
     with_data: bool = True
     config_seconds: float = 60
     split_seconds: float = 600
-
-
-def sized_type(text: str, size: int) -> InputType:
-    """A type of --input-type. One that is written without a size has `size`."""
-    try:
-        return InputType.parse(f"{text}({size})")
-    except ValueError:
-        return InputType.parse(text)

@@ -21,7 +21,7 @@ def run_here(path, folder):
         python.run(str(path), "__main__")
     except failures.FAILURES as error:
         return [failures.explain(error)]
-    return notes.take()
+    return list(notes.collected)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from converters.paddle.output.document import Draft
+from converters.core.document import SpecDraft
 from pipeline.compiler.checker import check
 from pipeline.compiler.spec import build_spec, load_spec
 from tests.converter.fixtures import fixtures
@@ -13,11 +13,11 @@ from tests.converter.projects import V1, write
 
 @pytest.mark.parametrize("fixture", fixtures("specs/*.txt"), ids=lambda each: each.title)
 def test_written_spec(fixture, cli, monkeypatch, tmp_path):
-    drafts, folded = [], Draft.folded
-    monkeypatch.setattr(Draft, "folded", lambda draft, sections: drafts.append(draft) or folded(draft, sections))
+    drafts, folded = [], SpecDraft.folded
+    monkeypatch.setattr(SpecDraft, "folded", lambda draft: drafts.append(draft) or folded(draft))
     cli(*fixture.write())
     assert (tmp_path / "new/spec.yaml").read_text().strip() == fixture.expected
-    written, flat = check(load_spec("new/spec.yaml")), check(build_spec(drafts[0].located({}), (), tmp_path, "flat"))
+    written, flat = check(load_spec("new/spec.yaml")), check(build_spec(drafts[0].located(), (), tmp_path, "flat"))
     assert {name: node.reads for name, node in written.nodes.items()} == {
         name: node.reads for name, node in flat.nodes.items()
     }

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 
+from converters.core.notes import Origin
 from converters.paddle import notes
 from converters.paddle.finish import Plan
+from converters.paddle.input_types import InputType
 from converters.paddle.network.inference import Slot
-from converters.paddle.notes import ConfigError, Origin
-from converters.paddle.recording import InputType
+from converters.paddle.notes import ConfigError
 
 
 def _fit(slots: Sequence[Slot], types: Sequence[InputType]) -> bool:

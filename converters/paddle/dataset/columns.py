@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from converters.paddle.input_types import InputType
 from converters.paddle.python2 import strings
-from converters.paddle.recording import InputType
 
 _GROUP_BYTES = 1 << 25
 _INTEGERS = (int, np.integer)

@@ -12,17 +12,17 @@ from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.dataset.sources import Source
+from converters.paddle.input_types import InputType
 from converters.paddle.python2 import methods, strings
-from converters.paddle.recording import Input
 
 _MOST_ITEMS = 100  # a longer list holds rows, not dictionaries
 
 
-def leave_behind(source: Source, inputs: list[Input], stage: Path) -> None:
-    numbered = [input for input in inputs if input.type.kind != "dense" and input.name in source.names]
+def leave_behind(source: Source, types: dict[str, InputType], stage: Path) -> None:
+    numbered = {name: type for name, type in types.items() if type.kind != "dense" and name in source.names}
     hints = ["New rows must be prepared in the same way."]
     saved: dict[str, list[str]] = {}
-    for variable, words in _dictionaries(source.holder, {input.type.size for input in numbered}):
+    for variable, words in _dictionaries(source.holder, {type.size for type in numbered.values()}):
         if words in saved.values():
             continue
         path = f"vocabularies/{variable}.txt"
@@ -31,9 +31,9 @@ def leave_behind(source: Source, inputs: list[Input], stage: Path) -> None:
         saved[path] = words
         (stage / path).parent.mkdir(exist_ok=True)
         (stage / path).write_bytes(b"".join(strings.to_bytes(word) + b"\n" for word in words))
-        fitting = ", ".join(f"`{input.name}`" for input in numbered if input.type.size == len(words))
+        fitting = ", ".join(f"`{name}`" for name, type in numbered.items() if type.size == len(words))
         hints.append(f"Its `{variable}`, which has the size of {fitting}, is saved as {path}.")
-    if saved or any(input.type.depth or input.type.kind != "ids" for input in numbered):
+    if saved or any(type.depth or type.kind != "ids" for type in numbered.values()):
         hints.append(
             "To feed text, give the input:  from: text, tokenize: spaces, vocabulary: {file: FILE, unknown: ID}"
         )

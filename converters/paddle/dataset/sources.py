@@ -6,14 +6,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from converters.core.notes import Origin
 from converters.paddle import notes
 from converters.paddle.dataset import binding
 from converters.paddle.finish import Plan
-from converters.paddle.notes import ConfigError, Origin
+from converters.paddle.input_types import InputType
+from converters.paddle.notes import ConfigError
 from converters.paddle.python2 import strings
 from converters.paddle.python2.interpreter import Interpreter
 from converters.paddle.python2.missing import Missing
-from converters.paddle.recording import InputType
 from converters.paddle.runtime.capture import ProviderUse, ReaderUse, captured
 from converters.paddle.runtime.provider import Provider
 

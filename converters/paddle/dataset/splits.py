@@ -7,18 +7,18 @@ from pathlib import Path
 from converters.paddle import child, notes
 from converters.paddle.dataset.columns import RowError, RowWriter
 from converters.paddle.dataset.sources import Source
+from converters.paddle.finish import LegacyRecording
 from converters.paddle.notes import ConfigError
-from converters.paddle.recording import Recording
 from converters.paddle.runtime import failures
 from converters.paddle.runtime.capture import captured
 
 _PROGRESS_SECONDS = 10
 
 
-def convert(split: str, source: Source, recording: Recording, path: Path, seconds: float) -> int:
+def convert(split: str, source: Source, recording: LegacyRecording, path: Path, seconds: float) -> int:
     """Write the split to `path`, and count its rows. One that cannot be read in full leaves no file, and gives 0."""
     path.parent.mkdir(exist_ok=True)
-    writer = RowWriter(path, {input.name: input.type for input in recording.inputs if input.name in source.names})
+    writer = RowWriter(path, {name: type for name, type in recording.types.items() if name in source.names})
     try:
         with child.time_limit(seconds):
             _copy(split, source, writer)

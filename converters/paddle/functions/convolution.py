@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from converters.core.recording import Distribution, WeightView
 from converters.paddle import notes
 from converters.paddle.functions.geometry import Shape, as_image, height_first, image_shape, record_image, shaped
 from converters.paddle.functions.mixed import Place, Projection
 from converters.paddle.functions.windows import LegacyWindow
 from converters.paddle.network import BaseActivation, BiasAttr, ExtraAttr, Layer, ParamAttr, Relu, bias, legacy, weight
-from converters.paddle.recording import Start, Weight
 
 Numbers = int | Sequence[int]
 
@@ -42,9 +42,9 @@ class Convolution:
             raise notes.ConfigError("the transposed convolution leaves no pixels", "It cuts its padding off; use less.")
         return self.filters, *sizes
 
-    def kernel(self, name: str, attr: ParamAttr | None, index: int = 0) -> Weight:
+    def kernel(self, name: str, attr: ParamAttr | None, index: int = 0) -> WeightView:
         count = self.filters * self.shape[0] // self.groups * math.prod(self.window.kernel)
-        start = Start(0.0, math.sqrt(2 / (self.window.kernel[-1] ** 2 * self.shape[0])))
+        start = Distribution(0.0, math.sqrt(2 / (self.window.kernel[-1] ** 2 * self.shape[0])))
         return weight(name, attr, count, index=index, start=start)
 
     def options(self, name: str) -> dict[str, Any]:
@@ -53,7 +53,9 @@ class Convolution:
         image = as_image(self.input, self.shape, name)
         return {"input": image, "channels": self.filters, **self.window.options(), **settings}
 
-    def layer(self, name: str, kernel: Weight, act: BaseActivation | None, bias_attr: BiasAttr, shared: bool) -> Layer:
+    def layer(
+        self, name: str, kernel: WeightView, act: BaseActivation | None, bias_attr: BiasAttr, shared: bool
+    ) -> Layer:
         count = self.filters if shared else math.prod(self.result)
         offset, options = bias(name, bias_attr, count, rows=count), self.options(name)
         if shared or not offset:

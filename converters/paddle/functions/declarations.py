@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from converters.paddle import notes
+from converters.paddle.input_types import InputType
 from converters.paddle.network import (
     AggregateLevel,
     ExpandLevel,
@@ -17,7 +18,6 @@ from converters.paddle.network import (
 )
 from converters.paddle.network.registry import PUBLIC, Public, recorded
 from converters.paddle.network.traversal import ancestors
-from converters.paddle.recording import InputType
 
 public(Layer, "LayerOutput")
 public(AggregateLevel)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from converters.core.recording import WeightView
 from converters.paddle import notes
 from converters.paddle.functions.geometry import in_one_shape
 from converters.paddle.network import (
@@ -28,10 +29,9 @@ from converters.paddle.network import (
     weight,
 )
 from converters.paddle.network.layer import Repeated
-from converters.paddle.recording import Weight
 
 
-def matrices(inputs: Sequence[Layer], weights: Sequence[Weight]) -> dict[str, Any]:
+def matrices(inputs: Sequence[Layer], weights: Sequence[WeightView]) -> dict[str, Any]:
     """The options of an `fc` that give each input its matrix."""
     if len(inputs) == 1:
         return {"weight": weights[0]}
@@ -43,7 +43,7 @@ def matrices(inputs: Sequence[Layer], weights: Sequence[Weight]) -> dict[str, An
     return {"weights": keyed}
 
 
-def summed(terms: list[Layer], offset: Weight | bool, act: BaseActivation | None) -> tuple[str, dict[str, Any]]:
+def summed(terms: list[Layer], offset: WeightView | bool, act: BaseActivation | None) -> tuple[str, dict[str, Any]]:
     """The plainest op, with its options, for the activation of a sum."""
     if len(terms) == 1 and not offset and act and not isinstance(act, Linear):
         return "activation", {"input": terms[0], "act": act}

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from converters.core.recording import WeightView
 from converters.paddle import notes
 from converters.paddle.functions.costs import cost
 from converters.paddle.functions.evaluators import metric
 from converters.paddle.network import ExtraAttr, Layer, ParamAttr, current, legacy, listed, need, record, weight
-from converters.paddle.recording import Weight
 
 # The places within a chunk, in the order of their ids.
 _SCHEMES = {"IOB": "BI", "IOE": "IE", "IOBES": "BIES", "plain": "I"}
@@ -20,7 +20,7 @@ def _check_size(input: Layer, size: int | None) -> None:
         )
 
 
-def _transitions(name: str, input: Layer, attr: ParamAttr | None) -> Weight:
+def _transitions(name: str, input: Layer, attr: ParamAttr | None) -> WeightView:
     need(input, "dense", levels=1)
     found = weight(name, attr, input.size + 2, input.size)
     current().parameters[found.parameter].named = True  # or else the spec would share it with others on this input

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from converters.core.recording import WeightView
 from converters.paddle import notes
 from converters.paddle.functions.dense import matrices, need_ids, summed
 from converters.paddle.functions.geometry import as_vector, in_one_shape
@@ -29,7 +30,6 @@ from converters.paddle.network import (
     stepped_early,
     weight,
 )
-from converters.paddle.recording import Weight
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Place:
     index: int
     size: int
 
-    def weight(self, attr: ParamAttr | None, *dims: int, **keywords: Any) -> Weight:
+    def weight(self, attr: ParamAttr | None, *dims: int, **keywords: Any) -> WeightView:
         return weight(self.name, attr, *dims, index=self.index, **keywords)
 
     def record(self, op: str, /, **options: Any) -> Layer:
@@ -52,7 +52,7 @@ class Product:
     """A projection by a matrix. All those of one layer become one `fc`."""
 
     input: Layer
-    matrix: Weight
+    matrix: WeightView
     is_table: bool = False
 
 
@@ -221,7 +221,7 @@ class Mixed(Layer):
         if len(terms) == 1 and terms[0] not in inputs and (not offset or own_bias):
             self._become(terms[0].set(act=self.activation, bias=offset or None))
         else:
-            if isinstance(offset, Weight) and count < self.size:
+            if isinstance(offset, WeightView) and count < self.size:
                 offset = offset.apply(np.repeat, self.size // count)
             op, options = summed(in_one_shape(terms, self.name), offset, self.activation)
             self._become(record(op, self.name, self.size, **options))
@@ -287,7 +287,7 @@ def concat_layer(
     size = sum(each.size for each in parts)
     count = _bias_count(given, size) if projected else size
     offset = bias(name, bias_attr, count, default=False)
-    if isinstance(offset, Weight) and count < size:
+    if isinstance(offset, WeightView) and count < size:
         ends = itertools.accumulate(each.filters for each in given)
         for conv, each, end in zip(parts, given, ends, strict=True):
             conv.set(bias=offset.part(end - each.filters, end))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from converters.core.recording import WeightView
 from converters.paddle import notes
 from converters.paddle.functions.mixed import concat_layer, full_matrix_projection, mixed_layer
 from converters.paddle.functions.pooling import first_seq, last_seq
@@ -24,7 +25,6 @@ from converters.paddle.network import (
     stand_in,
     weight,
 )
-from converters.paddle.recording import Weight
 
 LSTM_GATES = (1, 2, 0, 3)  # from candidate, input, forget, output to input, forget, candidate, output
 GRU_GATES = (1, 0, 2)  # from update, reset, candidate to reset, update, candidate
@@ -33,7 +33,7 @@ GRU_GATES = (1, 0, 2)  # from update, reset, candidate to reset, update, candida
 def lstm_options(name: str, size: int, param_attr: ParamAttr | None, bias_attr: BiasAttr) -> dict[str, Any]:
     """Legacy's bias holds the four gates' biases, then the three peepholes."""
     options: dict[str, Any] = {"weight": weight(name, param_attr, size, 4 * size).blocks(LSTM_GATES), "bias": False}
-    if isinstance(both := bias(name, bias_attr, 7 * size), Weight):
+    if isinstance(both := bias(name, bias_attr, 7 * size), WeightView):
         options.update(bias=both.part(0, 4 * size).blocks(LSTM_GATES), peepholes=both.part(4 * size, 7 * size))
     return options
 
@@ -44,7 +44,7 @@ def gru_options(name: str, size: int, param_attr: ParamAttr | None, bias_attr: B
         "reset": "before",
         "update": "replaces",
         "weight": weight(name, param_attr, size, 3 * size).apply(_gru_matrix).blocks(GRU_GATES),
-        "bias": offset.blocks(GRU_GATES) if isinstance(offset, Weight) else False,
+        "bias": offset.blocks(GRU_GATES) if isinstance(offset, WeightView) else False,
     }
 
 

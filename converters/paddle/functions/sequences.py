@@ -1,6 +1,7 @@
 """Cutting, joining and reshaping sequences."""
 
 from converters.paddle import notes
+from converters.paddle.input_types import Kind
 from converters.paddle.network import (
     BaseActivation,
     BiasAttr,
@@ -15,7 +16,6 @@ from converters.paddle.network import (
     record,
     weight,
 )
-from converters.paddle.recording import Kind
 
 
 def need_number(layer: Layer | None, *kinds: Kind, levels: int = 0) -> None:

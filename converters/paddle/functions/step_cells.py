@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from converters.core.recording import WeightView
 from converters.paddle import notes
 from converters.paddle.functions.groups import count_memory, memory, recurrent_group
 from converters.paddle.functions.mixed import dotmul_operator, full_matrix_projection, identity_projection, mixed_layer
@@ -24,7 +25,6 @@ from converters.paddle.network import (
     spelled,
     weight,
 )
-from converters.paddle.recording import Weight
 
 
 def _cell_size(input: Layer, gates: int, size: int | None) -> int:
@@ -188,7 +188,7 @@ def lstmemory_group(
         count_memory()
         matrix = weight(f"{name}_input_recurrent", param_attr, size, 4 * size, index=1).blocks(LSTM_GATES)
         shift = bias(f"{name}_input_recurrent", offset, 4 * size, default=False)
-        layer.set(weight=matrix, bias=shift.blocks(LSTM_GATES) if isinstance(shift, Weight) else False)
+        layer.set(weight=matrix, bias=shift.blocks(LSTM_GATES) if isinstance(shift, WeightView) else False)
         return layer.set(peepholes=bias(name, lstm_bias_attr, 3 * size))
 
 

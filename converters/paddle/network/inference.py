@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from converters.core.notes import Origin
 from converters.paddle import notes
+from converters.paddle.input_types import InputType
 from converters.paddle.network.layer import Layer, Need
-from converters.paddle.notes import Origin
-from converters.paddle.recording import InputType
 
 _MOST_LEVELS = 2
 

@@ -8,11 +8,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+from converters.core.notes import Origin
+from converters.core.recording import UNCONVERTED, SourceParameter, WeightView
+from converters.paddle.input_types import InputType, Kind
 from converters.paddle.network.attributes import BaseActivation, ExtraAttr
 from converters.paddle.network.sites import Site, current_site
 from converters.paddle.network.traversal import within
-from converters.paddle.notes import Origin, at, concerning
-from converters.paddle.recording import UNCONVERTED, InputType, Kind, Parameter, Weight
+from converters.paddle.notes import at, concerning
 
 VALUES: tuple[Kind, ...] = ("dense", "sparse_binary", "sparse_float")
 
@@ -148,8 +150,8 @@ class Layer:
         return list(within(self.options, Layer))
 
     @property
-    def weights(self) -> list[Weight]:
-        return list(within(self.options, Weight))
+    def weights(self) -> list[WeightView]:
+        return list(within(self.options, WeightView))
 
     @property
     def parents(self) -> list["Layer"]:
@@ -227,7 +229,7 @@ class Defaults:
 @dataclass
 class Network:
     layers: list[Layer] = field(default_factory=list)
-    parameters: dict[str, Parameter] = field(default_factory=dict)
+    parameters: dict[str, SourceParameter] = field(default_factory=dict)
     defaults: Defaults = field(default_factory=Defaults)
     input_names: list[str] = field(default_factory=list)
     output_names: list[str] = field(default_factory=list)
@@ -282,7 +284,7 @@ def reset_parser() -> None:
 def record(op: str | None, name: str, size: int, /, part: str | None = None, **options: Any) -> Layer:
     """Add a native layer, which legacy knew as `name`, `size` wide.
 
-    Options may hold layers, activations, `Weight`s and `Scope`s, at any depth. Where one legacy layer takes several
+    Options may hold layers, activations, `WeightView`s and `Scope`s, at any depth. Where one legacy layer takes several
     native ones, all but the last are given the same `name` and a `part`, which ends their names in the spec.
     """
     layer = Layer(op, name, size).set(**options)

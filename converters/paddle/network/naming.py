@@ -5,16 +5,17 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
+from converters.core.names import numbered, spec_name
+from converters.core.recording import LoopIteration
 from converters.paddle import notes
 from converters.paddle.network.layer import Layer
 from converters.paddle.network.sites import positions, receiver
 from converters.paddle.network.units import Unit
-from converters.paddle.recording import Iteration
 
 _MEANINGLESS = {"tmp", "temp", "net", "x", "layer", "ret", "input", "ipt"}
 _VAGUE_HINTS = {"layer", "mixed", "addto", "slope_intercept", "seq_pooling"}  # the native op says it better
 
-Loops = Mapping[Layer, tuple[Iteration, ...]]
+Loops = Mapping[Layer, tuple[LoopIteration, ...]]
 Repeats = list[Unit]  # what one call makes in each turn of its loops
 
 
@@ -24,7 +25,7 @@ class Naming:
     def __init__(self, layers: Sequence[Layer], units: list[Unit], loops: Loops) -> None:
         self.loops = loops
         self.of_layers: dict[Layer, str] = {}
-        self.of_uses: dict[Unit, tuple[str, str | None]] = {}  # as `name` and `result` of a `Use`
+        self.of_uses: dict[Unit, tuple[str, str | None]] = {}  # as `name` and `result` of a `BlockUse`
         self._taken: set[str] = set()
         given = [layer for layer in layers if layer.is_named and not layer.stands_for]
         _refuse_duplicates([layer for layer in given if layer.role != "metric"])
@@ -36,8 +37,8 @@ class Naming:
                 self.of_layers[layer] = self.of_layers[layer.stands_for]
 
     def _claim(self, name: str, layer: Layer) -> str:
-        endings = itertools.chain(["", "_step"] if layer.scope else [""], (f"_{count}" for count in itertools.count(2)))
-        name = next(name + ending for ending in endings if name + ending not in self._taken)
+        candidates = itertools.chain([name, f"{name}_step"] if layer.scope else [], numbered(name))
+        name = next(each for each in candidates if each not in self._taken)
         self._taken.add(name)
         return name
 
@@ -54,11 +55,6 @@ class Naming:
         local = _Inventor(use.members, use, self.loops).names(set())
         self.of_uses[use] = name, local.get(use.result)
         self._name(use.members, {unit: name if unit is use.result else f"{name}.{own}" for unit, own in local.items()})
-
-
-def spec_name(name: str) -> str:
-    """The name, without the characters that mean something else in a spec or on the command line."""
-    return re.sub(r"[$,\x00-\x1f]+", "_", name)
 
 
 def config_name(layer: Layer) -> str | None:
@@ -182,7 +178,7 @@ class _Inventor:
                 return
         labelled.append(labels)
 
-    def _turns(self, unit: Unit) -> tuple[Iteration, ...]:
+    def _turns(self, unit: Unit) -> tuple[LoopIteration, ...]:
         return self.loops[unit.layers[0]][self.outer_loops : unit.loops]
 
     def _turn_before(self, group: Repeats) -> int | None:
@@ -211,8 +207,8 @@ class _Inventor:
             callers.append(next((each for each in variables if each and not f"{stem}_".startswith(f"{each}_")), ""))
         stems = [f"{caller}_{stem}" if caller and len(set(callers)) > 1 else stem for caller in callers]
         total, seen = Counter(stems), Counter[str]()
-        numbered = []
+        names = []
         for each in stems:
             seen[each] += 1
-            numbered.append(each if total[each] == 1 else f"{each}{'_' * each[-1].isdigit()}{seen[each]}")
-        return numbered
+            names.append(each if total[each] == 1 else f"{each}{'_' * each[-1].isdigit()}{seen[each]}")
+        return names

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from converters.core.recording import Distribution, SourceParameter, Updates, WeightView
 from converters.paddle import notes
 from converters.paddle.network.arguments import checked
 from converters.paddle.network.attributes import BiasAttr, ParamAttr
 from converters.paddle.network.layer import Layer, current
 from converters.paddle.network.spelling import spelled
 from converters.paddle.network.traversal import ancestors
-from converters.paddle.recording import Parameter, Start, Updates, Weight
 
 
-def weight(name: str, attr: ParamAttr | None, *dims: int, index: int = 0, start: Start | None = None) -> Weight:
+def weight(
+    name: str, attr: ParamAttr | None, *dims: int, index: int = 0, start: Distribution | None = None
+) -> WeightView:
     """The parameter `_NAME.wINDEX` of the layer `name`, unless `attr` names it.
 
     `dims` are legacy's: the first decides the default spread. `start` replaces that default.
@@ -24,7 +26,7 @@ def weight(name: str, attr: ParamAttr | None, *dims: int, index: int = 0, start:
     return _declare(f"_{name}{_suffix()}.w{index}", attr or ParamAttr(), dims, start, is_bias=False)
 
 
-def bias(name: str, attr: BiasAttr, size: int, default: bool = True, rows: int = 1) -> Weight | bool:
+def bias(name: str, attr: BiasAttr, size: int, default: bool = True, rows: int = 1) -> WeightView | bool:
     """The parameter `_NAME.wbias`, or False if the layer has none. `default` says whether None means that it has.
 
     Legacy declared it as `rows` rows, which decides the spread that a bare `ParamAttr()` gives.
@@ -49,7 +51,7 @@ def one_each(attr: ParamAttr | Sequence[ParamAttr] | None, count: int) -> list[P
     return [checked(what, each, (ParamAttr, NoneType)) for each in attr]
 
 
-def stepped_early(factor: Weight, input: Layer) -> Weight:
+def stepped_early(factor: WeightView, input: Layer) -> WeightView:
     """For a weight that legacy's backward pass stepped before it computed the gradient of `input`."""
     if any(layer.weights for layer in ancestors([input], lambda each: each.reads)):
         current().parameters[factor.parameter].updates.early = True
@@ -61,7 +63,9 @@ def _suffix() -> str:
     return scope.suffix if scope else ""
 
 
-def _declare(generated: str, attr: ParamAttr, dims: tuple[int, ...], start: Start | None, is_bias: bool) -> Weight:
+def _declare(
+    generated: str, attr: ParamAttr, dims: tuple[int, ...], start: Distribution | None, is_bias: bool
+) -> WeightView:
     given, defaults, known = attr.attr, current().defaults, current().parameters
     name, size = given.get("parameter_name", generated), math.prod(dims)
     if first := known.get(name):
@@ -69,7 +73,7 @@ def _declare(generated: str, attr: ParamAttr, dims: tuple[int, ...], start: Star
             if name != generated:  # else the two layers have one name, which is reported if both are kept
                 _refuse_sharing(first, dims)
             return _declare(f"{generated}#{len(known)}", ParamAttr(), dims, start, is_bias)
-        return Weight(name)
+        return WeightView(name)
     updates = Updates(
         frozen=given.get("is_static", False),
         learning_rate=given.get("learning_rate"),
@@ -80,19 +84,19 @@ def _declare(generated: str, attr: ParamAttr, dims: tuple[int, ...], start: Star
         sparse=given.get("sparse_update", False) and not is_bias,
     )
     if given.get("initial_smart", defaults.initial_smart):
-        start = start or Start(0.0, 1 / math.sqrt(dims[0] or 1), defaults.initial_strategy == 1)
+        start = start or Distribution(0.0, 1 / math.sqrt(dims[0] or 1), defaults.initial_strategy == 1)
     else:
-        start = Start(
+        start = Distribution(
             given.get("initial_mean", defaults.initial_mean),
             given.get("initial_std", defaults.initial_std),
             given.get("initial_strategy", defaults.initial_strategy) == 1,
         )
-    known[name] = Parameter(name, size, notes.here(), updates, dims, start, named=name != generated)
+    known[name] = SourceParameter(name, dims, notes.here(), updates, start, named=name != generated)
     if "initializer" in given:
         known[name].values = _initial_values(given["initializer"], name)
     if "update_hooks" in given:
         notes.warn(f"the pruning hook of `{name}` is left out: its zeros are kept, but further training fills them")
-    return Weight(name)
+    return WeightView(name)
 
 
 def _initial_values(initializer: Callable[[str], Any], name: str) -> np.ndarray | None:
@@ -105,7 +109,7 @@ def _initial_values(initializer: Callable[[str], Any], name: str) -> np.ndarray 
     return None if values is None else np.asarray(values, np.float32).ravel()
 
 
-def _refuse_sharing(first: Parameter, dims: tuple[int, ...]) -> None:
+def _refuse_sharing(first: SourceParameter, dims: tuple[int, ...]) -> None:
     attr = spelled("ParamAttr")
     user = next((each for each in current().layers if any(used.parameter == first.name for used in each.weights)), None)
     if user is None:

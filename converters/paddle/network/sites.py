@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import CodeType, FrameType
 
-from converters.paddle.notes import Origin, user_frames
+from converters.core.notes import Origin
+from converters.paddle.notes import user_frames
 
 Position = tuple[str, int, int]  # file, line, column
 

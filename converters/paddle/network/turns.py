@@ -4,12 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from converters.core.recording import LoopIteration
 from converters.paddle.network.layer import Layer
 from converters.paddle.network.sites import Site, Turn, positions
-from converters.paddle.recording import Iteration
 
 
-def iterations(layers: Sequence[Layer]) -> dict[Layer, tuple[Iteration, ...]]:
+def iterations(layers: Sequence[Layer]) -> dict[Layer, tuple[LoopIteration, ...]]:
     """Number the runs of the config's loops, and the turns of each."""
     runs: dict[Hashable, int] = {}
     turns: dict[int, list[Turn]] = defaultdict(list)
@@ -36,7 +36,7 @@ def iterations(layers: Sequence[Layer]) -> dict[Layer, tuple[Iteration, ...]]:
     return {layer: tuple(numbered[run][index] for run, index in place) for layer, place in places.items()}
 
 
-def _iterations(run: int, turns: list[Turn], given: list[list[str]]) -> list[Iteration]:
+def _iterations(run: int, turns: list[Turn], given: list[list[str]]) -> list[LoopIteration]:
     """Count the turns by the variable that the config put into most names; `given` holds those of each turn."""
     choices: dict[str, list[int | str]] = {}
     for variable in turns[0].values:
@@ -53,5 +53,5 @@ def _iterations(run: int, turns: list[Turn], given: list[list[str]]) -> list[Ite
 
     best = max(choices, key=uses, default=None)
     if best is None or not (uses(best) or choices[best][0] in turns[0].state):
-        return [Iteration(run, index, "i", index) for index in range(len(turns))]
-    return [Iteration(run, index, best, value) for index, value in enumerate(choices[best])]
+        return [LoopIteration(run, index, "i", index) for index in range(len(turns))]
+    return [LoopIteration(run, index, best, value) for index, value in enumerate(choices[best])]

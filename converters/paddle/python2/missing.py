@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from converters.core.notes import Origin
 from converters.paddle import notes
-from converters.paddle.notes import Origin
 
 
 @dataclass

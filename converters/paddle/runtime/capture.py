@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from converters.paddle.notes import Origin
+from converters.core.notes import Origin
 from converters.paddle.runtime.parameters import Parameters
 from converters.paddle.training.settings import Training
 

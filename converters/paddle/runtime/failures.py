@@ -2,12 +2,13 @@
 
 import difflib
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from types import FrameType
 
+from converters.core.notes import ConversionError, Note, Origin
 from converters.paddle import notes
 from converters.paddle.child import TimeLimitError
-from converters.paddle.notes import ConfigError, Note, Origin
 from converters.paddle.python2.missing import MissingModuleError
 
 # All that the user's code can raise, short of an interrupt. Its mistakes are reported, never raised.
@@ -18,13 +19,12 @@ NOT_ON_THIS_MACHINE = (FileNotFoundError, ModuleNotFoundError, MissingModuleErro
 
 def explain(error: BaseException, fallback: Origin | None = None) -> Note:
     """The error as a note at the innermost line of the user's code, or else at `fallback`."""
-    if isinstance(error, ConfigError):
-        note = error.note
-        return Note(note.severity, note.message, note.origin or fallback, note.hints)
     if isinstance(error, SyntaxError) and error.filename in notes.user_files:
         return Note("error", f"syntax error: {error.msg}", Origin(str(error.filename), error.lineno or 1))
     frames = [pair for pair in traceback.walk_tb(error.__traceback__) if pair[0].f_code.co_filename in notes.user_files]
     lines = [Origin(frame.f_code.co_filename, line) for frame, line in frames]
+    if isinstance(error, ConversionError):
+        return replace(error.note, origin=error.note.origin or (lines[-1] if lines else fallback))
     message, hints = _cause(error, frames[-1][0] if frames else None)
     # Only the first line of each other file: enough to find the way there, even out of a deep recursion.
     callers = {origin.file: origin for origin in reversed(lines) if origin.file != lines[-1].file}

@@ -11,6 +11,7 @@ import linecache
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from converters.core.notes import Origin
 from converters.paddle import notes
 from converters.paddle.runtime import failures
 from converters.paddle.runtime.capture import ReaderUse, captured
@@ -30,7 +31,7 @@ def evaluate_test(handler: Any, evaluate: Callable[[str, dict[str, Any]], Any]) 
     for call, conditions in _calls_of_test(body.tree, []):
         if "test" in captured.data:
             return
-        with notes.at(notes.Origin(code.co_filename, call.lineno)):
+        with notes.at(Origin(code.co_filename, call.lineno)):
             try:
                 body.call_if_trainers(call, conditions)
             except failures.FAILURES as error:
@@ -47,7 +48,7 @@ def note_unreached_test() -> None:
             notes.inform(
                 "this call is not reached before training, so there is no test data",
                 "To convert it, make the same call once before trainer.train.",
-                origin=notes.Origin(train.origin.file, call.lineno),
+                origin=Origin(train.origin.file, call.lineno),
             )
             return
 

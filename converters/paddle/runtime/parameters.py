@@ -5,15 +5,16 @@ from typing import IO, Any
 
 import numpy as np
 
+from converters.core.recording import SourceParameter
+from converters.core.weights import Values
 from converters.paddle import checkpoint, notes
 from converters.paddle.notes import ConfigError
-from converters.paddle.recording import Parameter
 
 
 class Parameters:
-    def __init__(self, declared: Iterable[Parameter] = ()) -> None:
-        self.shapes = {parameter.name: tuple(parameter.dims or (1, parameter.size)) for parameter in declared}
-        self.known: checkpoint.Values = {}
+    def __init__(self, declared: Iterable[SourceParameter] = ()) -> None:
+        self.shapes = {parameter.name: parameter.dims for parameter in declared}
+        self.known: Values = {}
         self.archive: str | None = None  # which must then hold all of the network's
 
     def names(self) -> list[str]:
@@ -51,12 +52,15 @@ class Parameters:
     @staticmethod
     def from_tar(f: IO[bytes]) -> "Parameters":
         loaded = Parameters()
-        loaded.known, loaded.archive = checkpoint.read_open_archive(f), str(getattr(f, "name", "an archive"))
+        loaded.known, loaded.archive = (
+            checkpoint.read_open_archive(f, notes.collected),
+            str(getattr(f, "name", "an archive")),
+        )
         loaded.shapes = {name: (1, values.size) for name, values in loaded.known.items() if values is not None}
         return loaded
 
     def init_from_tar(self, f: IO[bytes], exclude_params: Any = ()) -> None:
-        for name, values in checkpoint.read_open_archive(f).items():
+        for name, values in checkpoint.read_open_archive(f, notes.collected).items():
             if name in self.shapes and name not in exclude_params and values is not None:
                 self.set(name, values)
 

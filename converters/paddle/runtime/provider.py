@@ -11,15 +11,9 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
+from converters.paddle.input_types import TYPE_NAMES, TYPES, InputType, Kind
 from converters.paddle.notes import ConfigError
-from converters.paddle.recording import InputType, Kind
 
-_KINDS: dict[str, Kind] = {
-    "dense_vector": "dense",
-    "sparse_binary_vector": "sparse_binary",
-    "sparse_float_vector": "sparse_float",
-    "integer_value": "ids",
-}
 _ALIASES = {
     "dense_slot": "dense_vector",
     "dense_array": "dense_vector",
@@ -45,14 +39,10 @@ def _type_function(name: str, kind: Kind, depth: int) -> Callable[..., InputType
 
 
 def _input_type(dim: int, seq_type: int, tp: int) -> InputType:
-    return InputType(list(_KINDS.values())[tp], dim, seq_type)
+    return InputType(list(TYPE_NAMES)[tp], dim, seq_type)
 
 
-DATA_TYPES: dict[str, Any] = {
-    name + suffix: _type_function(name + suffix, kind, depth)
-    for name, kind in _KINDS.items()
-    for depth, suffix in enumerate(("", "_sequence", "_sub_sequence"))
-}
+DATA_TYPES: dict[str, Any] = {name: _type_function(name, kind, depth) for name, (kind, depth) in TYPES.items()}
 DATA_TYPES |= {alias: DATA_TYPES[name] for alias, name in _ALIASES.items()} | {
     "InputType": _input_type,
     "SequenceType": SimpleNamespace(NO_SEQUENCE=0, SEQUENCE=1, SUB_SEQUENCE=2),

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from converters.core.recording import SourceParameter
 from converters.paddle import notes
-from converters.paddle.recording import Parameter
 from converters.paddle.training.settings import Settings
 
 METHODS = {
@@ -28,7 +28,7 @@ class Shared:
     clip: float | None
 
 
-def settle(settings: Settings, parameters: Sequence[Parameter], is_v2: bool) -> Shared:
+def settle(settings: Settings, parameters: Sequence[SourceParameter], is_v2: bool) -> Shared:
     """Rewrite `settings` and each parameter's `updates`, warning of whatever legacy ignored."""
     trained = [parameter for parameter in parameters if not parameter.updates.frozen]
     _settle_method(settings)
@@ -53,12 +53,12 @@ def settle(settings: Settings, parameters: Sequence[Parameter], is_v2: bool) -> 
     return shared
 
 
-def steps_during_backward(parameters: Sequence[Parameter], is_v2: bool) -> bool:
+def steps_during_backward(parameters: Sequence[SourceParameter], is_v2: bool) -> bool:
     """Which of legacy's two updaters ran. The other stepped all parameters afterwards."""
     return not is_v2 and not any(parameter.updates.sparse for parameter in parameters)
 
 
-def _listed(parameters: Sequence[Parameter]) -> str:
+def _listed(parameters: Sequence[SourceParameter]) -> str:
     more = f" and {len(parameters) - 3} more" if len(parameters) > 3 else ""
     return ", ".join(f"`{parameter.name}`" for parameter in parameters[:3]) + more
 
@@ -93,7 +93,7 @@ def _settle_method(settings: Settings) -> None:
         settings.learning_rate_schedule = "constant"
 
 
-def _note_early_declarations(trained: Sequence[Parameter], field: str, name: str, stated: float | None) -> None:
+def _note_early_declarations(trained: Sequence[SourceParameter], field: str, name: str, stated: float | None) -> None:
     """In v1 a parameter copied the default when it was declared."""
     early = [parameter for parameter in trained if getattr(parameter.updates, field) is None]
     if stated and early:
@@ -104,7 +104,7 @@ def _note_early_declarations(trained: Sequence[Parameter], field: str, name: str
         )
 
 
-def _replace_zeros(trained: Sequence[Parameter], field: str, name: str, stated: float | None) -> None:
+def _replace_zeros(trained: Sequence[SourceParameter], field: str, name: str, stated: float | None) -> None:
     """In v2 the trainer could not tell a zero from a value that was never set."""
     for parameter in trained:
         own = getattr(parameter.updates, field)
@@ -114,7 +114,7 @@ def _replace_zeros(trained: Sequence[Parameter], field: str, name: str, stated: 
         setattr(parameter.updates, field, own or stated)
 
 
-def _drop_momentum_and_l2(settings: Settings, trained: Sequence[Parameter]) -> None:
+def _drop_momentum_and_l2(settings: Settings, trained: Sequence[SourceParameter]) -> None:
     method = METHODS[settings.learning_method]
     # L2 did reach a parameter with L1, as part of the shrinking after the step.
     decayed = [parameter for parameter in trained if parameter.updates.l2 and not parameter.updates.l1]
@@ -130,7 +130,7 @@ def _drop_momentum_and_l2(settings: Settings, trained: Sequence[Parameter]) -> N
     settings.momentum = settings.decay_rate = None
 
 
-def _drop_clipping(settings: Settings, trained: Sequence[Parameter]) -> None:
+def _drop_clipping(settings: Settings, trained: Sequence[SourceParameter]) -> None:
     clipped = [parameter for parameter in trained if parameter.updates.clip]
     if settings.gradient_clipping_threshold or clipped:
         notes.warn(
@@ -143,7 +143,7 @@ def _drop_clipping(settings: Settings, trained: Sequence[Parameter]) -> None:
         parameter.updates.clip = None
 
 
-def _note_early_steps(trained: Sequence[Parameter]) -> None:
+def _note_early_steps(trained: Sequence[SourceParameter]) -> None:
     if early := [parameter for parameter in trained if parameter.updates.early]:
         notes.warn(
             f"legacy stepped {_listed(early)} before passing the gradient back through it, and so does the spec",
@@ -152,7 +152,7 @@ def _note_early_steps(trained: Sequence[Parameter]) -> None:
         )
 
 
-def _share(trained: Sequence[Parameter], field: str, stated: float | None) -> float:
+def _share(trained: Sequence[SourceParameter], field: str, stated: float | None) -> float:
     """The optimiser's value: the stated one, else the commonest. Only parameters that differ keep their own."""
     values = [getattr(parameter.updates, field) or 0.0 for parameter in trained]
     shared = stated if stated in values else next(iter(Counter(values).most_common(1)), [stated or 0.0])[0]

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from converters.core.recording import SourceParameter
 from converters.paddle import notes
-from converters.paddle.recording import Parameter
 from converters.paddle.training import quirks
 from converters.paddle.training.settings import Settings, Training
 from pipeline.compiler.schema.optimizer import Optimizer
@@ -13,7 +13,7 @@ _RULES = {"momentum": "sgd", "decayed_adagrad": "rmsprop"}  # the other methods 
 _SCHEDULES = ("constant", "poly", "caffe_poly", "exp", "discexp", "linear", "manual", "pass_manual")
 
 
-def train_section(training: Training, parameters: Sequence[Parameter]) -> dict[str, Any]:
+def train_section(training: Training, parameters: Sequence[SourceParameter]) -> dict[str, Any]:
     """Also rewrites each parameter's `updates`, to hold only what differs from the section."""
     section: dict[str, Any] = {"epochs": training.passes, "batch_size": training.batch_size or None}
     if not training.shuffle:
@@ -32,7 +32,7 @@ def train_section(training: Training, parameters: Sequence[Parameter]) -> dict[s
     return {key: value for key, value in section.items() if value is not None}
 
 
-def _optimizer(settings: Settings, shared: quirks.Shared, parameters: Sequence[Parameter]) -> dict[str, Any]:
+def _optimizer(settings: Settings, shared: quirks.Shared, parameters: Sequence[SourceParameter]) -> dict[str, Any]:
     method = settings.learning_method
     rule = _RULES.get(method, method)
     options: dict[str, Any] = {"momentum": shared.momentum, "l2": shared.l2, "clip": shared.clip or 0.0}

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
+from converters.core.notes import Origin
 from converters.paddle import notes
-from converters.paddle.notes import ConfigError, Origin
+from converters.paddle.notes import ConfigError
 
 # Keys of `Settings()` for clusters, OWL-QN and saving, which the methods that convert never read.
 _WITHOUT_EFFECT = frozenset({

@@ -1,32 +1,31 @@
-"""Legacy aborted where sparse rows met a layer for dense ones. What was meant is plain: the same row, in full."""
+"""Insert a `to_dense` where sparse rows meet a layer for dense ones. Legacy aborted there."""
 
-from collections.abc import Sequence
 from typing import Any
 
-from converters.paddle import notes
-from converters.paddle.output.document import Draft
-from converters.paddle.recording import Entries, Entry
-from pipeline.syntax.diagnostics import Diagnostic
+from converters.core.checking import CheckedSpec
+from converters.core.document import SpecDraft
+from converters.core.notes import Notes
+from converters.core.recording import Entry, EntryList
 
 
-def densify(problems: Sequence[Diagnostic], draft: Draft) -> bool:
+def densify(spec: CheckedSpec, notes: Notes) -> bool:
     """Put a `to_dense` before each layer that refuses sparse rows. Says whether there was one."""
-    changed = False
-    for problem in problems:
+    draft, changed = spec.draft, False
+    for problem in spec.diagnostics:
         entry = draft.entries.get(problem.layer or "")
-        if entry and problem.code == "needs-dense" and problem.message.endswith("sparse rows"):
+        if entry and problem.code == "needs-dense" and problem.fields["types"][0].kind == "sparse":
             names = [problem.subjects[0]]
-        elif entry and entry.op == "concat" and "gives sparse rows" in problem.message:
+        elif entry and problem.code == "gives-sparse":
             inputs = [draft.inputs[name] for name in entry.options["input"] if name in draft.inputs]
-            names = [each.name for each in inputs if each.type.kind.startswith("sparse")]
+            names = [each.name for each in inputs if each.options["type"] == "sparse"]
         else:
             continue
         for name in names:
-            changed |= _insert(name, entry, draft)
+            changed |= _insert(name, entry, draft, notes)
     return changed
 
 
-def _insert(name: str, reader: Entry, draft: Draft) -> bool:
+def _insert(name: str, reader: Entry, draft: SpecDraft, notes: Notes) -> bool:
     dense = f"{name}_dense"
     while dense in draft.inputs or (dense in draft.entries and draft.entries[dense].op != "to_dense"):
         dense += "_"
@@ -37,7 +36,7 @@ def _insert(name: str, reader: Entry, draft: Draft) -> bool:
     if dense not in draft.entries:
         top = draft.recording.layers
         inner = (value for each in draft.entries.values() for value in each.options.values())
-        beside = next((each for each in inner if isinstance(each, Entries) and reader in each), top)
+        beside = next((each for each in inner if isinstance(each, EntryList) and reader in each), top)
         entries = top if name in draft.inputs else beside
         draft.entries[dense] = Entry(dense, "to_dense", {"input": name}, reader.origin, reader.function, name)
         entries.insert(entries.index(reader) if reader in entries else 0, draft.entries[dense])

@@ -1,10 +1,11 @@
 """Settings that many layers repeat, such as those of a shared weight, are written once under `vars`."""
 
-import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
+
+from converters.core.names import numbered
 
 _FEWEST_USES = 3
 _SHORTEST_TEXT = 30
@@ -20,9 +21,7 @@ def with_variables(network: dict[str, Any]) -> dict[str, Any]:
         if len(places) >= _FEWEST_USES and len(text) >= _SHORTEST_TEXT and "$" not in text:
             holder, key, option = places[0]
             stem = re.sub(r"^[\W\d_]+|[\W_]+$", "", re.sub(r"\W+", "_", holder[key].get("name", ""), flags=re.ASCII))
-            stem = stem or option
-            wishes = itertools.chain([stem], (f"{stem}_{count}" for count in itertools.count(2)))
-            name = next(each for each in wishes if each not in taken and each not in variables)
+            name = next(each for each in numbered(stem or option) if each not in taken and each not in variables)
             variables[name] = holder[key]
             for holder, key, _ in places:
                 holder[key] = f"${name}"

@@ -6,7 +6,8 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from converters.paddle.notes import ConfigError
+from converters.core.notes import ConversionError
+from pipeline.store.files import require_not_input, write_text
 
 SPEC = "spec.yaml"
 _RECEIPT = ".converted"  # one line a file, as sha256sum writes it
@@ -21,7 +22,9 @@ def staging(folder: Path) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         stage = tempfile.TemporaryDirectory(prefix=".converting-", dir=folder)
     except OSError as error:
-        raise ConfigError(f"cannot write into {folder}: {error.strerror}", "Choose another folder with -o.") from None
+        raise ConversionError(
+            f"cannot write into {folder}: {error.strerror}", "Choose another folder with -o."
+        ) from None
     try:
         with stage:
             yield Path(stage.name).absolute()
@@ -31,15 +34,17 @@ def staging(folder: Path) -> Iterator[Path]:
                 path.rmdir()  # only if still empty
 
 
-def publish(stage: Path, folder: Path) -> list[Path]:
-    """Move what was written into `folder`, all of it or none."""
+def publish(stage: Path, folder: Path, inputs: list[Path]) -> list[Path]:
+    """Move what was written into `folder`, unless any of it would replace an input or a file of the user's."""
     digests = {path.relative_to(stage).as_posix(): _digest(path) for path in sorted(stage.rglob("*")) if path.is_file()}
     _refuse_to_replace(folder, digests)
+    for name in digests:
+        require_not_input(folder / name, inputs)
     receipt = _receipt(folder) | digests
     for name in digests:
-        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (stage / name).replace(folder / name)
-    (folder / _RECEIPT).write_text("".join(f"{digest}  {name}\n" for name, digest in receipt.items()))
+    write_text(folder / _RECEIPT, "".join(f"{digest}  {name}\n" for name, digest in receipt.items()))
     return [folder / name for name in digests]
 
 
@@ -51,13 +56,12 @@ def _refuse_to_replace(folder: Path, names: Iterable[str]) -> None:
             path = path.parent
         if path.exists() and not (path.is_file() and receipt.get(name) == _digest(path)):
             why = "has been changed since it was converted" if name in receipt else "is already there"
-            raise ConfigError(
-                f"{path} {why}, so nothing was written", "Move it away, or choose another folder with -o."
-            )
+            fix = "Move it away, or choose another folder with -o."
+            raise ConversionError(f"{path} {why}, so nothing was written", fix)
 
 
 def _receipt(folder: Path) -> dict[str, str]:
-    lines = (folder / _RECEIPT).read_text().splitlines() if (folder / _RECEIPT).is_file() else []
+    lines = (folder / _RECEIPT).read_text("utf-8").splitlines() if (folder / _RECEIPT).is_file() else []
     return {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
 
 

@@ -5,29 +5,28 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from converters.paddle.network.naming import spec_name
-from converters.paddle.notes import Origin
-from converters.paddle.output.blocks import extract
-from converters.paddle.output.loops import Default, Item, fold, without_defaults
-from converters.paddle.output.variables import with_variables
-from converters.paddle.recording import Entries, Entry, Input, Parameter, Recording, Start, Weight
+from converters.core.blocks import extract
+from converters.core.loops import Default, Item, fold, without_defaults
+from converters.core.names import spec_name
+from converters.core.notes import Origin
+from converters.core.recording import Distribution, Entry, EntryList, Recording, SourceParameter, WeightView
+from converters.core.variables import with_variables
 from pipeline.compiler.schema.document import VERSION
 from pipeline.ir.objectives import Metric
-from pipeline.ir.parameters import ZEROS, Init, normal
-from pipeline.ir.parameters import Parameter as Tensor
+from pipeline.ir.parameters import ZEROS, Init, Parameter, normal
 from pipeline.layers import find_layer
 from pipeline.syntax.diagnostics import Location, Source
 from pipeline.syntax.templates import escaped
 from pipeline.syntax.tree import Tree
 
-Settings = dict[Weight, dict[str, Any]]
+Settings = dict[WeightView, dict[str, Any]]
 
 _NOWHERE = Location(Source("spec.yaml"))
 
 
-def walk(value: Any, key: str = "") -> Iterator[tuple[str, Entry | Weight]]:
+def walk(value: Any, key: str = "") -> Iterator[tuple[str, Entry | WeightView]]:
     """Every entry and weight, at any depth, with the option that holds it."""
-    if isinstance(value, Entry | Weight):
+    if isinstance(value, Entry | WeightView):
         yield key, value
     if isinstance(value, Entry | dict):
         for name, item in (value.options if isinstance(value, Entry) else value).items():
@@ -38,14 +37,15 @@ def walk(value: Any, key: str = "") -> Iterator[tuple[str, Entry | Weight]]:
 
 
 def trial_settings(recording: Recording) -> Settings:
-    weights = dict.fromkeys(each for _, each in walk(recording.layers) if isinstance(each, Weight))
+    """A unique name for each weight, by which a first check reports its shape and default initialisation."""
+    weights = dict.fromkeys(each for _, each in walk(recording.layers) if isinstance(each, WeightView))
     return {weight: {"name": f"{weight.parameter}#{index}"} for index, weight in enumerate(weights)}
 
 
-def written_settings(recording: Recording, tensors: Mapping[Weight, Tensor]) -> Settings:
+def written_settings(recording: Recording, tensors: Mapping[WeightView, Parameter]) -> Settings:
     """What the spec says of each weight. `tensors` holds the native defaults, unless the network is wrong."""
     parameters = {parameter.name: parameter for parameter in recording.parameters}
-    uses = [(key, each) for key, each in walk(recording.layers) if isinstance(each, Weight)]
+    uses = [(key, each) for key, each in walk(recording.layers) if isinstance(each, WeightView)]
     counts = Counter(weight for _, weight in uses)
     settings: Settings = {}
     names: set[str] = set()
@@ -55,7 +55,7 @@ def written_settings(recording: Recording, tensors: Mapping[Weight, Tensor]) -> 
         parameter = parameters[weight.parameter]
         settings[weight] = {}
         if parameter.named or counts[weight] > 1:
-            # One legacy parameter can be several tensors, as an LSTM's bias and peepholes are.
+            # One source parameter can be several tensors, as an LSTM's bias and peepholes are.
             name = spec_name(parameter.name)
             while name in names:
                 name += f".{key}"
@@ -65,7 +65,7 @@ def written_settings(recording: Recording, tensors: Mapping[Weight, Tensor]) -> 
     return settings
 
 
-def _training(parameter: Parameter, tensor: Tensor | None) -> dict[str, Any]:
+def _training(parameter: SourceParameter, tensor: Parameter | None) -> dict[str, Any]:
     found: dict[str, Any] = {}
     if not _starts_alike(parameter.start, tensor.init if tensor else _likely_init(parameter)):
         found["init"] = _init(parameter.start)
@@ -83,7 +83,7 @@ def _training(parameter: Parameter, tensor: Tensor | None) -> dict[str, Any]:
     return found | {key: _whole(value) for key, value in given.items() if value is not None}
 
 
-def _init(start: Start) -> Any:
+def _init(start: Distribution) -> Any:
     mean, spread = _short(start.mean), _short(start.spread)
     if not spread:
         return mean
@@ -97,44 +97,47 @@ def _whole(value: Any) -> Any:
 
 
 def _short(number: float) -> float:
-    """Six digits keep what a config wrote, and are plenty for a computed spread."""
+    """Six digits keep what the source wrote, and are plenty for a computed spread."""
     return _whole(float(f"{number:.6g}"))
 
 
-def _likely_init(parameter: Parameter) -> Init:
+def _likely_init(parameter: SourceParameter) -> Init:
     """For a wrong network, in which the checker cannot tell: what `init: normal` gives a bias or a matrix."""
     return ZEROS if parameter.dims[0] <= 1 else normal(1 / math.sqrt(parameter.dims[0]))
 
 
-def _starts_alike(start: Start, init: Init) -> bool:
-    native = Start(init.mean, init.std)
+def _starts_alike(start: Distribution, init: Init) -> bool:
+    native = Distribution(init.mean, init.std)
     if init.min is not None and init.max is not None:
-        native = Start((init.max + init.min) / 2, (init.max - init.min) / 2, uniform=True)
+        native = Distribution((init.max + init.min) / 2, (init.max - init.min) / 2, uniform=True)
     same_kind = native.uniform == start.uniform or not start.spread
     return same_kind and math.isclose(native.mean, start.mean) and math.isclose(native.spread, start.spread)
 
 
-class Draft:
-    """The spec of a recording, given the settings of its weights."""
+class SpecDraft:
+    """The spec of a recording, given the settings of its weights and its further top-level keys."""
 
-    def __init__(self, recording: Recording, settings: Settings) -> None:
-        self.recording, self.settings = recording, settings
+    def __init__(self, recording: Recording, settings: Settings, sections: dict[str, Any]) -> None:
+        self.recording, self.settings, self.sections = recording, settings, sections
         self.entries = {each.name: each for _, each in walk(recording.layers) if isinstance(each, Entry)}
         self.inputs = {each.name: each for each in recording.inputs}
         self.loops = {name: each.iterations for name, each in (self.inputs | self.entries).items()}
 
-    def located(self, sections: dict[str, Any]) -> Tree:
-        """With loops written out, and each entry placed at its line of the config, for the checker."""
-        inputs = {escaped(each.name): Tree.of(_input(each), _place(each.origin)) for each in self.recording.inputs}
+    def located(self) -> Tree:
+        """The spec for the checker: loops are written out, and each entry is placed at its line of the source."""
+        inputs = {
+            escaped(each.name): Tree.of(escaped(each.options), _place(each.origin)) for each in self.recording.inputs
+        }
         document = {
             "inputs": Tree(inputs, _NOWHERE),
             "layers": self.recording.layers,
             "outputs": self.recording.outputs,
         }
-        return self._tree(self._document(document, sections), _NOWHERE)
+        return self._tree(self._document(document), _NOWHERE)
 
-    def folded(self, sections: dict[str, Any]) -> dict[str, Any]:
-        inputs = [Item(escaped(each.name), _input(each), each.iterations) for each in self.recording.inputs]
+    def folded(self) -> dict[str, Any]:
+        """The spec as it is written to the file, with loops, blocks and variables."""
+        inputs = [Item(escaped(each.name), escaped(each.options), each.iterations) for each in self.recording.inputs]
         blocks, layers = extract(self._items(self.recording.layers))
         network = {
             "inputs": _mapping(inputs),
@@ -142,33 +145,30 @@ class Draft:
             "layers": _mapping(layers),
             "outputs": self._fold(self.recording.outputs),
         }
-        return self._document(with_variables(without_defaults(network)), sections)
+        return self._document(with_variables(without_defaults(network)))
 
-    def _items(self, entries: Entries) -> list[Item]:
+    def _items(self, entries: EntryList) -> list[Item]:
         return [Item(each.name, self._fold(self._layer(each)), each.iterations, each.uses) for each in entries]
 
-    def _document(self, network: dict[str, Any], sections: dict[str, Any]) -> dict[str, Any]:
-        start = {"init": "normal" if self.recording.parameters else None}
-        document = {"version": VERSION, **network, **start, **escaped(sections)}
+    def _document(self, network: dict[str, Any]) -> dict[str, Any]:
+        document = {"version": VERSION, **network, **escaped(self.sections)}
         return {key: value for key, value in document.items() if value}
 
     def _tree(self, value: Any, at: Location) -> Tree:
         if isinstance(value, Tree):
             return value
-        if isinstance(value, Entries):
-            return Tree(
-                {
-                    each.name: self._tree(without_defaults(self._layer(each)), _place(each.origin, each.op))
-                    for each in value
-                },
-                at,
-            )
+        if isinstance(value, EntryList):
+            layers = {each.name: self._layer_tree(each) for each in value}
+            return Tree(layers, at)
         if isinstance(value, dict):
             return Tree({key: self._tree(item, at) for key, item in value.items()}, at)
         return Tree([self._tree(item, at) for item in value] if isinstance(value, list) else value, at)
 
+    def _layer_tree(self, entry: Entry) -> Tree:
+        return self._tree(without_defaults(self._layer(entry)), _place(entry.origin, entry.op))
+
     def _fold(self, value: Any) -> Any:
-        if isinstance(value, Entries):
+        if isinstance(value, EntryList):
             return _mapping(self._items(value))
         if isinstance(value, dict):
             return {key: self._fold(item) for key, item in value.items()}
@@ -187,13 +187,13 @@ class Draft:
                 value = {name: settings for name, settings in value.items() if settings}
             elif key == "input" and isinstance(value, list) and len(value) == 1:
                 value = value[0]
-            elif isinstance(given, Weight) and not value and key in fields:
+            elif isinstance(given, WeightView) and not value and key in fields:
                 value = True if default is False else default
             if value != default or (isinstance(value, bool) != isinstance(default, bool)):
                 written[key] = value
             elif key in fields and isinstance(value, int | float | str):
                 written[key] = Default(value)
-            elif isinstance(given, Weight):
+            elif isinstance(given, WeightView):
                 written[key] = Default({})
         return written
 
@@ -206,10 +206,10 @@ class Draft:
         return option
 
     def _value(self, value: Any) -> Any:
-        if isinstance(value, Weight):
+        if isinstance(value, WeightView):
             settings = escaped(self.settings[value]) | ({"transposed": True} if value.transposed else {})
             return settings["name"] if settings.keys() == {"name"} and "." in settings["name"] else settings
-        if isinstance(value, Entries):
+        if isinstance(value, EntryList):
             return value
         if isinstance(value, dict):
             return {escaped(key): self._value(item) for key, item in value.items()}
@@ -218,17 +218,6 @@ class Draft:
 
 def _mapping(items: list[Item]) -> dict[Any, Any]:
     return {item.name: item.value for item in fold(items)}
-
-
-def _input(input: Input) -> dict[str, Any]:
-    type = input.type
-    written: dict[str, Any] = {"type": type.kind.partition("_")[0]}
-    written |= {"shape": list(input.shape)} if input.shape and type.kind == "dense" else {"size": type.size}
-    if type.kind == "sparse_float":
-        written["values"] = True
-    if type.depth:
-        written["sequence"] = True if type.depth == 1 else "nested"
-    return escaped(written | input.options)
 
 
 def _place(origin: Origin | None, op: str | None = None) -> Location:

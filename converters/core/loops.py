@@ -11,7 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from converters.paddle.recording import Iteration, Use
+from converters.core.names import numbered
+from converters.core.recording import BlockUse, LoopIteration
 from pipeline.compiler.blocks import Blocks
 from pipeline.syntax.diagnostics import Location, PipelineError, Source
 from pipeline.syntax.templates import Expander
@@ -27,8 +28,8 @@ class Item:
 
     name: str | None
     value: Any
-    iterations: tuple[Iteration, ...] = ()
-    uses: tuple[Use, ...] = ()
+    iterations: tuple[LoopIteration, ...] = ()
+    uses: tuple[BlockUse, ...] = ()
 
     @property
     def is_loop(self) -> bool:
@@ -49,7 +50,7 @@ class _Unlike(Exception):
 def fold(items: Sequence[Item], level: int = 0, known: Mapping[str, Any] | None = None) -> list[Item]:
     """`known` holds the variables that the items use already, each with a value that it may have."""
 
-    def iteration(item: Item) -> Iteration | None:
+    def iteration(item: Item) -> LoopIteration | None:
         return item.iterations[level] if level < len(item.iterations) else None
 
     folded: list[Item] = []
@@ -66,8 +67,7 @@ def _named_apart(items: list[Item]) -> Iterator[Item]:
     taken = {item.name for item in items if not item.is_loop}
     for item in items:
         if item.name and item.is_loop:
-            wishes = itertools.chain([item.name], (f"{item.name}_{count}" for count in itertools.count(2)))
-            item = replace(item, name=next(name for name in wishes if name not in taken))
+            item = replace(item, name=next(name for name in numbered(item.name) if name not in taken))
             taken.add(item.name)
         yield item
 
@@ -132,7 +132,7 @@ def _as_loop(turns: list[list[Item]], level: int, known: Mapping[str, Any]) -> I
         bodies: list[Any] = [[item.value for item in turn] if turn[1:] else turn[0].value for turn in turns]
     else:
         bodies = [{item.name: item.value for item in turn} for turn in turns]
-    template = _Template(
+    template = _LoopTemplate(
         first.iterations[level].variable,
         [turn[0].iterations[level].value for turn in turns],
         _variables(bodies) | set(known),
@@ -167,7 +167,7 @@ def _spelled(values: list[Any]) -> Any:
     return values
 
 
-class _Template:
+class _LoopTemplate:
     """Writes what differs between the turns in terms of the loop's variables."""
 
     def __init__(self, variable: str, values: list[Any], taken: set[str]) -> None:

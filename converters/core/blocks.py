@@ -1,14 +1,14 @@
 """Write like runs of a Python function as uses of a block, if that expands to exactly the entries that they made."""
 
-import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from converters.paddle.output.loops import Default, Item, expanded, fold, with_defaults
-from converters.paddle.recording import Use
+from converters.core.loops import Default, Item, expanded, fold, with_defaults
+from converters.core.names import numbered
+from converters.core.recording import BlockUse
 from pipeline.layers import find_layer
 from pipeline.syntax.diagnostics import PipelineError
 
@@ -41,7 +41,7 @@ def _try_block(
     if len(runs) < 2 or any(list(each.values()) != list(keys[0].values()) for each in keys):
         return None
     runs = [list(run) for run in zip(*map(_with_all_options, zip(*runs, strict=True)), strict=True)]
-    template = _Template(uses, keys, layers)
+    template = _BlockTemplate(uses, keys, layers)
     body = [
         Item(keys[0][column[0].name], template.layer(column), column[0].iterations[uses[0].loops :])
         for column in zip(*runs, strict=True)
@@ -78,11 +78,10 @@ def _with_all_options(items: tuple[Item, ...]) -> list[Item]:
 def _block_name(function: str, blocks: Collection[str]) -> str:
     stem = re.sub(r"\W", "", function).strip("_").removesuffix("_layer")
     stem += "_block" * (not stem or find_layer(stem) is not None)
-    wishes = itertools.chain([stem], (f"{stem}_{count}" for count in itertools.count(2)))
-    return next(name for name in wishes if name not in blocks)
+    return next(name for name in numbered(stem) if name not in blocks)
 
 
-def _keys(use: Use, run: list[Item]) -> dict[Any, str]:
+def _keys(use: BlockUse, run: list[Item]) -> dict[Any, str]:
     """What the block calls each item of a run."""
 
     def key(name: str) -> str:
@@ -104,10 +103,10 @@ def _same(these: Any, those: Any) -> bool:
     return repr(with_defaults(these)) == repr(with_defaults(those))
 
 
-class _Template:
+class _BlockTemplate:
     """Writes what differs between the runs as arguments, named as the Python function names them."""
 
-    def __init__(self, uses: list[Use], keys: list[dict[Any, str]], layers: Collection[str | None]) -> None:
+    def __init__(self, uses: list[BlockUse], keys: list[dict[Any, str]], layers: Collection[str | None]) -> None:
         self.uses, self.keys, self.layers = uses, keys, layers
         self.columns: dict[str, list[Any]] = {}
         self.passed = {name: [use.arguments.get(name) for use in uses] for name in uses[0].arguments}
@@ -157,7 +156,7 @@ class _Template:
         return None
 
     def _column(self, wish: str, values: list[Any]) -> str:
-        for name in itertools.chain([wish], (f"{wish}_{count}" for count in itertools.count(2))):
+        for name in numbered(wish):
             if name not in _RESERVED and _same(self.columns.setdefault(name, values), values):
                 break
         return name

@@ -1,0 +1,1 @@
+"""What every converter uses: notes, the output folder, and writing a spec with its weights."""
