@@ -12,7 +12,7 @@ from pipeline.exporting.interface import Interface, class_ids, interface_of
 from pipeline.exporting.writer import ExportOptions, write_model
 from pipeline.ir.values import to_ports
 from pipeline.runtime.devices import choose_device
-from pipeline.runtime.grouping import run_by_length
+from pipeline.runtime.grouping import run_by_length, run_graph_by_length
 from pipeline.runtime.packed import Arrays
 from pipeline.runtime.session import Session
 from pipeline.runtime.signature import Field
@@ -79,8 +79,8 @@ def torch_engine(model: Model, device: str, outputs: Sequence[str] | None = None
     classes = {field.name: np.array(field.classes, object) for field in fields}
 
     @torch.no_grad()
-    def run(rows: Rows) -> Arrays:
-        values = network.compute(rows.batch.arrays)
+    def compute(inputs: Arrays) -> Arrays:
+        values = network.compute(inputs)
         arrays: Arrays = {}
         for field in fields:
             value = values[field.name]
@@ -88,5 +88,8 @@ def torch_engine(model: Model, device: str, outputs: Sequence[str] | None = None
             if field.classes:
                 arrays[field.class_name] = classes[field.name][class_ids(ops, value).cpu().numpy()]
         return arrays
+
+    def run(rows: Rows) -> Arrays:
+        return run_graph_by_length(compute, graph, fields, rows.batch.arrays, network.device.type)
 
     return Engine(interface, fields, run)

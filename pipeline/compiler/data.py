@@ -1,9 +1,36 @@
-"""Holds the `data` section against the inputs and the layers."""
+"""Checks of the `inputs` and `data` sections against each other and against the layers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import entry_points
+from pathlib import PurePath
+from typing import Any
 
+from pipeline.compiler.schema.column_names import folded
+from pipeline.compiler.schema.data import ENDINGS, file_ending
+from pipeline.compiler.schema.inputs import Input
 from pipeline.compiler.spec import Spec
-from pipeline.syntax.diagnostics import Diagnostic, suggest
+from pipeline.compiler.validation import validate
+from pipeline.ir.graph import Graph
+from pipeline.ir.objectives import Loss
+from pipeline.ir.options import listed
+from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
+
+# The options of `data` that only some formats have.
+_FORMATS_OF_OPTION = {
+    "columns": {"csv"},
+    "delimiter": {"csv"},
+    "quotes": {"csv"},
+    "encoding": {"csv", "jsonl", "libsvm"},
+}
+
+
+def encoder_plugin(name: str, at: Location | None = None) -> Any:
+    """The `Encoder` subclass that an installed package registers under this name."""
+    plugins = entry_points(group="pipeline.encoders")
+    if name not in plugins.names:
+        fix = suggest(name, plugins.names) or "Install the package that defines it."
+        raise PipelineError(Diagnostic(f"no installed package has the encoder `{name}`", at, fix=fix))
+    return plugins[name].load()
 
 
 def data_problems(spec: Spec) -> Iterator[Diagnostic]:
@@ -17,3 +44,98 @@ def data_problems(spec: Spec) -> Iterator[Diagnostic]:
         if name not in spec.document.layers:
             message = f"`data.classes` names `{name}`, which is not a layer"
             yield Diagnostic(message, spec.locate("data", "classes", name), fix=suggest(name, spec.document.layers))
+    for name, declared in spec.inputs.items():
+        if declared.encoder:
+            tree = spec.tree.nearest(("inputs", name, "encoder"))
+            try:
+                plugin = encoder_plugin(declared.encoder.name, tree.at)
+                validate(plugin.Options, tree, f"the encoder `{declared.encoder.name}`", declared.encoder.model_extra)
+            except PipelineError as error:
+                yield from error.diagnostics
+
+
+def data_warnings(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:
+    """Options that have no effect, and labels that leak into the inputs."""
+    for keys, reason in (*_unused_input_options(spec), *_unused_data_options(spec), *_unused_file_options(spec)):
+        message = f"`{'.'.join(keys)}` has no effect: {reason}"
+        yield Diagnostic(message, spec.locate(*keys), severity="warning", code="no-effect")
+    yield from label_leaks(spec, graph, {name: each.column_names(name) for name, each in spec.inputs.items()})
+
+
+_Unused = Iterator[tuple[tuple[str, ...], str]]  # the path of each key, and why it has no effect
+
+
+def _unused_input_options(spec: Spec) -> _Unused:
+    for name, declared in spec.inputs.items():
+        if declared.clip == (None, None):
+            yield ("inputs", name, "clip"), "it has no bound"
+        if declared.image and declared.fill is not None:
+            yield ("inputs", name, "fill"), "an image has no missing pixels, and a missing image is an error"
+
+
+def _unused_data_options(spec: Spec) -> _Unused:
+    data, inputs = spec.data, spec.inputs.values()
+    by_time = any(split.time for split in data.held_out.values())
+    has_steps = any(each.window or each.ahead for each in inputs)
+    has_plugins = any(each.encoder for each in inputs)
+    if data.series and not has_steps:
+        if not data.held_out:
+            yield ("data", "series"), "no input has `window` or `ahead`"
+        elif data.series.every:
+            yield ("data", "series", "every"), "no input has `window` or `ahead`"
+    if not (by_time or has_steps or has_plugins):
+        if data.dates and not any(each.date for each in inputs):
+            yield ("data", "dates"), "no input has `date`"
+        if data.decimal and not any(map(_reads_numbers, inputs)):
+            yield ("data", "decimal"), "no input reads numbers"
+        if data.missing and not data.drop_missing and all(each.hash or each.has_tokens for each in inputs):
+            yield ("data", "missing"), "text that is hashed or tokenised is taken as it is"
+    if data.bucket_by_length and not any(each.sequence for each in inputs):
+        yield ("data", "bucket_by_length"), "no input is a sequence of varying length"
+    elif data.bucket_by_length and not spec.train.shuffle:
+        yield ("data", "bucket_by_length"), "with `train.shuffle: false`, rows stay in file order"
+
+
+def _reads_numbers(declared: Input) -> bool:
+    return declared.id_maker in (None, "buckets") and not declared.image
+
+
+def _unused_file_options(spec: Spec) -> _Unused:
+    data = spec.data
+    given = [path for split in (data.train, data.validation, data.test) for path in listed(split)]
+    formats = {ENDINGS.get(file_ending(PurePath(path))) for path in given if isinstance(path, str)}
+    if not formats or None in formats:  # a folder, or a name that does not tell
+        return
+    reason = f"by their endings, the files are {' and '.join(sorted(map(str, formats)))}"
+    if data.format and data.format not in formats:
+        yield ("data", "format"), reason
+    for key, having in _FORMATS_OF_OPTION.items():
+        if getattr(data, key) != type(data).model_fields[key].default and formats.isdisjoint(having):
+            yield ("data", key), reason
+
+
+def label_leaks(spec: Spec, graph: Graph, columns: Mapping[str, Sequence[str]]) -> Iterator[Diagnostic]:
+    """A warning for each input that reads the very cells that a loss takes as its label."""
+    losses = [dict(node.written.references()) for node in graph.nodes.values() if isinstance(node.written, Loss)]
+    pairs = {
+        (name, label)
+        for reads in losses
+        if "input" in reads and "label" in reads
+        for label in graph.ancestors([reads["label"]]) & spec.inputs.keys()
+        for name in graph.ancestors([reads["input"]]) & spec.inputs.keys()
+        if name != label or label == reads["label"]
+    }
+    for name, label in sorted(pairs):
+        feature, answer = spec.inputs[name], spec.inputs[label]
+        # A language model reads the earlier steps of its label, and an autoencoder reads all of it.
+        is_vector = answer.type != "ids" and ((answer.width or answer.part_count) > 1 or answer.has_header_range)
+        if answer.sequence or (name == label and is_vector):
+            continue
+        same_steps = feature.offsets.start < answer.offsets.stop and answer.offsets.start < feature.offsets.stop
+        label_columns = set(map(folded, columns[label]))
+        shared = [column for column in columns[name] if folded(column) in label_columns]
+        if same_steps and shared:
+            message = f"the prediction is computed from `{name}`, which reads the same cells of `{shared[0]}`"
+            message += " as its label" if name == label else f" as the label `{label}`"
+            fix = "The model can copy the answer, and its scores will be too good. Leave that column out."
+            yield Diagnostic(message, spec.locate("inputs", name), fix=fix, severity="warning", code="label-leak")

@@ -1,22 +1,23 @@
 """`data.cache`: fitted encoders and encoded rows, kept under a digest of all that they depend on."""
 
-import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 
 from pipeline.compiler.spec import Spec
 from pipeline.data.encoders import Encoders
 from pipeline.data.splits import SPLITS, files_of
 from pipeline.data.spool import Spool
 from pipeline.ir.types import Type
+from pipeline.store.files import write_json
 
 FORMAT = 1
 
@@ -40,16 +41,16 @@ class Cache:
         return cls(spec.path(spec.data.cache, "data", "cache") / hashlib.sha256(key.encode()).hexdigest()[:24])
 
     def encoders(self, fit: Callable[[], Encoders]) -> Encoders:
-        """`fit` is called only if they are not kept here."""
+        """The cached encoders, or else those that `fit` gives."""
         with self._locked():
             with suppress(FileNotFoundError, ValueError):
                 return Encoders.from_json(json.loads((self.folder / "encoders.json").read_bytes()))
             encoders = fit()
-            (self.folder / "encoders.json").write_text(json.dumps(encoders.to_json()))
+            write_json(self.folder / "encoders.json", encoders.to_json())
             return encoders
 
     def rows(self, types: Mapping[str, Type], encode: Callable[[dict[str, Spool]], dict[str, Any]]) -> Encoded:
-        """`encode` fills the spools and gives the report. It is called only if they are not kept here, whole."""
+        """The cached rows if they are whole. Otherwise `encode` fills the spools and gives the report."""
         paths, report_path = {split: self.folder / f"{split}.rows" for split in SPLITS}, self.folder / "report.json"
         with self._locked():
             with suppress(FileNotFoundError, ValueError, EOFError):
@@ -65,13 +66,10 @@ class Cache:
             for split, spool in spools.items():
                 os.fsync(spool.file.fileno())
                 np.save(paths[split].with_suffix(".npy"), spool.blocks)
-            report_path.write_text(json.dumps(report))  # last, so that it vouches for the rest
+            write_json(report_path, report)  # last, so that it vouches for the rest
             return spools, report
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
+    def _locked(self) -> FileLock:
         """Of several processes, one does the work, and the others wait for it."""
         self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
+        return FileLock(self.folder / "lock")

@@ -17,6 +17,7 @@ from pipeline.data.errors import RowLog
 from pipeline.data.files import open_table
 from pipeline.data.reader import Reader
 from pipeline.data.splits import files_of, no_training_rows, split_training_files
+from pipeline.ir.graph import Graph
 from pipeline.syntax.diagnostics import Location, PipelineError, suggest
 from pipeline.syntax.tree import refuse
 
@@ -30,17 +31,19 @@ def load_encoders(spec: Spec, known: Encoders | None = None) -> Encoders:
     return _checked(spec, encoders)
 
 
-def fit_encoders(spec: Spec, limit: int | None = None, known: Encoders | None = None) -> Encoders:
-    """Build encoders, and fit those that need it on the training rows."""
+def fit_encoders(
+    spec: Spec, limit: int | None = None, known: Encoders | None = None, graph: Graph | None = None
+) -> Encoders:
+    """Build encoders, and fit those that need it on the training rows. `graph` saves checking the spec again."""
     encoders = _prepared(spec, known, may_read=True)
     if not any(encoder.needs_rows for encoder in encoders.inputs.values()):
         return _checked(spec, encoders)
+    _require_columns(spec, encoders, graph or check(spec))
     cache = Cache.of(spec, encoders, limit)
     return cache.encoders(lambda: _fitted(spec, encoders, limit)) if cache else _fitted(spec, encoders, limit)
 
 
 def _fitted(spec: Spec, encoders: Encoders, limit: int | None) -> Encoders:
-    _require_columns(spec, encoders)
     learners = {name: encoder for name, encoder in encoders.inputs.items() if encoder.needs_rows}
     reader, log = Reader(encoders, learners), RowLog(spec.data.bad_rows)
     rows = 0
@@ -55,9 +58,9 @@ def _fitted(spec: Spec, encoders: Encoders, limit: int | None) -> Encoders:
     return _checked(spec, replace(encoders, inputs={**encoders.inputs, **fitted}))
 
 
-def _require_columns(spec: Spec, encoders: Encoders) -> None:
+def _require_columns(spec: Spec, encoders: Encoders, graph: Graph) -> None:
     """Report a misspelt column now, and not after a pass over all rows to fit the others."""
-    read = {name for node in check(spec).nodes.values() for name in node.reads}
+    read = {name for node in graph.nodes.values() for name in node.reads}
     columns = [each for name in spec.inputs if name in read for each in encoders[name].columns if not each.steps]
     names = list(dict.fromkeys(column.name for column in columns))
     if (table := open_table(files_of(spec, "train")[0], spec.data.reading, names)).names:
@@ -103,7 +106,7 @@ def _alike(old: Input, new: Input) -> bool:
 
 
 def _filled_ranges(spec: Spec, name: str) -> Iterator[str]:
-    written = spec.inputs[name].columns or []
+    written = spec.inputs[name].column_names(name)
     ends = [end for each in written for end in range_ends(each) or [each]]
     table = open_table(files_of(spec, "train")[0], spec.data.reading, ends)
     for each in written:
@@ -150,7 +153,7 @@ def _checked(spec: Spec, encoders: Encoders) -> Encoders:
 def _size_problem(encoder: Encoder) -> tuple[str, str | None] | None:
     declared, words = encoder.declared, encoder.fitted.words
     found = encoder.size
-    if declared.type == "dense" and encoder.fitted.columns:
+    if declared.type == "dense" and encoder.fitted.columns and not declared.encoder:
         found = len(encoder.fitted.columns) * len(declared.date or [""])
     if not found:
         return "has no class in the training rows", None

@@ -3,6 +3,7 @@
 import math
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -35,6 +36,7 @@ class Spool:
         sizes = [math.prod(port.shape) * dtype.itemsize for port, dtype in zip(self._ports, self._dtypes, strict=True)]
         self._item_bytes = np.array(sizes, np.int64)
         self.file = file or tempfile.TemporaryFile(prefix="pipeline-")  # noqa: SIM115
+        self._position_lock = threading.Lock()
         weakref.finalize(self, _discard, self.file)
         self._written = [np.zeros((0, 1 + len(self._ports)), np.int64) if blocks is None else blocks]
         self.finish()
@@ -62,7 +64,7 @@ class Spool:
         self._offsets = offsets_of(self.block_bytes)
 
     def read(self, blocks: Sequence[int] | np.ndarray) -> Batch:
-        """One system call for each block puts its parts straight into place."""
+        """Read these blocks as one batch, straight into its arrays."""
         samples, *items = self.blocks[blocks].sum(0).tolist()
         arrays = [
             np.empty((count, *port.shape), dtype)
@@ -75,9 +77,19 @@ class Spool:
             self._offsets[blocks].tolist(), (ends - sizes).tolist(), ends.tolist(), strict=True
         ):
             buffers = [each[first:last] for each, first, last in zip(memory, firsts, lasts, strict=True)]
+            self._read_at(offset, buffers)
+        return Batch(dict(zip(self.layout, arrays, strict=True)), samples, self.layout)
+
+    def _read_at(self, offset: int, buffers: list[memoryview]) -> None:
+        # Forked workers share a file's position, so it is used only on Windows, which has neither fork nor preadv.
+        if hasattr(os, "preadv"):
             for start in range(0, len(buffers), _BUFFERS_IN_A_READ):
                 offset += os.preadv(self.file.fileno(), buffers[start : start + _BUFFERS_IN_A_READ], offset)
-        return Batch(dict(zip(self.layout, arrays, strict=True)), samples, self.layout)
+            return
+        with self._position_lock:
+            self.file.seek(offset)
+            for buffer in buffers:
+                buffer[:] = self.file.read(len(buffer))
 
 
 def _discard(file: IO[bytes]) -> None:

@@ -4,6 +4,7 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from pipeline.ir.ops import Ops
 from pipeline.ir.segments import flat
 from pipeline.ir.types import Level
 from pipeline.ir.values import LENGTH_SUFFIXES, Tensor, Value
+from pipeline.runtime.cost import Cost
 from pipeline.runtime.session import Session
 from pipeline.runtime.signature import READER_KEY, Field, Signature
 from pipeline.store.model import Model
@@ -47,7 +49,11 @@ class Interface:
         return read_rows(path, self.encoders, self.inputs, self.pairings, size, keep, limit)
 
     def field(self, column: Column) -> Field:
-        return next(each for each in self.signature.inputs if _key(each) == _key(column))
+        return self._fields[_key(column)]
+
+    @cached_property
+    def _fields(self) -> dict[tuple[Any, ...], Field]:
+        return {_key(each): each for each in self.signature.inputs}
 
     def feed(self, columns: Mapping[Column, Value]) -> dict[str, Any]:
         """Raw columns by tensor name."""
@@ -85,6 +91,7 @@ def interface_of(model: Model, graph: Graph, target: str = "cpu", name: str | No
         mixes_rows=graph.mixes_rows,
         target=target,
         description=model.spec.document.description,
+        cost=Cost.of_graph(graph),
     )
     return _with_length_rules(Interface(signature, encoders, inputs, graph.pairings), graph)
 

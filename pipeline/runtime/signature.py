@@ -11,6 +11,7 @@ from pydantic import TypeAdapter
 
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import ports
+from pipeline.runtime.cost import Cost
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 FORMAT = 1
@@ -121,6 +122,8 @@ class Signature:
     target: str = "cpu"
     description: str | None = None
     format: int = FORMAT
+    cost: Cost | None = None  # of computing a sample, by its lengths
+    onnxruntime: str | None = None  # the least version that runs the file correctly
 
     @cached_property
     def input_tensors(self) -> dict[str, Tensor]:

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from pipeline.runtime.answers import to_rows
-from pipeline.runtime.grouping import run_by_length
+from pipeline.runtime.grouping import excessive_cost, run_by_length
 from pipeline.runtime.packed import Arrays, join, split
 from pipeline.runtime.session import RunError, Session
 from pipeline.runtime.signature import Field
@@ -76,6 +76,8 @@ class Batcher:
 
     def submit(self, arrays: Arrays) -> "asyncio.Future[Answer]":
         extent = validate(self.session.signature, arrays, self.limits)
+        if reason := excessive_cost(self.session, arrays, self.limits.memory, self.limits.work):
+            raise RequestError(reason, 413)
         self.require_room()
         loop = asyncio.get_running_loop()
         self.waiting.append(job := _Job(arrays, extent, loop.create_future()))

@@ -21,6 +21,10 @@ class Limits:
     """Requests that wait for the model."""
     batch: int = MERGED_BATCH_ROWS
     """Rows that requests are merged up to. 1 turns merging off."""
+    memory: int = 512 * MEBIBYTE
+    """Estimated bytes of memory for one row, and for the answer."""
+    work: int = 32_768 * MEBIBYTE
+    """The same estimate summed over a request's rows, which stands for time."""
 
 
 class RequestError(Exception):

@@ -96,6 +96,8 @@ def _shape(entry: Any, tensor: Tensor) -> list[int]:
     if (datatype := _member(entry, "datatype", str)) != tensor.datatype:
         raise RequestError(f"`{tensor.name}` must be {tensor.datatype}, not {describe(datatype)}")
     shape = _member(entry, "shape", list)
+    if not tensor.shape and shape[1:] == [1]:  # a column of scalars, as Triton takes it
+        shape = shape[:1]
     if not shape or tuple(shape[1:]) != tensor.shape or any(type(each) is not int for each in shape):
         raise RequestError(f"`{tensor.name}` must have the shape {[-1, *tensor.shape]}, not {describe(shape)}")
     return shape

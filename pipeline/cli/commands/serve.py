@@ -7,9 +7,10 @@ import typer
 
 from pipeline.cli.arguments import Device, DeviceOption, SetOption
 from pipeline.cli.commands.predict import AnyModelArgument
-from pipeline.serving.limits import Limits
+from pipeline.serving.limits import MEBIBYTE, Limits
 
 TOKEN = "PIPELINE_TOKEN"
+MEMORY, WORK = Limits.memory // MEBIBYTE, Limits.work // MEBIBYTE
 
 
 def serve(
@@ -26,6 +27,8 @@ def serve(
     max_length: Annotated[int, typer.Option(min=1, help="Steps in a sequence, or bytes in a text.")] = Limits.length,
     max_steps: Annotated[int, typer.Option(min=1, help="A request's sequences times its longest.")] = Limits.steps,
     max_queue: Annotated[int, typer.Option(min=1, help="Requests that wait for the model.")] = Limits.queue,
+    max_memory: Annotated[int, typer.Option(min=1, help="Estimated MiB for one row, and for the answer.")] = MEMORY,
+    max_work: Annotated[int, typer.Option(min=1, help="The same estimate, summed over a request's rows.")] = WORK,
     overrides: SetOption = None,
 ) -> None:
     """Serve a model over the Open Inference Protocol, and at POST /predict."""
@@ -39,6 +42,8 @@ def serve(
         token=os.environ.get(TOKEN) if token is None else token,  # typer would take an empty variable for none
         device=device,
         threads=threads,
-        limits=Limits(max_body, max_rows, max_length, max_steps, max_queue, max_batch),
+        limits=Limits(
+            max_body, max_rows, max_length, max_steps, max_queue, max_batch, max_memory * MEBIBYTE, max_work * MEBIBYTE
+        ),
         overrides=overrides or (),
     )

@@ -1,7 +1,8 @@
-"""Names of columns as a spec writes them: `a..b` is a range."""
+"""Names of columns as a spec writes them: `a..b` is a range, and `a.\\.b` is the one column `a..b`."""
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -19,8 +20,8 @@ def range_ends(name: str) -> tuple[str, str] | None:
     return (first.strip(), last.strip()) if first and last else None
 
 
-def counted_out(names: Iterable[str]) -> list[str]:
-    """With each numbered range written out: `c08..c10` is `c08`, `c09` and `c10`."""
+def expand_ranges(names: Iterable[str]) -> list[str]:
+    """Write out each numbered range: `c08..c10` is `c08`, `c09` and `c10`."""
     found = []
     for name in names:
         if not (match := _NUMBERED.fullmatch(name)):
@@ -33,4 +34,19 @@ def counted_out(names: Iterable[str]) -> list[str]:
     return found
 
 
-ColumnNames = Annotated[OneOrMore[str], AfterValidator(counted_out)]
+def escape_dots(name: str) -> str:
+    """A column's name, written so that it is not taken for a range."""
+    return re.sub(r"\.(?=\.)", r".\\", name) if range_ends(name) else name
+
+
+def unescape_dots(name: str) -> str:
+    return re.sub(r"(?<=\.)\\(?=\.)", "", name)
+
+
+@lru_cache(maxsize=1 << 16)
+def folded(name: str) -> str:
+    """A name without its case and separators: `Tail Number`, `tail_number` and `tailNumber` are one column."""
+    return re.sub(r"[\s_\ufeff\u200b]|(?<=\w)-", "", name).casefold()
+
+
+ColumnNames = Annotated[OneOrMore[str], AfterValidator(expand_ranges)]

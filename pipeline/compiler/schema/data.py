@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -11,6 +12,16 @@ from pipeline.compiler.schema.inputs import FileName, Word, Words
 from pipeline.ir.options import NonNegative, OneOrMore, Options
 
 SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+ENDINGS = {
+    ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet": "parquet",
+    ".pq": "parquet", ".libsvm": "libsvm", ".svm": "libsvm",
+}  # fmt: skip
+
+
+def file_ending(path: PurePath) -> str:
+    """The suffix that tells a file's format: `.csv` for `rows.CSV.gz`."""
+    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
 def _seconds(given: Any) -> Any:
@@ -154,7 +165,7 @@ class Data(Reading):
             split = Split(fraction=given) if given and isinstance(given, float) else given
             if isinstance(split, Split):
                 by_series = self.series and not (split.time or split.group or split.where)
-                found[name] = (
-                    split.model_copy(update={"time": self.series.time}) if self.series and by_series else split
-                )
+                if self.series and by_series:
+                    split = split.model_copy(update={"time": self.series.time})
+                found[name] = split
         return found

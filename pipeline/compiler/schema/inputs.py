@@ -4,10 +4,10 @@ import itertools
 from collections import Counter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
-from pipeline.compiler.schema.column_names import ColumnNames, range_ends
-from pipeline.ir.options import OneOrMore, Options, Size
+from pipeline.compiler.schema.column_names import ColumnNames, range_ends, unescape_dots
+from pipeline.ir.options import Abbreviated, OneOrMore, Options, Size
 from pipeline.ir.sizes import Pending
 from pipeline.ir.types import Level, Type
 
@@ -21,6 +21,7 @@ MAX_WINDOW = 100_000
 
 # Each of these turns a column into ids in its own way, so an input has at most one.
 ID_MAKERS = ("vocabulary", "classes", "hash", "buckets", "date")
+_ENCODING_OPTIONS = (*ID_MAKERS, "fill", "clip", "log", "standardize", "split", "tokenize", "max_length", "image")
 _TYPES_OF_OPTION = {
     "dense": ("shape", "standardize", "log", "clip", "image"),
     "sparse": ("values",),
@@ -63,6 +64,16 @@ class Vocabulary(Options):
         if self.unknown is not None and not self.file:
             raise ValueError("has `unknown`, which names an entry of a `file`")
         return self
+
+
+class PluginEncoder(Abbreviated):
+    """An encoder from another package. Any other key is one of that encoder's options."""
+
+    model_config = ConfigDict(extra="allow")
+    main_key = "name"
+
+    name: str
+    """Its name in the entry point group `pipeline.encoders`."""
 
 
 class Input(Options):
@@ -111,13 +122,19 @@ class Input(Options):
     """Keep only the first so many tokens of a cell."""
     image: bool = False
     """The column holds paths of images, relative to the data file. They are resized to `shape`, from 0 to 1."""
+    encoder: PluginEncoder | None = None
+    """An encoder from another package, in place of the options above: its name, or a mapping with its options."""
 
     @model_validator(mode="after")
     def _makes_sense(self) -> Self:
-        self._check_options()
-        self._check_columns()
         if self.size and self.shape:
             raise ValueError("has both `size` and `shape`; give one")
+        if self.encoder:
+            if given := [key for key in _ENCODING_OPTIONS if getattr(self, key) != Input.model_fields[key].default]:
+                raise ValueError(f"has `encoder`, which replaces `{given[0]}`; give one")
+            return self
+        self._check_options()
+        self._check_columns()
         implied = self._implied_size()
         if implied and self.size and implied != self.size:
             raise ValueError(f"has `size: {self.size}`, but its columns and options give {implied}; leave `size` out")
@@ -175,6 +192,16 @@ class Input(Options):
         """The option that turns its columns into ids."""
         return "buckets" if self.buckets else next((key for key in ID_MAKERS if getattr(self, key)), None)
 
+    def column_names(self, name: str) -> list[str]:
+        """The columns that the input `name` reads, as files call them. A range through the header is one item."""
+        return [unescape_dots(each) for each in self.columns] if self.columns else [name]
+
+    @property
+    def offsets(self) -> range:
+        """The steps of its series that it reads, counted from the sample's own row."""
+        last = self.ahead or 0
+        return range(last - (self.window or 1) + 1, last + 1)
+
     @property
     def has_tokens(self) -> bool:
         return bool(self.split or self.tokenize)
@@ -200,6 +227,8 @@ class Input(Options):
     @property
     def adds_level(self) -> bool:
         """Whether its innermost sequence is made of one row's tokens or parts."""
+        if self.encoder:
+            return False
         return self.type == "ids" and (self.has_tokens or self.part_count > 1 or self.has_header_range)
 
     def ids_per_part(self) -> list[int]:
@@ -213,7 +242,7 @@ class Input(Options):
         return [len(self.classes)] if isinstance(self.classes, list) else []
 
     def _implied_size(self) -> int | None:
-        if self.hash or self.has_header_range:
+        if self.hash or self.has_header_range or self.encoder:
             return self.hash
         if self.type != "dense":
             return sum(self.ids_per_part()) * len(self.columns or [""]) or None

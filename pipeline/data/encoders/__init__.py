@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from pipeline.compiler.data import encoder_plugin
 from pipeline.compiler.schema.data import Reading
 from pipeline.compiler.schema.inputs import Input
 from pipeline.data.encoders.base import Encoder, Fitted
@@ -27,6 +28,8 @@ _BY_OPTION = {
 
 
 def make_encoder(name: str, declared: Input, fitted: Fitted) -> Encoder:
+    if declared.encoder:
+        return encoder_plugin(declared.encoder.name)(name, declared, fitted)
     if declared.type != "dense":
         return _BY_OPTION.get(declared.id_maker or "", Encoder)(name, declared, fitted)
     changes = declared.standardize or declared.log or declared.clip or declared.date or declared.fill is not None

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 from pipeline.compiler.schema.inputs import Input
 from pipeline.data.columns import Column, ColumnKind, SeriesSteps
 from pipeline.data.encoders.ops import EncoderOps
+from pipeline.ir.options import Options
 from pipeline.ir.types import Type
 from pipeline.ir.values import Value
 
@@ -24,23 +25,35 @@ class Fitted:
     edges: list[list[float]] | None = None
     words: list[list[str]] | None = None  # by id
     unknown: int | None = None  # where it is the id of one of the words
+    state: dict[str, Any] | None = None  # whatever an encoder from another package has learned, as JSON
 
 
 class Encoder:
-    """Makes an input's value from raw columns. This base reads one column as it is."""
+    """Makes an input's value from raw columns. This base reads one column as it is.
+
+    A subclass says what it reads in `columns`, and writes `encode` once, for numpy and for ONNX. One that learns from
+    the training rows also has `needs_rows`, `observe` and `fit`.
+    """
+
+    Options: ClassVar[Any] = Options
+    """For an encoder from another package: the class of its options, which `self.options` holds."""
 
     def __init__(self, name: str, declared: Input, fitted: Fitted) -> None:
         self.name, self.declared, self.fitted = name, declared, fitted
 
     @cached_property
+    def options(self) -> Any:
+        return self.Options.model_validate(self.declared.encoder.model_extra if self.declared.encoder else {})
+
+    @cached_property
     def columns(self) -> tuple[Column, ...]:
         declared = self.declared
         shape = tuple(declared.shape or [self.size])
-        return self._columns(declared.type, shape=shape, valued=declared.values, image=declared.image)
+        return self.columns_as(declared.type, shape=shape, valued=declared.values, image=declared.image)
 
     @property
     def column_names(self) -> list[str]:
-        return self.fitted.columns or self.declared.columns or [self.name]
+        return self.fitted.columns or self.declared.column_names(self.name)
 
     @property
     def size(self) -> int:
@@ -70,10 +83,12 @@ class Encoder:
         """`raw` has a value for each of `columns`, of numpy arrays or of ONNX symbols as `ops` is."""
         return replace(raw[0], type=self.type)
 
-    def _with(self, **learned: Any) -> "Encoder":
+    def with_fitted(self, **learned: Any) -> "Encoder":
+        """A copy with these fields of `Fitted` set, for `fit` to return."""
         return type(self)(self.name, self.declared, replace(self.fitted, **learned))
 
-    def _columns(self, kind: ColumnKind, **details: Any) -> tuple[Column, ...]:
+    def columns_as(self, kind: ColumnKind, **details: Any) -> tuple[Column, ...]:
+        """The input's columns, each read as `kind`. `details` are further fields of `Column`."""
         declared = self.declared
         lengths = (declared.window, None)[: declared.depth - declared.adds_level]
         found = []

@@ -50,7 +50,7 @@ class IdEncoder(Encoder):
         return Value(self.type, ids, (*raw[0].lengths, *[counts] * self.declared.adds_level))
 
     def _text_columns(self) -> tuple[Column, ...]:
-        return self._columns("text", optional=True, separator=self.declared.split or " ")
+        return self.columns_as("text", optional=True, separator=self.declared.split or " ")
 
 
 class HashedIds(IdEncoder):
@@ -75,7 +75,7 @@ class HashedIds(IdEncoder):
 class DateIds(IdEncoder):
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        return self._columns("text", optional=True, date=True)
+        return self.columns_as("text", optional=True, date=True)
 
     def _parts(self, ops: EncoderOps, raw: Sequence[Value]) -> list[Part]:
         names, parts = self.declared.date or [], list[Part]()
@@ -92,7 +92,7 @@ class BucketIds(IdEncoder):
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
-        return self._columns("number", optional=self.declared.fill is not None)
+        return self.columns_as("number", optional=self.declared.fill is not None)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -116,7 +116,7 @@ class BucketIds(IdEncoder):
         columns = [values if len(values) else np.zeros(1) for values in columns]
         edges = [_equal_shares(values, buckets) if isinstance(buckets, int) else buckets for values in columns]
         fills = [median(values) if fill == "median" else float(values.mean()) for values in columns]
-        return self._with(edges=edges, fill=fills if isinstance(fill, str) else None)
+        return self.with_fitted(edges=edges, fill=fills if isinstance(fill, str) else None)
 
     def _parts(self, ops: EncoderOps, raw: Sequence[Value]) -> list[Part]:
         parts = list[Part]()

@@ -33,10 +33,10 @@ class Numbers(Encoder):
         declared = self.declared
         optional = declared.fill is not None
         if declared.date:
-            return self._columns("text", date=True, optional=optional)
+            return self.columns_as("text", date=True, optional=optional)
         if len(self.column_names) == self.size and not declared.image:
-            return self._columns("number", optional=optional)
-        return self._columns("dense", shape=self.type.shape, optional=optional, image=declared.image)
+            return self.columns_as("number", optional=optional)
+        return self.columns_as("dense", shape=self.type.shape, optional=optional, image=declared.image)
 
     @property
     def size(self) -> int:
@@ -67,7 +67,7 @@ class Numbers(Encoder):
         fill = moments.mean.tolist() if self.declared.fill == "mean" else None
         if self.declared.fill == "median":
             fill = [median(sample.column(index)) for index in range(self._features)]
-        return self._with(fill=fill, mean=moments.mean.tolist(), deviation=moments.deviation.tolist())
+        return self.with_fitted(fill=fill, mean=moments.mean.tolist(), deviation=moments.deviation.tolist())
 
     def encode(self, ops: EncoderOps, raw: Sequence[Value]) -> Value:
         def for_each_feature(values: Sequence[float] | None) -> Tensor:

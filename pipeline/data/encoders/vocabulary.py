@@ -32,7 +32,7 @@ class VocabularyIds(IdEncoder):
         if self.declared.has_tokens:
             return self._text_columns()
         choices = tuple(self._tables[0]) if self._closed and self.fitted.words else ()
-        return self._columns("category", optional=not self._closed, choices=choices)
+        return self.columns_as("category", optional=not self._closed, choices=choices)
 
     @property
     def _closed(self) -> bool:
@@ -72,7 +72,7 @@ class VocabularyIds(IdEncoder):
 
     def fit(self) -> Encoder:
         words = [counts.commonest(self._options.min_count) for counts in self._counts]
-        return self._with(words=[in_order(each) for each in words] if self._closed else words)
+        return self.with_fitted(words=[in_order(each) for each in words] if self._closed else words)
 
     @cached_property
     def _tables(self) -> list[dict[Any, int]]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from pipeline.compiler.schema.data import Reading
+from pipeline.compiler.schema.data import ENDINGS, Reading, file_ending
 from pipeline.data.cells.dates import shows_day_first
 from pipeline.data.chunk import Chunk
 from pipeline.data.errors import RowLog, file_error
@@ -17,21 +17,17 @@ from pipeline.data.files.delimited import Delimited
 from pipeline.data.files.json_lines import JsonLines
 from pipeline.data.files.libsvm import Libsvm
 from pipeline.data.files.parquet import Parquet
-from pipeline.data.files.table import COMPRESSIONS, Table
+from pipeline.data.files.table import Table
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
 
 FORMATS: dict[str, type[Table]] = {"csv": Delimited, "jsonl": JsonLines, "parquet": Parquet, "libsvm": Libsvm}
-ENDINGS = {
-    ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet": "parquet",
-    ".pq": "parquet", ".libsvm": "libsvm", ".svm": "libsvm",
-}  # fmt: skip
 UNREAD_ENDINGS = (".xlsx", ".xls", ".ods", ".zip", ".tar", ".pkl", ".npy", ".npz")
 
 
 def find_files(pattern: Path, at: Location | None = None) -> list[Path]:
     """The file itself, a folder's data files, or what a pattern matches; `part-2` comes before `part-10`."""
     if pattern.is_dir():
-        found = [path for path in pattern.rglob("*") if _ending(path) in ENDINGS and path.name[0] not in "._"]
+        found = [path for path in pattern.rglob("*") if file_ending(path) in ENDINGS and path.name[0] not in "._"]
     elif pattern.exists():
         return [pattern]
     else:
@@ -47,17 +43,13 @@ def find_files(pattern: Path, at: Location | None = None) -> list[Path]:
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
 
 
-def _ending(path: Path) -> str:
-    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
-
-
 def open_table(path: Path, reading: Reading, expected: Iterable[str]) -> Table:
     """`expected` names some columns, by which a header is told from a title."""
-    if _ending(path) in UNREAD_ENDINGS:
-        raise file_error(path, f"`{_ending(path)}` files are not read", "Save it as CSV, Parquet or JSON Lines.")
+    if file_ending(path) in UNREAD_ENDINGS:
+        raise file_error(path, f"`{file_ending(path)}` files are not read", "Save it as CSV, Parquet or JSON Lines.")
     if not path.is_file():
         raise file_error(path, "data is read from files, not from pipes or devices", "Save it to a file first.")
-    format = ENDINGS.get(_ending(path)) or reading.format or "csv"
+    format = ENDINGS.get(file_ending(path)) or reading.format or "csv"
     return FORMATS[format](path, reading.model_copy(update={"format": format}), list(expected))
 
 

@@ -12,10 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from pipeline.compiler.schema.column_names import folded
 from pipeline.data.cells.scalars import to_mask
 from pipeline.data.chunk import CHUNK_BYTES, Chunk, File
 from pipeline.data.errors import RowLog, file_error
-from pipeline.data.files.table import Table, folded
+from pipeline.data.files.table import Table
 from pipeline.syntax.diagnostics import Diagnostic
 
 DELIMITERS = ",;\t|"

@@ -7,9 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from pipeline.compiler.schema.column_names import folded
 from pipeline.data.cells.scalars import from_python
 from pipeline.data.errors import file_error
-from pipeline.data.files.table import LineTable, folded
+from pipeline.data.files.table import LineTable
 
 ONE_ON_EACH_LINE = "JSON Lines has one whole object on each line, with no brackets around them or commas between."
 HEAD_BYTES = 100_000

@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,18 +10,13 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from pipeline.compiler.schema.data import Reading
+from pipeline.compiler.schema.column_names import folded
+from pipeline.compiler.schema.data import COMPRESSIONS, Reading
 from pipeline.data.chunk import CHUNK_BYTES, Chunk, File, row_problem
 from pipeline.data.errors import RowLog, file_error, in_file, quoted
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, closest
 
-COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 SHOWN_COLUMNS = 12
-
-
-def folded(name: str) -> str:
-    """`Tail Number`, `tail_number` and `tailNumber` are one name, unless a file has more than one of them."""
-    return re.sub(r"[\s_\ufeff\u200b]|(?<=\w)-", "", name).casefold()
 
 
 class Table(ABC):
