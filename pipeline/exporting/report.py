@@ -5,12 +5,13 @@ from pathlib import Path
 
 from rich.filesize import decimal
 
+from pipeline.store.scores import figure_text
 from pipeline.syntax.diagnostics import Diagnostic
 
 
 @dataclass(frozen=True)
-class Change:
-    """How far storing the weights in fewer bits moved one output."""
+class OutputChange:
+    """How far fewer bits moved one output."""
 
     output: str
     largest: float | None  # absolute; None for ids, and where lengths changed
@@ -25,6 +26,36 @@ class Change:
 
 
 @dataclass(frozen=True)
+class MetricChanges:
+    """The loss and the metrics, in float32 and in fewer bits."""
+
+    rows: int
+    source: str
+    before: dict[str, float]
+    after: dict[str, float]
+
+    def __str__(self) -> str:
+        parts = [
+            f"{name} {figure_text(before)} to {figure_text(self.after[name])} ({self.after[name] - before:+.1e})"
+            for name, before in self.before.items()
+        ]
+        return f"on {self.rows:,} rows of {self.source}: {', '.join(parts)}"
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Milliseconds for the verified rows as one batch, in float32 and in fewer bits."""
+
+    device: str
+    before: float
+    after: float
+
+    def __str__(self) -> str:
+        place = "GPU" if self.device == "cuda" else "CPU"
+        return f"{self.before / self.after:.2f}x the speed on this {place}: {self.before:.3g} to {self.after:.3g} ms"
+
+
+@dataclass(frozen=True)
 class ExportReport:
     path: Path
     size: int
@@ -34,21 +65,29 @@ class ExportReport:
     real: bool
     """Whether they came from data, or were made up for want of any."""
     difference: float
-    """The largest |file - torch| / (1 + |torch|)."""
+    """The largest |file - torch| / (1 + |torch|), with products in float32."""
     storage: str = "fp32"
     full_size: int = 0
     """Bytes that it would take in float32."""
-    changes: tuple[Change, ...] = ()
+    changes: tuple[OutputChange, ...] = ()
     warnings: tuple[Diagnostic, ...] = ()
+    products: int = 0
+    """How many matrix products are computed in the type of `storage`."""
+    speed: Speed | None = None
+    metrics: MetricChanges | None = None
 
     def __str__(self) -> str:
-        source = "real" if self.real else "made-up"
+        source, subject = "real" if self.real else "made-up", "With float32 products it" if self.products else "It"
         lines = [
             f"Wrote {self.path} ({decimal(self.size)}).",
-            f"It agrees with torch within {self.difference:.1e} on {self.rows} {source} rows, in several batch shapes.",
+            f"{subject} agrees with torch within {self.difference:.1e} on {self.rows} {source} rows, "
+            "in several batch shapes.",
         ]
-        if self.storage != "fp32":
+        if self.products:
+            lines.append(f"It computes {self.products} of its matrix products in {self.storage}.")
+        if self.speed:
             share = self.size / self.full_size
             lines.append(f"In {self.storage} its size is {share:.0%} of {decimal(self.full_size)}. Against float32:")
-            lines += [f"  {change}" for change in self.changes]
+            metrics = self.metrics or "no metric was compared: that needs one that reads an output, and labelled rows"
+            lines += [f"  {each}" for each in (*self.changes, metrics, self.speed)]
         return "\n".join(lines)

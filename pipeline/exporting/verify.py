@@ -1,4 +1,4 @@
-"""Holding an exported file against torch."""
+"""Verifying an exported file against torch."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from pipeline.backends.torch.module import Network
-from pipeline.exporting.report import Change
 from pipeline.exporting.trials import Trial
 from pipeline.ir.graph import Graph
 from pipeline.runtime.packed import Arrays, split
@@ -20,7 +19,7 @@ NUDGES = 4  # pairs of them, in opposite directions
 
 
 @dataclass
-class Verdict:
+class Verification:
     compared: list[Field]  # the outputs that are not drawn at random, without their class names
     difference: float = 0.0  # the largest, among rows that agree
     answers: list[tuple[Trial, Arrays]] = field(default_factory=list)  # the file's
@@ -68,30 +67,10 @@ def distance(field: Field, got: Arrays, want: Arrays) -> float:
     return largest
 
 
-def _by_sample(field: Field, got: Arrays, want: Arrays, samples: int) -> Iterator[tuple[Arrays, Arrays]]:
-    return zip(split([field], got, [1] * samples), split([field], want, [1] * samples), strict=True)
-
-
 def distances(field: Field, got: Arrays, want: Arrays, samples: int) -> np.ndarray:
-    return np.array([distance(field, a, b) for a, b in _by_sample(field, got, want, samples)])
-
-
-def measure_changes(fields: Iterable[Field], got: Arrays, exact: Arrays, samples: int) -> tuple[Change, ...]:
-    return tuple(_change(each, got, exact, samples) for each in fields)
-
-
-def _change(field: Field, got: Arrays, exact: Arrays, samples: int) -> Change:
-    def decision(arrays: Arrays) -> list[int]:
-        data = arrays[field.data.name]
-        return (data.reshape(-1, field.size).argmax(1) if field.kind == "dense" else data).tolist()
-
-    changed = float(np.mean([decision(a) != decision(b) for a, b in _by_sample(field, got, exact, samples)]))
-    a, b = got[field.data.name], exact[field.data.name]
-    if field.kind != "dense" or a.shape != b.shape or not (finite := np.isfinite(b)).any():
-        return Change(field.name, None, None, changed)
-    apart = np.abs(a[finite] - b[finite])
-    chooses = field.size > 1 and np.allclose(b.reshape(-1, field.size).sum(1), 1, atol=1e-3)
-    return Change(field.name, float(apart.max()), float(apart.mean()), changed if chooses else None)
+    """`distance` for each sample."""
+    pairs = zip(split([field], got, [1] * samples), split([field], want, [1] * samples), strict=True)
+    return np.array([distance(field, a, b) for a, b in pairs])
 
 
 def _nudged(graph: Graph, weights: Mapping[str, np.ndarray], arrays: Arrays, size: float) -> Iterator[Arrays]:
@@ -114,25 +93,22 @@ def _nudged(graph: Graph, weights: Mapping[str, np.ndarray], arrays: Arrays, siz
             yield reference(arrays | moved(fractions, rng, step))
 
 
-def verify(session: Session, graph: Graph, weights: Mapping[str, np.ndarray], trials: Iterable[Trial]) -> Verdict:
-    """Raises unless the file gives torch's answers.
+def verify(session: Session, graph: Graph, weights: Mapping[str, np.ndarray], trials: Iterable[Trial]) -> Verification:
+    """Raise unless the file gives torch's answers.
 
     A near tie can flip an argmax or a beam, and some networks magnify rounding. So a row that differs passes if
     torch's own answer for it moves as far when the weights move by a tenth of the tolerance.
     """
     drawn = {name for name, node in graph.nodes.items() if node.layer.is_random}
     random = [name for name in graph.outputs if drawn and drawn & graph.ancestors([name])]
-    verdict = Verdict([replace(each, classes=()) for each in session.signature.outputs if each.name not in random])
+    result = Verification([replace(each, classes=()) for each in session.signature.outputs if each.name not in random])
     reference, unstable = Reference(graph, weights), 0
     for trial in trials:
         if (want := reference.answer(trial)) is None:
             continue
-        try:
-            got = session(trial.feed)
-        except RunError as error:
-            raise _failure(f"it cannot run {trial.name}", error.reason) from None
+        got = _run(session, trial)
         others: list[Arrays] = []
-        for output in verdict.compared:
+        for output in result.compared:
             difference = distance(output, got, want)
             if difference > TOLERANCE:
                 _require_samples(output, got, want, trial)
@@ -144,16 +120,31 @@ def verify(session: Session, graph: Graph, weights: Mapping[str, np.ndarray], tr
                     raise _failure(f"`{output.name}` differs from torch {how}, in row {wrong[0] + 1} of {trial.name}")
                 unstable += int((apart > TOLERANCE).sum())
                 difference = float(apart[apart <= TOLERANCE].max(initial=0))
-            verdict.difference = max(verdict.difference, difference)
-        verdict.answers.append((trial, got))
-    if not verdict.answers:
+            result.difference = max(result.difference, difference)
+        result.answers.append((trial, got))
+    if not result.answers:
         message = "cannot verify the export: there is no data, and the model refuses made-up rows"
         raise PipelineError(Diagnostic(message, fix="Give some real rows with `--data FILE`."))
     notes = [f"`{name}` is drawn at random, so it was run but not compared" for name in random]
     if unstable:
         notes.append(f"{unstable} answers differ from torch's, but no more than rounding makes torch's own differ")
-    verdict.warnings = [Diagnostic(note, severity="warning") for note in notes]
-    return verdict
+    result.warnings = [Diagnostic(note, severity="warning") for note in notes]
+    return result
+
+
+def require_finite(session: Session, answers: list[tuple[Trial, Arrays]], storage: str) -> None:
+    """Raise if a file overflows with narrow products, where it gave finite `answers` with float32 ones."""
+    for trial, before in answers:
+        for name, after in _run(session, trial).items():
+            if after.dtype.kind == "f" and np.isfinite(before[name]).all() and not np.isfinite(after).all():
+                raise _failure(f"`{name}` overflows in {storage}, in {trial.name}", "Standardize the inputs.")
+
+
+def _run(session: Session, trial: Trial) -> Arrays:
+    try:
+        return session(trial.feed)
+    except RunError as error:
+        raise _failure(f"it cannot run {trial.name}", error.reason) from None
 
 
 def _require_samples(output: Field, got: Arrays, want: Arrays, trial: Trial) -> None:

@@ -108,7 +108,7 @@ def choose_device(name: str, path: Path | None = None) -> Literal["cpu", "cuda"]
     return "cuda"
 
 
-def cuda_provider(path: Path) -> tuple[str, dict[str, str]]:
+def cuda_provider(path: Path, tf32: bool | None = None) -> tuple[str, dict[str, str]]:
     """The CUDA provider, with its libraries loaded and its options for this file."""
     if found := fused_cells(path):
         message = f"{path} has {found[0]}, which onnxruntime cannot run on a GPU"
@@ -116,9 +116,10 @@ def cuda_provider(path: Path) -> tuple[str, dict[str, str]]:
     require_gpu()
     with contextlib.redirect_stdout(io.StringIO()):  # it prints its remarks where our results go
         onnxruntime.preload_dlls()
-    spec = json.loads(_load(path).metadata_props.get(SPEC_KEY, "{}"))
-    uses_tf32 = (spec.get("train") or {}).get("precision") == "tf32"
-    return CUDA, {"use_tf32": str(int(uses_tf32))}
+    if tf32 is None:
+        spec = json.loads(_load(path).metadata_props.get(SPEC_KEY, "{}"))
+        tf32 = (spec.get("train") or {}).get("precision") == "tf32"
+    return CUDA, {"use_tf32": str(int(tf32))}
 
 
 def fused_cells(path: Path) -> list[str]:

@@ -158,5 +158,5 @@ def _token_counts(session: Session, field: Field, feed: Arrays) -> np.ndarray:
         for column in encoder.columns:
             if column.name == field.name and encoder.declared.has_tokens:
                 found = tokens(NUMPY, Value(column.type, octets, counts=counts), encoder.declared)
-                most = np.maximum(most, found.counts)
+                most = np.maximum(most, np.asarray(found.counts))
     return most

@@ -43,8 +43,8 @@ class RunError(PipelineError):
 class Session:
     """An onnxruntime session and the file's signature. Call it with arrays by tensor name to get the outputs."""
 
-    def __init__(self, path: Path, device: str = "cpu", threads: int = 0) -> None:
-        """`device` is `cpu` or `cuda`; see `choose_device`. With no `threads`, onnxruntime uses every core."""
+    def __init__(self, path: Path, device: str = "cpu", threads: int = 0, tf32: bool | None = None) -> None:
+        """`device` is from `choose_device`. By default every core is used, and TF32 is as the file's spec has it."""
         path.open("rb").close()  # a missing file is then reported as the system words it
         self.path, self.device = path, device
         options = onnxruntime.SessionOptions()
@@ -54,7 +54,7 @@ class Session:
         providers: list[str | tuple[str, dict[str, str]]] = [CPU]
         if device == "cuda":
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-            providers.insert(0, cuda_provider(path))
+            providers.insert(0, cuda_provider(path, tf32))
         try:
             self.runtime = onnxruntime.InferenceSession(path, options, providers=providers, enable_fallback=False)
         except FAILURES as error:

@@ -185,6 +185,9 @@ def test_large_weights_go_beside_the_file_and_are_not_appended_to(tmp_path, monk
         (["spec.yaml", "-o", "spec.yaml"], "ends with .onnx"),
         (["spec.yaml", "-o", "m.onnx", "--outputs", "gues"], "Did you mean `guess`?"),
         (["spec.yaml", "-o", "m.onnx", "--quantize", "int8", "--precision", "fp16"], "choose one"),
+        (["spec.yaml", "-o", "m.onnx", "--compute", "int8", "--precision", "fp16"], "choose one"),
+        (["spec.yaml", "-o", "m.onnx", "--compute", "int8", "--target", "cuda"], "use `--quantize int8`"),
+        (["spec.yaml", "-o", "m.onnx", "--compute", "fp16", "--device", "cpu"], "use `--precision fp16`"),
         (["spec.yaml", "-o", "m.onnx", "--format", "triton"], "is a folder"),
         (["spec.yaml", "-o", "repository", "--format", "triton", "--name", "a/b"], "without slashes"),
         (["other.onnx", "-o", "m.onnx"], "needs a run folder or a spec"),
@@ -195,6 +198,28 @@ def test_mistakes_write_nothing(cli, tmp_path, arguments, message):
     before = {each: each.read_bytes() for each in tmp_path.iterdir()}
     assert message in cli("export", *arguments, code=1).err
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        (["--target", "cpu", "--device", "auto"], "`--device` has no effect beside `--target`"),
+        (["--quantize", "int8"], "int8 has no effect: the model has no matrix or table that is large enough"),
+    ],
+)
+def test_a_flag_without_an_effect_says_so(cli, tmp_path, flags, warning):
+    write_model(
+        tmp_path, "inputs: {x: {type: dense, size: 3}}\nlayers: {y: {op: fc, input: x, size: 2}}\noutputs: [y]\n"
+    )
+    assert warning in cli("export", "spec.yaml", "-o", "m.onnx", *flags).err
+
+
+def test_an_export_never_replaces_its_input(cli, tmp_path):
+    write_model(tmp_path, TABLES)
+    data = (tmp_path / "rows.jsonl").rename(tmp_path / "m.samples.json")
+    rows = data.read_bytes()
+    assert "is an input of this command" in cli("export", "spec.yaml", "-o", "m.onnx", "--data", data, code=1).err
+    assert data.read_bytes() == rows and not (tmp_path / "m.onnx").exists()
 
 
 @pytest.mark.slow
