@@ -7,7 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pipeline.api.inference import export, predict
+    from pipeline.api.export import export
+    from pipeline.api.inference import predict
     from pipeline.api.module import SpecModule, torch_module
     from pipeline.api.serving import serve
     from pipeline.api.specs import check, load, parse
@@ -22,7 +23,8 @@ __all__ = [
     "torch_module", "train", "tune",
 ]  # fmt: skip
 _HOMES = {
-    "api.inference": ("export", "predict"),
+    "api.export": ("export",),
+    "api.inference": ("predict",),
     "api.module": ("SpecModule", "torch_module"),
     "api.serving": ("serve",),
     "api.specs": ("check", "load", "parse"),

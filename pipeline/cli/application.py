@@ -30,7 +30,7 @@ class _CommandGroup(TyperGroup):
                 is_switch = getattr(option, "is_flag", False) and not option.secondary_opts
                 if given.count(option) > 1 and not (option.multiple or is_switch):
                     lists = f", as one list: {option.opts[0]} A,B" if "," in (option.metavar or "") else ""
-                    raise typer.BadParameter(f"it is given more than once. Give it once{lists}.", inner, option)
+                    inner.fail(f"{option.opts[0]} is given more than once. Give it once{lists}.")
         return name, command, rest
 
     def invoke(self, context: Any) -> None:

@@ -3,16 +3,18 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from pipeline.compiler.data import data_problems
 from pipeline.compiler.initialisation import with_normal_start
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.structure import declared_names, ordered, parse_layers
 from pipeline.compiler.validation import distinct
-from pipeline.ir.graph import Graph, Node, Pairing
-from pipeline.ir.layer import Activated
-from pipeline.ir.nested import Written
-from pipeline.ir.objectives import Loss, Metric
+from pipeline.ir.graph import Graph, Pairing
+from pipeline.ir.layer import Activated, Layer
+from pipeline.ir.nested import Nested, Written
+from pipeline.ir.node import Node
+from pipeline.ir.objectives import Metric
 from pipeline.ir.parameters import Parameter, Weight
 from pipeline.ir.parts import Part
 from pipeline.ir.scope import Context, Scope, locate_reference
@@ -98,7 +100,7 @@ class Checker:
                     self.report_unknown(name, ref, locate_reference(tree, key, ref), maker.get(ref))
             if all(ref in types for ref in reads[name]):
                 try:
-                    self.add(Scope(name, layers[name], tree, self.context, self.check_inner), reads[name])
+                    self.add(name, layers[name], tree)
                 except PipelineError as error:
                     self.problems += error.diagnostics
 
@@ -136,8 +138,10 @@ class Checker:
             refuse(f"`of` takes the name of an input, not `{name.plain()}`", name.at, suggest(str(name.value), inputs))
         return self.context.types[str(name.value)].size
 
-    def add(self, scope: Scope, reads: list[str]) -> None:
-        layer, types = scope.layer, self.context.types
+    def add(self, own_name: str, layer: Layer, tree: Tree) -> None:
+        inner = layer.inner if isinstance(layer, Nested) else {}
+        scope = Scope(own_name, layer, tree, self.context, partial(self.check_inner, inner))
+        types, reads = self.context.types, [str(ref) for _, ref in layer.references()]
         for name in reads:
             if types[name].kind == "metric":
                 raise scope.problem(
@@ -216,10 +220,10 @@ def _check_shared_options(scope: Scope, kind: str, depth: int) -> None:
 
 def _default_outputs(nodes: Mapping[str, Node]) -> tuple[str, ...]:
     """What the losses judge, and the last layers that lead to no loss or metric."""
-    parts = {name for name, node in nodes.items() if isinstance(node.layer, Part) and not isinstance(node.layer, Loss)}
+    parts = {name for name, node in nodes.items() if isinstance(node.layer, Part) and not node.layer.is_loss}
     read = {name for node in nodes.values() if node.name not in parts for name in node.reads}
     read |= parts | {name for part in parts & read for name in nodes[part].reads}
-    losses = [node.written for node in nodes.values() if isinstance(node.layer, Loss)]
+    losses = [node.written for node in nodes.values() if node.layer.is_loss]
     judged = {ref for loss in losses for key, ref in loss.references() if key not in ("label", "sample_weight")}
-    values = [name for name, node in nodes.items() if not isinstance(node.layer, Loss | Metric)]
+    values = [name for name, node in nodes.items() if not node.layer.is_loss and node.type.kind != "metric"]
     return tuple(name for name in values if name in judged or name not in read)

@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from pipeline.ir.layer import Layer
-from pipeline.ir.objectives import Loss, Metric
+from pipeline.ir.node import Node
 from pipeline.ir.ops import Ops
 from pipeline.ir.parameters import Parameter
 from pipeline.ir.sizes import Pending
 from pipeline.ir.sparse import merged
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Tensor, Value
-from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
 
 
 @dataclass(frozen=True)
@@ -25,23 +24,6 @@ class Pairing:
 
 
 @dataclass(frozen=True)
-class Node:
-    name: str
-    layer: Layer
-    type: Type
-    parameters: Mapping[str, str]  # role to parameter name
-    reads: tuple[str, ...]  # the inputs and layers that it uses
-    at: Location | None = None
-    paired: tuple[tuple[str, str], ...] = ()  # values whose lengths are equal only if the data makes them so
-    origin: Layer | None = None  # of a further result: the layer, inside another, that computes it
-
-    @property
-    def written(self) -> Layer:
-        """The layer that the spec gives this name."""
-        return self.origin or self.layer
-
-
-@dataclass(frozen=True)
 class Graph:
     inputs: Mapping[str, Type]
     nodes: Mapping[str, Node]  # each after all that it reads
@@ -52,11 +34,11 @@ class Graph:
 
     @property
     def losses(self) -> list[str]:
-        return [name for name, node in self.nodes.items() if isinstance(node.layer, Loss)]
+        return [name for name, node in self.nodes.items() if node.layer.is_loss]
 
     @property
     def metrics(self) -> list[str]:
-        return [name for name, node in self.nodes.items() if isinstance(node.layer, Metric)]
+        return [name for name, node in self.nodes.items() if node.type.kind == "metric"]
 
     @property
     def parameter_count(self) -> int | None:

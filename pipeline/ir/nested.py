@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Self
 
 from pydantic import PrivateAttr
 
-from pipeline.ir.layer import Bound, Layer
+from pipeline.ir.layer import Layer
+from pipeline.ir.node import Bound
 from pipeline.ir.options import Ref
 from pipeline.syntax.tree import Tree
 

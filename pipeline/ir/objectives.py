@@ -1,20 +1,16 @@
 """The bases of losses and metrics."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from pipeline.ir.layer import Layer, Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
+from pipeline.ir.scope import Scope
 from pipeline.ir.segments import spread
 from pipeline.ir.types import METRIC, Level, Type, dense
 from pipeline.ir.values import Value
-
-if TYPE_CHECKING:
-    from pipeline.ir.scope import Scope
 
 Goal = Literal["min", "max"]
 
@@ -33,6 +29,8 @@ class Loss(Layer):
     than the reported value, `cost` returns `ops.with_gradient_of(value, objective)`.
     """
 
+    is_loss = True
+
     sample_weight: Ref | None = None
     """A dense[1] factor for each sample or step."""
     scale: float = 1.0
@@ -40,20 +38,22 @@ class Loss(Layer):
     gradient_scale: float = 1.0
     """A factor on its gradient only, not on the reported value."""
 
-    def check(self, *scope: Any, **types: Any) -> tuple[Level, ...]:
-        """`(scope, **types)`. Gives the levels of the rows that have a loss each."""
+    def check(self, scope: Scope, /, *_: Any, **inputs: Any) -> tuple[Level, ...]:
+        """Check the inputs, and return the levels of the rows that have a loss each."""
         raise NotImplementedError
 
-    def cost(self, *ops_and_weights: Any, **values: Any) -> Value:
-        """`(ops, weights, **values)`. Gives a value with data [rows] or [rows, 1], and their lengths."""
+    def cost(self, ops: Ops, weights: Weights, /, *_: Any, **inputs: Any) -> Value:
+        """The loss of each row, as [rows] or [rows, 1], with the rows' lengths."""
         raise NotImplementedError
 
-    def infer(self, scope: Scope, sample_weight: Type | None = None, **types: Any) -> Type:
+    def infer(self, scope: Scope, sample_weight: Type | None = None, **types: Type | list[Type]) -> Type:
         levels = self.check(scope, **types)
         _check_sample_weight(scope, sample_weight, levels)
         return dense(1, levels=levels)
 
-    def forward(self, ops: Ops, weights: Weights, sample_weight: Value | None = None, **values: Any) -> Value:
+    def forward(
+        self, ops: Ops, weights: Weights, sample_weight: Value | None = None, **values: Value | list[Value]
+    ) -> Value:
         cost = self.cost(ops, weights, **values)
         data = ops.reshape(cost.data, [-1, 1])
         if sample_weight:
@@ -61,7 +61,7 @@ class Loss(Layer):
         if self.scale != 1:
             data = data * self.scale
         if self.gradient_scale != 1:
-            data = ops.custom_gradient(data, lambda gradient: gradient * self.gradient_scale)
+            data = ops.scale_gradient(data, self.gradient_scale)
         return cost.with_data(data)
 
 
@@ -95,19 +95,19 @@ class Metric(Layer):
         is_error = any(word in f"{self.op} {figure}" for word in ("error", "distance", "perplexity"))
         return "min" if is_error and figure != "r2" else "max"
 
-    def check(self, *scope: Any, **types: Any) -> Any:
-        """`(scope, **types)`."""
+    def check(self, scope: Scope, /, *_: Any, **inputs: Any) -> tuple[Level, ...] | None:
+        """Check the inputs."""
         raise NotImplementedError
 
-    def tally(self, *_: Any, **values: Any) -> Any:
-        """`(**values) -> Tally` for one batch."""
+    def tally(self, *_: Any, **inputs: Any) -> Tally:
+        """The totals of one batch."""
         raise NotImplementedError
 
     def result(self, tally: Any) -> float | dict[str, float]:
         """The figure, NaN where it is undefined. Several are reported as `LAYER.KEY`."""
         raise NotImplementedError
 
-    def infer(self, scope: Scope, **types: Any) -> Type:
+    def infer(self, scope: Scope, /, *_: Any, **types: Any) -> Type:
         self.check(scope, **types)
         return METRIC
 
@@ -118,8 +118,8 @@ class WeightedMetric(Metric):
     sample_weight: Ref | None = None
     """A dense[1] weight for each sample or step."""
 
-    def infer(self, scope: Scope, sample_weight: Type | None = None, **types: Any) -> Type:
-        _check_sample_weight(scope, sample_weight, self.check(scope, **types))
+    def infer(self, scope: Scope, sample_weight: Type | None = None, **types: Type | list[Type]) -> Type:
+        _check_sample_weight(scope, sample_weight, self.check(scope, **types) or ())
         return METRIC
 
     @staticmethod

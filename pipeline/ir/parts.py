@@ -1,14 +1,13 @@
 """Further results of a layer, such as an LSTM's cell or the layers of a step network. Each is a node of the graph."""
 
-from pipeline.ir.layer import Layer, Weights
-from pipeline.ir.objectives import Loss
+from pipeline.ir.node import Computation, Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.traits import PURE
 from pipeline.ir.values import Value
 
 
-class Part(Layer, traits=PURE):
+class Part(Computation, traits=PURE):
     """Takes one of `Value.parts`."""
 
     op = "part"
@@ -20,5 +19,7 @@ class Part(Layer, traits=PURE):
         return input.parts[self.key]
 
 
-class LossPart(Part, Loss, traits=PURE):  # type: ignore[misc]  # it is a loss by role only
+class LossPart(Part, traits=PURE):
     """A part that training minimises."""
+
+    is_loss = True

@@ -4,10 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from pipeline.ir.graph import Graph, Node, Pairing
-from pipeline.ir.layer import Layer
-from pipeline.ir.nested import Written
-from pipeline.ir.objectives import Loss
+from pipeline.ir.graph import Graph, Pairing
+from pipeline.ir.node import Computation, Node
 from pipeline.ir.options import Ref
 from pipeline.ir.parameters import DEFAULT, ZEROS, Bias, Init, Parameter, Weight
 from pipeline.ir.parts import LossPart, Part
@@ -42,11 +40,11 @@ class Scope:
     """The view that one layer has of the checker."""
 
     name: str
-    layer: Layer  # `infer` may replace it with a copy that holds what `forward` needs
+    layer: Computation  # `infer` may replace it with a copy that holds what `forward` needs
     tree: Tree
     context: Context
-    # Checks layers of its own, given the types of all else that they can read. It raises if one of them is wrong.
-    check_inner: Callable[[Mapping[str, Written], Mapping[str, Type]], Graph]
+    # Checks the layers inside it, given the types of all else that they can read. It raises if one of them is wrong.
+    check_inner: Callable[[Mapping[str, Type]], Graph]
     parameters: dict[str, Parameter] = field(default_factory=dict)  # by role
     pairings: list[Pairing] = field(default_factory=list)
     paired: list[tuple[str, str]] = field(default_factory=list)
@@ -75,7 +73,7 @@ class Scope:
 
     def part(self, name: str, type: Type, inner: Node | None = None) -> None:
         """Declare a further result, which `forward` gives in `Value.parts`. `inner` is the node that computes it."""
-        kind = LossPart if inner and isinstance(inner.layer, Loss) else Part
+        kind = LossPart if inner and inner.layer.is_loss else Part
         layer = kind.model_construct(input=Ref(self.name), key=name)
         at, origin = (inner.at, inner.written) if inner else (self.tree.head, None)
         self.followers.append(Node(name, layer, replace(type, name=name), {}, (self.name,), at, origin=origin))
@@ -84,7 +82,7 @@ class Scope:
         """A sequence level whose lengths this layer decides."""
         return Level(self.name, axis, length)
 
-    def producer(self, type: Type) -> Layer | None:
+    def producer(self, type: Type) -> Computation | None:
         """The layer that computes a value; None for an input."""
         node = self.context.nodes.get(type.name)
         return node.written if node else None

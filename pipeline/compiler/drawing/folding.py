@@ -7,7 +7,6 @@ from typing import Literal
 
 from pipeline.compiler.spec import Spec
 from pipeline.ir.graph import Graph
-from pipeline.ir.objectives import Loss, Metric
 from pipeline.ir.parts import Part
 from pipeline.syntax.diagnostics import Location
 
@@ -58,9 +57,11 @@ def _block_uses(spec: Spec, graph: Graph) -> dict[str, tuple[str, str]]:
 
 
 def _role(graph: Graph, name: str) -> Role:
-    layer = graph.nodes[name].layer
-    if isinstance(layer, Loss | Metric):
-        return "loss" if isinstance(layer, Loss) else "metric"
+    node = graph.nodes[name]
+    if node.layer.is_loss:
+        return "loss"
+    if node.type.kind == "metric":
+        return "metric"
     return "output" if name in graph.outputs else "layer"
 
 

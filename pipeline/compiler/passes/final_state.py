@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from pipeline.compiler.passes.rewriting import only_read_once
 from pipeline.ir.graph import Graph
-from pipeline.ir.layer import Layer, Weights
+from pipeline.ir.layer import Weights
+from pipeline.ir.node import Computation
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.segments import steps_per_sample
@@ -14,7 +15,7 @@ from pipeline.layers.recurrent import Recurrent
 from pipeline.layers.sequences import Pool
 
 
-class FinalState(Layer):
+class FinalState(Computation):
     op = "final_state"
     takes_dense_parts = True
 

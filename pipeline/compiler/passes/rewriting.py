@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from pipeline.ir.graph import Graph, Node
+from pipeline.ir.graph import Graph
+from pipeline.ir.node import Node
 from pipeline.ir.options import Ref
 from pipeline.ir.parameters import Parameter, Weight
 from pipeline.layers.linear import is_transposed

@@ -4,16 +4,16 @@ from collections.abc import Hashable
 from dataclasses import replace
 
 from pipeline.compiler.passes.rewriting import signature
-from pipeline.ir.graph import Graph, Node
-from pipeline.ir.layer import Layer, Weights
-from pipeline.ir.objectives import Loss, Metric
+from pipeline.ir.graph import Graph
+from pipeline.ir.layer import Weights
+from pipeline.ir.node import Computation, Node
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.traits import PURE
 from pipeline.ir.values import Value
 
 
-class Same(Layer, traits=PURE):
+class Same(Computation, traits=PURE):
     """Another name for a value."""
 
     op = "same"
@@ -30,7 +30,7 @@ def share_repeated_work(graph: Graph) -> Graph:
     original: dict[str, str] = {}
     nodes = dict(graph.nodes)
     for name, node in graph.nodes.items():
-        if node.layer.traits.is_pure and not isinstance(node.layer, Loss | Metric):
+        if node.layer.traits.is_pure and not (node.layer.is_loss or node.type.kind == "metric"):
             key = signature(node, lambda ref: original.get(ref, ref)), tuple(node.parameters.values())
             if (same := first.setdefault(key, name)) != name:
                 original[name] = same

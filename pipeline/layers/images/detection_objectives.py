@@ -80,7 +80,7 @@ class MultiboxLoss(BoxHeads, Loss, op="multibox_loss", traits=Traits(mixes_rows=
         samples = ops.cast(ops.size(total), "float")
         total = total * samples / ops.maximum(ops.reduce("sum", matches, 0), 1.0)
         if self.batch_gradient:
-            total = ops.custom_gradient(total, lambda gradient: gradient / samples)
+            total = ops.with_gradient_of(total, total / samples)
         return Value(priors.type, total)
 
     def _match(self, ops: Ops, shared: Tensor, most: Tensor, count: int) -> Tensor:

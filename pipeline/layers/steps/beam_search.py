@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from pydantic import NonNegativeInt, PrivateAttr, model_validator
 
-from pipeline.ir.graph import Node
 from pipeline.ir.layer import Weights
 from pipeline.ir.nested import Written
+from pipeline.ir.node import Node
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref, Size
 from pipeline.ir.samples import take_samples

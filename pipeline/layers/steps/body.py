@@ -9,9 +9,10 @@ from typing import Any, Self
 from pydantic import Field, NonNegativeInt, PrivateAttr, model_validator
 
 from pipeline.ir.activations import RowActivation, activate
-from pipeline.ir.graph import Graph, Node
+from pipeline.ir.graph import Graph
 from pipeline.ir.layer import Layer, Weights
 from pipeline.ir.nested import Nested
+from pipeline.ir.node import Node
 from pipeline.ir.objectives import Loss, Metric
 from pipeline.ir.ops import Ops
 from pipeline.ir.ops.tensors import Extent
@@ -203,7 +204,7 @@ class Stepping(Nested):
         """`known` has the types of the step's own values, and of those outside."""
         types = {name: replace(self._memory_type(scope, name, known), name=name) for name in self.memories}
         while True:
-            graph = scope.check_inner(self.inner, {**known, **types})
+            graph = scope.check_inner({**known, **types})
             held = {name: self._check_memory(scope, name, graph) for name in self.memories}
             # A sequence whose lengths can change from step to step does not keep those of its boot.
             own = {name: tuple(Level(name, axis) for axis in range(type.depth)) for name, type in types.items()}

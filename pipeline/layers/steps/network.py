@@ -6,9 +6,9 @@ from typing import Any
 
 from pydantic import Field, PrivateAttr
 
-from pipeline.ir.graph import Node
 from pipeline.ir.layer import Weights
-from pipeline.ir.objectives import Goal, Metric
+from pipeline.ir.node import Node
+from pipeline.ir.objectives import Goal, Metric, Tally
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.scope import Scope
@@ -34,7 +34,7 @@ class StepMetric(Metric):
     def goal_of(self, figure: str) -> Goal:
         return self.metric.goal_of(figure)
 
-    def tally(self, input: list[Value]) -> Any:
+    def tally(self, input: list[Value]) -> Tally:
         return self.metric.tally(**self.metric.bind(dict(zip(self.names, map(steps_as_samples, input), strict=True))))
 
     def result(self, tally: Any) -> float | dict[str, float]:

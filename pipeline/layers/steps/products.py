@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from pipeline.ir.graph import Node
-from pipeline.ir.layer import Activated, Layer, Weights
+from pipeline.ir.layer import Activated, Weights
+from pipeline.ir.node import Computation, Node
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.sparse import project
@@ -18,7 +18,7 @@ from pipeline.layers.steps.cells import StepCell
 Term = tuple[Ref, str, bool]  # an input, the role of its matrix, and whether that is stored transposed
 
 
-class Products(Layer, traits=PURE):
+class Products(Computation, traits=PURE):
     """Some of a layer's products, plus the sums of others."""
 
     op = "products"
@@ -47,7 +47,7 @@ class Products(Layer, traits=PURE):
         return Activated.finish(self.last, ops, value) if self.last else value
 
 
-def _terms(layer: Layer) -> list[Term]:
+def _terms(layer: Computation) -> list[Term]:
     if type(layer) is FullyConnected:  # a subclass may compute something else
         settings = zip(layer.input, layer.matrices, strict=True)
         return [(ref, role, is_transposed(options)) for ref, (_, role, options) in settings]

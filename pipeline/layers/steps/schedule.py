@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from pipeline.ir.graph import Node
+from pipeline.ir.node import Node
 from pipeline.ir.parts import Part
 from pipeline.layers.steps.body import Body
 from pipeline.layers.steps.products import split_products
