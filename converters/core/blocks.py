@@ -40,12 +40,10 @@ def _try_block(
     keys = [_keys(use, run) for use, run in zip(uses, runs, strict=True)]
     if len(runs) < 2 or any(list(each.values()) != list(keys[0].values()) for each in keys):
         return None
-    runs = [list(run) for run in zip(*map(_with_all_options, zip(*runs, strict=True)), strict=True)]
+    columns = [_with_all_options(column) for column in zip(*runs, strict=True)]  # one layer of each run
+    runs = [list(run) for run in zip(*columns, strict=True)]
     template = _BlockTemplate(uses, keys, layers)
-    body = [
-        Item(keys[0][column[0].name], template.layer(column), column[0].iterations[uses[0].loops :])
-        for column in zip(*runs, strict=True)
-    ]
+    body = [Item(keys[0][each[0].name], template.layer(each), each[0].iterations[uses[0].loops :]) for each in columns]
     body.sort(key=lambda item: item.name == uses[0].result)  # the last layer takes the name of the use
     known = {name: values[0] for name, values in template.columns.items()} | {"name": uses[0].name}
     defaults = template.defaults()

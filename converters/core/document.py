@@ -128,12 +128,8 @@ class SpecDraft:
         inputs = {
             escaped(each.name): Tree.of(escaped(each.options), _place(each.origin)) for each in self.recording.inputs
         }
-        document = {
-            "inputs": Tree(inputs, _NOWHERE),
-            "layers": self.recording.layers,
-            "outputs": self.recording.outputs,
-        }
-        return self._tree(self._document(document), _NOWHERE)
+        network = {"inputs": Tree(inputs, _NOWHERE), "layers": self.recording.layers, "outputs": self.recording.outputs}
+        return self._tree(self._document(network), _NOWHERE)
 
     def folded(self) -> dict[str, Any]:
         """The spec as it is written to the file, with loops, blocks and variables."""

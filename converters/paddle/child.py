@@ -59,8 +59,9 @@ def run(work: Callable[[], Result]) -> Result:
         code = process.exitcode or 0
         raise ChildError(f"ended its process with {f'signal {-code}' if code < 0 else f'exit code {code}'}") from None
     finally:
-        with contextlib.suppress(AttributeError, ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)  # with whatever it started
+        if sys.platform != "win32":
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)  # with whatever it started
         process.kill()
         process.join()
         receiver.close()
@@ -74,13 +75,13 @@ def time_limit(seconds: float) -> Iterator[None]:
         raise TimeLimitError(seconds)
 
     _send(_Allowance(seconds))
-    if has_timer := hasattr(signal, "setitimer"):
+    if sys.platform != "win32":
         signal.signal(signal.SIGALRM, expire)
         signal.setitimer(signal.ITIMER_REAL, seconds)
     try:
         yield
     finally:
-        if has_timer:
+        if sys.platform != "win32":
             signal.setitimer(signal.ITIMER_REAL, 0)
         _send(_Allowance(None))
 
@@ -88,7 +89,7 @@ def time_limit(seconds: float) -> Iterator[None]:
 def _serve(work: Callable[[], Any], parent: Connection) -> None:
     global _parent
     _parent = parent
-    with contextlib.suppress(AttributeError):
+    if sys.platform != "win32":
         os.setsid()
     os.dup2(2, 1)  # what a config prints is not our result
     sys.stdout = sys.stderr = open(2, "w", buffering=1, encoding="utf-8", errors="surrogateescape", closefd=False)  # noqa: SIM115

@@ -198,9 +198,9 @@ class _EntryBuilder:
                 self._note_uses(unit.members)
 
     def _is_plain(self, value: object) -> bool:
-        return (
-            value in self.names if isinstance(value, Layer) else isinstance(value, int | float | str | BaseActivation)
-        )
+        if isinstance(value, Layer):
+            return value in self.names
+        return isinstance(value, int | float | str | BaseActivation)
 
     def entries(self, scope: Scope | None, section: str) -> EntryList:
         return EntryList(self.entry(layer, self._plain(layer.options)) for layer in self.sections[scope, section])

@@ -39,7 +39,7 @@ def modules() -> dict[str, dict[str, Any]]:
         "evaluators": of("evaluators"),
         "attrs": attrs,
         "activations": {f"{name}Activation": kind for name, kind in attributes.ACTIVATIONS.items()},
-        "poolings": {kind.__name__: kind for kind in attributes.POOLINGS},
+        "poolings": attributes.POOLINGS,
     }
     together = {name: value for names in v1.values() for name, value in names.items()}
     # Releases up to 0.10 kept dropout_layer among the networks, and each module could see those that it imported.
@@ -60,5 +60,5 @@ def modules() -> dict[str, dict[str, Any]]:
         | {"Param": attributes.ParamAttr, "Extra": attributes.ExtraAttr, "Hook": attributes.HookAttr}
         | {"ExtraAttribute": attributes.ExtraAttr},
         "paddle.v2.activation": attributes.ACTIVATIONS | {"BaseActivation": attributes.BaseActivation},
-        "paddle.v2.pooling": {kind.__name__.removesuffix("Pooling"): kind for kind in attributes.POOLINGS},
+        "paddle.v2.pooling": {name.removesuffix("Pooling"): kind for name, kind in attributes.POOLINGS.items()},
     }

@@ -24,24 +24,16 @@ def bind(plan: Plan, types: Sequence[InputType], origin: Origin | None) -> list[
     in_use = {slot.name for slot in legacy}
     declared = [slot for slot in plan.declared if slot.name in in_use]
     fix = "The spec binds by name. To choose for yourself, give input_types and the rows as dicts by name."
-    if _fit(legacy, types):
-        if _names(legacy) != _names(declared):
-            notes.warn(
-                f"the provider's values feed {_names(legacy)}, in that order, as they did in legacy",
-                f"They are declared in another order: {_names(declared)}.",
-                fix,
-                origin=origin,
-            )
-        return [slot.name for slot in legacy]
-    for slots in (declared, plan.declared):
-        if _fit(slots, types):
-            notes.warn(
-                f"the provider's values feed {_names(slots)}, in the order of their declaration",
-                f"Legacy would have used the order {_names(legacy)}, which the provider's types do not fit.",
-                fix,
-                origin=origin,
-            )
-            return [slot.name for slot in slots]
+    if slots := next((each for each in (legacy, declared, plan.declared) if _fit(each, types)), None):
+        if slots is not legacy:
+            order = "in the order of their declaration"
+            other = f"Legacy would have used the order {_names(legacy)}, which the provider's types do not fit."
+        else:
+            order = "in that order, as they did in legacy"
+            other = f"They are declared in another order: {_names(declared)}."
+        if slots is not legacy or _names(legacy) != _names(declared):
+            notes.warn(f"the provider's values feed {_names(slots)}, {order}", other, fix, origin=origin)
+        return [slot.name for slot in slots]
     if len(types) == len(legacy):
         # No order fits, so the mistake is in a type, and checking the network says which.
         return [slot.name for slot in legacy]

@@ -7,9 +7,10 @@ from typing import Any
 from converters.paddle import notes
 from converters.paddle.functions.costs import costs_in
 from converters.paddle.functions.mixed import identity_projection, mixed_layer
-from converters.paddle.network import ExtraAttr, Layer, Linear, current, legacy, need, record, spelled, stand_in
-from converters.paddle.network.attributes import ACTIVATIONS
-from converters.paddle.network.registry import PUBLIC, recorded
+from converters.paddle.network.attributes import ACTIVATIONS, ExtraAttr, Linear
+from converters.paddle.network.layer import Layer, current, need, record, stand_in
+from converters.paddle.network.registry import PUBLIC, legacy, recorded
+from converters.paddle.network.spelling import spelled
 
 
 @legacy("scale")

@@ -4,8 +4,10 @@ from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.functions.mixed import concat_layer, full_matrix_projection, identity_projection, mixed_layer
-from converters.paddle.network import BaseActivation, Layer, ParamAttr, legacy, need, record, weight
-from converters.paddle.network.registry import generate_name
+from converters.paddle.network.attributes import BaseActivation, ParamAttr
+from converters.paddle.network.layer import Layer, need, record
+from converters.paddle.network.parameters import weight
+from converters.paddle.network.registry import generate_name, legacy
 
 _SCORES = {"dot-product attention": "dot", "additive attention": "additive"}
 

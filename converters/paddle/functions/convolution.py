@@ -11,7 +11,10 @@ from converters.paddle import notes
 from converters.paddle.functions.geometry import Shape, as_image, height_first, image_shape, record_image, shaped
 from converters.paddle.functions.mixed import Place, Projection
 from converters.paddle.functions.windows import LegacyWindow
-from converters.paddle.network import BaseActivation, BiasAttr, ExtraAttr, Layer, ParamAttr, Relu, bias, legacy, weight
+from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, ParamAttr, Relu
+from converters.paddle.network.layer import Layer
+from converters.paddle.network.parameters import bias, weight
+from converters.paddle.network.registry import legacy
 
 Numbers = int | Sequence[int]
 

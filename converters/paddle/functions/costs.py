@@ -1,23 +1,14 @@
-"""The everyday costs."""
+"""Costs for classification and regression."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.functions.evaluators import classification_error_evaluator, need_classes
-from converters.paddle.network import (
-    VALUES,
-    ExtraAttr,
-    Layer,
-    Linear,
-    SequenceSoftmax,
-    Softmax,
-    legacy,
-    need,
-    record,
-    spelled,
-    stand_in,
-)
+from converters.paddle.network.attributes import ExtraAttr, Linear, SequenceSoftmax, Softmax
+from converters.paddle.network.layer import VALUES, Layer, need, record, stand_in
+from converters.paddle.network.registry import legacy
+from converters.paddle.network.spelling import spelled
 from converters.paddle.network.traversal import ancestors
 
 _PASSING_ON = ("pool", "expand", "dropout", "add", "scale")
@@ -128,3 +119,45 @@ def sum_cost(input: Layer, name: str = "", layer_attr: ExtraAttr | None = None) 
     if costs_in(input):  # they are losses already, and would count twice
         return record("add", name, 1, input=[input], act=Linear())
     return cost("sum_loss", name, input)
+
+
+@legacy("huber")
+def huber_regression_cost(
+    input: Layer,
+    label: Layer,
+    name: str = "",
+    delta: float = 1.0,
+    coeff: float = 1.0,
+    layer_attr: ExtraAttr | None = None,
+) -> Layer:
+    need(label, "dense")
+    return cost("huber", name, input, None, coeff, label=label, delta=delta)
+
+
+@legacy("huber")
+def smooth_l1_cost(
+    input: Layer, label: Layer, name: str = "", coeff: float = 1.0, layer_attr: ExtraAttr | None = None
+) -> Layer:
+    need(label, "dense")
+    return cost("huber", name, input, None, coeff, label=label)
+
+
+@legacy("hinge", aliases=("huber_cost",))
+def huber_classification_cost(
+    input: Layer, label: Layer, name: str = "", coeff: float = 1.0, layer_attr: ExtraAttr | None = None
+) -> Layer:
+    need(label, "ids", size=2)
+    return cost("hinge", name, input, None, coeff, label=label, form="huber")
+
+
+@legacy("cross_entropy")
+def cross_entropy_with_selfnorm(
+    input: Layer,
+    label: Layer,
+    name: str = "",
+    coeff: float = 1.0,
+    softmax_selfnorm_alpha: float = 0.1,
+    layer_attr: ExtraAttr | None = None,
+) -> Layer:
+    need_classes(label, input)
+    return cost("cross_entropy", name, input, None, coeff, label=label, normalizer_penalty=softmax_selfnorm_alpha)

@@ -5,18 +5,10 @@ from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.input_types import InputType
-from converters.paddle.network import (
-    AggregateLevel,
-    ExpandLevel,
-    ExtraAttr,
-    Layer,
-    current,
-    legacy,
-    listed,
-    public,
-    record,
-)
-from converters.paddle.network.registry import PUBLIC, Public, recorded
+from converters.paddle.network.arguments import listed
+from converters.paddle.network.attributes import AggregateLevel, ExpandLevel, ExtraAttr
+from converters.paddle.network.layer import Layer, current, record
+from converters.paddle.network.registry import PUBLIC, Public, legacy, public, recorded
 from converters.paddle.network.traversal import ancestors
 
 public(Layer, "LayerOutput")
@@ -112,9 +104,7 @@ def Outputs(*names: str) -> None:
     current().listed_at |= dict.fromkeys(names, notes.here())
 
 
-@legacy("", module="config_parser")
-def HasInputsSet() -> bool:
-    return bool(current().input_names)
+public(lambda: bool(current().input_names), "HasInputsSet", "config_parser")
 
 
 def _default(field: str) -> Callable[[Any], None]:

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from converters.paddle.network import BaseActivation, ParamAttr, Tanh, public
-from converters.paddle.network.registry import generate_name
+from converters.paddle.network.attributes import BaseActivation, ParamAttr, Tanh
+from converters.paddle.network.registry import generate_name, public
 
 Function = Callable[..., Any]
 Decorator = Callable[[Function], Function]

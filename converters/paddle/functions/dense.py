@@ -2,33 +2,45 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from types import NoneType
 from typing import Any
 
 from converters.core.recording import WeightView
 from converters.paddle import notes
 from converters.paddle.functions.geometry import in_one_shape
-from converters.paddle.network import (
-    VALUES,
+from converters.paddle.network.arguments import checked, listed
+from converters.paddle.network.attributes import (
     BaseActivation,
     BiasAttr,
     ExtraAttr,
-    Layer,
     Linear,
     ParamAttr,
+    ParamAttrs,
     Softmax,
     Tanh,
-    bias,
-    legacy,
-    listed,
-    need,
-    one_each,
-    record,
-    spelled,
-    stand_in,
-    stepped_early,
-    weight,
 )
-from converters.paddle.network.layer import Repeated
+from converters.paddle.network.layer import VALUES, Layer, Repeated, current, need, record, stand_in
+from converters.paddle.network.parameters import bias, stepped_early, weight
+from converters.paddle.network.registry import legacy
+from converters.paddle.network.spelling import spelled
+
+
+def declare_matrices(
+    name: str, inputs: list[Layer], attr: ParamAttrs, size: int, by_row: bool = False
+) -> list[WeightView]:
+    """A matrix for each input: [input, size] or, with `by_row`, [size, input]."""
+    attrs = attr if isinstance(attr, list | tuple) else [attr] * len(inputs)
+    if len(attrs) != len(inputs):
+        raise notes.ConfigError(
+            f"{current().function} has {len(inputs)} inputs, but param_attr is a list of {len(attrs)}",
+            "Give one ParamAttr for each input.",
+        )
+    found = []
+    for index, (input, each) in enumerate(zip(inputs, attrs, strict=True)):
+        each = checked(f"`param_attr` of {current().function}", each, (ParamAttr, NoneType))
+        dims = (size, input.size) if by_row else (input.size, size)
+        found.append(weight(name, each, *dims, index=index))
+    return found
 
 
 def matrices(inputs: Sequence[Layer], weights: Sequence[WeightView]) -> dict[str, Any]:
@@ -56,17 +68,17 @@ def fc_layer(
     size: int,
     act: BaseActivation | None = None,
     name: str = "",
-    param_attr: ParamAttr | Sequence[ParamAttr] | None = None,
+    param_attr: ParamAttrs = None,
     bias_attr: BiasAttr = None,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    inputs, weights = listed(input), []
+    inputs = listed(input)
     if size == 1 and isinstance(act, Softmax):
         sigmoid, over_steps = spelled("SigmoidActivation"), spelled("SequenceSoftmaxActivation")
         notes.warn("a softmax of one value is always 1", f"Use {sigmoid} or, to weigh steps, {over_steps}.")
-    for index, (each, attr) in enumerate(zip(inputs, one_each(param_attr, len(inputs)), strict=True)):
+    for each in inputs:
         need(each, VALUES)
-        weights.append(weight(name, attr, each.size, size, index=index))
+    weights = declare_matrices(name, inputs, param_attr, size)
     layer = record("fc", name, size, input=inputs, size=size, act=act or Tanh(), **matrices(inputs, weights))
     return layer.set(layer_attr, bias=bias(name, bias_attr, size))
 
@@ -96,9 +108,8 @@ def factorization_machine(
 ) -> Layer:
     need(input, VALUES)
     factors = stepped_early(weight(name, param_attr, input.size, factor_size), input)
-    return record("factorization_machine", name, 1, input=input, factors=factor_size, act=act, weight=factors).set(
-        layer_attr
-    )
+    layer = record("factorization_machine", name, 1, input=input, factors=factor_size, act=act, weight=factors)
+    return layer.set(layer_attr)
 
 
 @legacy("add, activation", prefix="addto")

@@ -5,7 +5,9 @@ from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.functions.geometry import as_image, image_shape, shaped
-from converters.paddle.network import Layer, current, legacy, listed, need, record
+from converters.paddle.network.arguments import listed
+from converters.paddle.network.layer import Layer, current, need, record
+from converters.paddle.network.registry import legacy
 
 Layers = Layer | Sequence[Layer]
 

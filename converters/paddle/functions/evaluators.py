@@ -4,8 +4,8 @@ from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.functions.geometry import as_vector
-from converters.paddle.network import VALUES, Layer, legacy, need, public, record, refuse
-from converters.paddle.network.registry import Module
+from converters.paddle.network.layer import VALUES, Layer, need, record
+from converters.paddle.network.registry import Module, legacy, public, refuse
 
 
 def need_classes(label: Layer, input: Layer) -> None:

@@ -17,8 +17,10 @@ from converters.paddle.functions.groups import (
     record_group,
     step_results,
 )
-from converters.paddle.network import Layer, ParamAttr, current, legacy, public, record, stand_in
-from converters.paddle.network.traversal import ancestors
+from converters.paddle.network.attributes import ParamAttr
+from converters.paddle.network.layer import Layer, current, record, stand_in
+from converters.paddle.network.registry import legacy, public
+from converters.paddle.network.traversal import ancestors, as_list
 
 
 class GeneratedInput(BaseGeneratedInput):
@@ -41,7 +43,7 @@ def beam_search(
     name: str = "",
     num_results_per_sample: int | None = None,
 ) -> Layer | list[Layer]:
-    given = list(input) if isinstance(input, list | tuple) else [input]
+    given = as_list(input)
     generated = _generated_input(given)
     if not beam_size or beam_size < 1:
         raise notes.ConfigError(f"beam_search needs a beam_size of 1 or more, but is given {beam_size}")
@@ -60,22 +62,14 @@ def beam_search(
     offered = [each for each in arguments if isinstance(each, Layer)]
     offered += [each.options["boot"] for each in group.layers if "boot" in each.options]
     reads_outside = not outer.isdisjoint(ancestors([chances], lambda each: each.reads))
-    search = record_group(
-        "beam_search",
-        name,
-        generated.size,
-        group,
-        word=word,
-        size=None if chances.op == "fc" and chances.size == generated.size else generated.size,
-        start=bos_id,
-        end=eos_id,
-        beam=beam_size,
-        results=num_results_per_sample if (num_results_per_sample or beam_size) < beam_size else None,
-        max_length=max_length,
-        drop_finished=beam_size > 1,
-        like=None if reads_outside else next(iter(offered), None),
-        output=chances,
-    )
+    options: dict[str, Any] = {"start": bos_id, "end": eos_id, "beam": beam_size}
+    if num_results_per_sample and num_results_per_sample < beam_size:
+        options["results"] = num_results_per_sample
+    options |= {"max_length": max_length, "drop_finished": beam_size > 1}
+    if offered and not reads_outside:
+        options["like"] = offered[0]
+    size = None if chances.op == "fc" and chances.size == generated.size else generated.size
+    search = record_group("beam_search", name, generated.size, group, word=word, size=size, **options, output=chances)
     search.gives("ids").with_levels(2).walk(chances)
     publish_search(search)
     return [search, *(_not_generated(each, group) for each in others)] if others else search

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from converters.paddle import notes
-from converters.paddle.network import Layer, current, need, record
+from converters.paddle.network.layer import Layer, current, need, record
 from converters.paddle.network.traversal import ancestors
 from pipeline.ir.windows import extent
 

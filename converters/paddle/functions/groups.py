@@ -7,22 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from converters.paddle import notes
-from converters.paddle.network import (
-    BaseActivation,
-    BiasAttr,
-    Layer,
-    Linear,
-    Scope,
-    bias,
-    current,
-    legacy,
-    listed,
-    public,
-    record,
-    scope,
-    stand_in,
-)
-from converters.paddle.network.registry import generate_name
+from converters.paddle.network.arguments import listed
+from converters.paddle.network.attributes import BaseActivation, BiasAttr, Linear
+from converters.paddle.network.layer import Layer, Scope, current, record, scope, stand_in
+from converters.paddle.network.parameters import bias
+from converters.paddle.network.registry import generate_name, legacy, public
+from converters.paddle.network.traversal import as_list
 
 GENERATED = "__beam_search_predict__"  # legacy's name for the result of every search
 _SIZED_BY_OPTION = ("fc", "embedding", "lstm_cell", "gru_cell")
@@ -133,8 +123,9 @@ def _connect(memory: Memory, group: Group) -> None:
         _refuse_unconnected(memory, group)
         target = memory
     boot = memory.options.get("boot")
-    implied = boot.size if boot else target.options.get("size") if target.op in _SIZED_BY_OPTION else None
-    memory.options = {"previous": target, **({} if implied == memory.size else {"size": memory.size}), **memory.options}
+    target_size = target.options.get("size") if target.op in _SIZED_BY_OPTION else None
+    size = {} if memory.size == (boot.size if boot else target_size) else {"size": memory.size}
+    memory.options = {"previous": target, **size, **memory.options}
     if isinstance(memory.target, str) or not memory.is_named:
         memory.name = memory.hint = f"{target.name}_before"
         memory.part = ""  # legacy had no layer of this name
@@ -175,16 +166,14 @@ def _argument_names(step: Callable[..., Any]) -> Iterator[str]:
 
 
 def step_results(returned: Any, group: Group) -> list[Layer]:
-    given = list(returned) if isinstance(returned, list | tuple) else [returned]
+    given = as_list(returned)
     if not given or not all(isinstance(each, Layer) for each in given):
         raise notes.ConfigError(f"the step function of {group.label} must return layers, but returns {returned!r}")
     has_layers = any(each.section == "layers" for each in group.layers)
-    return [
-        each
-        if has_layers and each.scope is group.scope
-        else record("add", each.name, each.size, part="copy", input=each)
-        for each in given
-    ]
+    for index, each in enumerate(given):
+        if not has_layers or each.scope is not group.scope:
+            given[index] = record("add", each.name, each.size, part="copy", input=each)
+    return given
 
 
 def record_group(op: str, name: str, size: int, group: Group, /, **options: Any) -> Layer:
@@ -214,7 +203,7 @@ def recurrent_group(
     step: Callable[..., Any], input: Any, reverse: bool = False, name: str = "", targetInlink: Any = None
 ) -> Layer | list[Layer]:
     """`input` may also hold plain values, which the step function gets as they are."""
-    given = list(input) if isinstance(input, list | tuple) else [input]
+    given = as_list(input)
     with open_group(name) as group:
         arguments = [_step_of(each, group) if isinstance(each, Layer) else as_argument(each) for each in given]
         results = step_results(step(*arguments), group)

@@ -8,18 +8,18 @@ from converters.paddle.functions.batch_norm import batch_norm_layer
 from converters.paddle.functions.convolution import Numbers, img_conv_layer
 from converters.paddle.functions.dense import dropout_layer, fc_layer
 from converters.paddle.functions.image_pooling import img_pool_layer
-from converters.paddle.network import (
+from converters.paddle.network.attributes import (
     BaseActivation,
+    BasePoolingType,
     BiasAttr,
     ExtraAttr,
-    Layer,
     Linear,
     ParamAttr,
     Relu,
     Softmax,
-    legacy,
 )
-from converters.paddle.network.attributes import BasePoolingType
+from converters.paddle.network.layer import Layer
+from converters.paddle.network.registry import legacy
 
 
 @legacy("conv, image_pool", prefix="conv_pool", module="networks")
@@ -98,10 +98,10 @@ def img_conv_group(
     param_attr: ParamAttr | None = None,
 ) -> Layer:
     for index, filters in enumerate(conv_num_filter):
-        size, padding, act, normed = (
-            _nth(each, index) for each in (conv_filter_size, conv_padding, conv_act, conv_with_batchnorm)
-        )
-        channels, first_act = None if index else num_channels, Linear() if normed else act
+        size, padding = _nth(conv_filter_size, index), _nth(conv_padding, index)
+        act, normed = _nth(conv_act, index), _nth(conv_with_batchnorm, index)
+        channels = None if index else num_channels
+        first_act = Linear() if normed else act
         input = img_conv_layer(input, size, filters, "", channels, first_act, padding=padding, param_attr=param_attr)
         if normed:
             rate = _nth(conv_batchnorm_drop_rate, index)
@@ -147,10 +147,8 @@ def small_vgg(input_image: Layer, num_channels: int | None, num_classes: int) ->
     image = input_image
     for filters, rates in [(64, [0.3, 0]), (128, [0.4, 0]), (256, [0.4, 0.4, 0]), (512, [0.4, 0.4, 0])]:
         normed: dict[str, Any] = {"conv_with_batchnorm": True, "conv_batchnorm_drop_rate": rates}
-        image, num_channels = (
-            img_conv_group(image, [filters] * len(rates), 2, num_channels, pool_stride=2, **normed),
-            None,
-        )
+        image = img_conv_group(image, [filters] * len(rates), 2, num_channels, pool_stride=2, **normed)
+        num_channels = None
     features = dropout_layer(img_pool_layer(image, 2, stride=2), 0.5)
     hidden = batch_norm_layer(fc_layer(features, 512, Linear(), layer_attr=ExtraAttr(drop_rate=0.5)))
     return fc_layer(hidden, num_classes, Softmax())
@@ -160,7 +158,8 @@ def small_vgg(input_image: Layer, num_channels: int | None, num_classes: int) ->
 def vgg_16_network(input_image: Layer, num_channels: int | None, num_classes: int = 1000) -> Layer:
     features = input_image
     for filters, count in [(64, 2), (128, 2), (256, 3), (512, 3), (512, 3)]:
-        features, num_channels = img_conv_group(features, [filters] * count, 2, num_channels, pool_stride=2), None
+        features = img_conv_group(features, [filters] * count, 2, num_channels, pool_stride=2)
+        num_channels = None
     for _ in range(2):
         features = fc_layer(features, 4096, Relu(), layer_attr=ExtraAttr(drop_rate=0.5))
     return fc_layer(features, num_classes, Softmax())

@@ -17,8 +17,10 @@ from converters.paddle.functions.geometry import (
     shaped,
 )
 from converters.paddle.functions.windows import LegacyWindow
-from converters.paddle.network import ExtraAttr, Layer, current, legacy, listed, need, record, stand_in
-from converters.paddle.network.attributes import AvgPooling, BasePoolingType, CudnnAvgInclPadPooling
+from converters.paddle.network.arguments import listed
+from converters.paddle.network.attributes import AvgPooling, BasePoolingType, ExtraAttr
+from converters.paddle.network.layer import Layer, current, need, record, stand_in
+from converters.paddle.network.registry import legacy
 
 
 def _how(pool_type: BasePoolingType | None) -> str:
@@ -55,7 +57,7 @@ def img_pool_layer(
 ) -> Layer:
     window = LegacyWindow(*map(height_first, (pool_size, stride, padding), (pool_size_y, stride_y, padding_y)))
     how = _how(pool_type)
-    counts_padding = isinstance(pool_type, CudnnAvgInclPadPooling) or (exclude_mode is not None and not exclude_mode)
+    counts_padding = isinstance(pool_type) or (exclude_mode is not None and not exclude_mode)
     layer = _pool(input, name, image_shape(input, num_channels, width=img_width), window, ceil_mode, how=how)
     return layer.set(layer_attr, count_padding=how == "mean" and counts_padding)
 
@@ -85,9 +87,8 @@ def img_pool3d_layer(
         if margins != given:
             notes.warn(f"legacy read this padding as (x, y, z) = {tuple(reversed(margins))}, and so does the spec")
     apart = (pool_size_z, pool_size_y, stride_z, stride_y, padding_z, padding_y)
-    if any(
-        each not in (None, used) for each, used in zip(apart, [*kernel[:2], *strides[:2], *margins[:2]], strict=True)
-    ):
+    in_effect = (*kernel[:2], *strides[:2], *margins[:2])
+    if any(each not in (None, used) for each, used in zip(apart, in_effect, strict=True)):
         notes.warn("legacy ignored the _y and _z arguments here, and so does the spec", "It read lists of [x, y, z].")
     shape, window = image_shape(input, num_channels, volume=True), LegacyWindow(kernel, strides, margins)
     return _pool(input, name, shape, window, ceil_mode, how=_how(pool_type)).set(layer_attr)
@@ -106,24 +107,18 @@ def upsample_layer(
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
     *given, pooled = listed(input)
-    if (
-        len(given) != 1
-        or pooled.options.get("how") != "max"
-        or pooled.op != "image_pool"
-        or not (scale or upsample_size)
-    ):
+    is_max_pool = pooled.op == "image_pool" and pooled.options.get("how") == "max"
+    if len(given) != 1 or not is_max_pool or not (scale or upsample_size):
         raise notes.ConfigError(f"{current().function} takes a layer and a max pooling, and a scale or upsample_size")
     source, shape = pooled.options["input"], image_shape(pooled)
     result = image_shape(source, shape[0])
-    wanted = [
-        upsample_size or size * (scale or 1) - less for size, less in ((shape[1], pad_out_y), (shape[2], pad_out_x))
-    ]
+    axes = (shape[1], pad_out_y), (shape[2], pad_out_x)
+    wanted = [upsample_size or size * (scale or 1) - less for size, less in axes]
     if tuple(wanted) != result[1:]:
         notes.unsupported(f"{current().function} to another size than that of {source.label}, which was pooled")
         return stand_in(name, shape[0] * math.prod(wanted), *given).image(shape[0], *wanted)
-    window = {"kernel": brief(result[1:])} | {
-        key: pooled.options[key] for key in ("kernel", "stride", "padding", "round") if key in pooled.options
-    }
+    window = {"kernel": brief(result[1:])}
+    window |= {key: pooled.options[key] for key in ("kernel", "stride", "padding", "round") if key in pooled.options}
     layer = record_image("unpool", name, result, input=as_image(given[0], shape, name), like=source, **window)
     return layer.set(layer_attr).walk(*given, pooled)
 

@@ -6,17 +6,11 @@ from collections.abc import Sequence
 from converters.paddle import notes
 from converters.paddle.functions.geometry import as_image, brief, image_shape, record_image, shape_of, shaped
 from converters.paddle.functions.mixed import Place, Projection
-from converters.paddle.network import (
-    BaseActivation,
-    ExtraAttr,
-    Layer,
-    ParamAttr,
-    current,
-    legacy,
-    listed,
-    need,
-    weight,
-)
+from converters.paddle.network.arguments import listed
+from converters.paddle.network.attributes import BaseActivation, ExtraAttr, ParamAttr
+from converters.paddle.network.layer import Layer, current, need
+from converters.paddle.network.parameters import weight
+from converters.paddle.network.registry import legacy
 
 
 @legacy("response_norm", prefix="crmnorm")

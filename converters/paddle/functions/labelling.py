@@ -6,7 +6,11 @@ from converters.core.recording import WeightView
 from converters.paddle import notes
 from converters.paddle.functions.costs import cost
 from converters.paddle.functions.evaluators import metric
-from converters.paddle.network import ExtraAttr, Layer, ParamAttr, current, legacy, listed, need, record, weight
+from converters.paddle.network.arguments import listed
+from converters.paddle.network.attributes import ExtraAttr, ParamAttr
+from converters.paddle.network.layer import Layer, current, need, record
+from converters.paddle.network.parameters import weight
+from converters.paddle.network.registry import legacy
 
 # The places within a chunk, in the order of their ids.
 _SCHEMES = {"IOB": "BI", "IOE": "IE", "IOBES": "BIES", "plain": "I"}

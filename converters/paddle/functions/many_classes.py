@@ -3,35 +3,22 @@
 from collections.abc import Sequence
 
 from converters.paddle import notes
-from converters.paddle.functions.dense import matrices
-from converters.paddle.network import (
-    BaseActivation,
-    BiasAttr,
-    ExtraAttr,
-    Layer,
-    ParamAttr,
-    bias,
-    current,
-    legacy,
-    listed,
-    need,
-    one_each,
-    record,
-    weight,
-)
-
-ParamAttrs = ParamAttr | Sequence[ParamAttr] | None
+from converters.paddle.functions.dense import declare_matrices, matrices
+from converters.paddle.network.arguments import listed
+from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, ParamAttrs
+from converters.paddle.network.layer import Layer, current, need, record
+from converters.paddle.network.parameters import bias
+from converters.paddle.network.registry import legacy
 
 
 def _cost(
     op: str, name: str, inputs: list[Layer], label: Layer, rows: int, param_attr: ParamAttrs, bias_attr: BiasAttr
 ) -> Layer:
-    weights = []
-    for index, (each, attr) in enumerate(zip(inputs, one_each(param_attr, len(inputs)), strict=True)):
+    weights = declare_matrices(name, inputs, param_attr, rows, by_row=True)
+    for each, matrix in zip(inputs, weights, strict=True):
         need(each, "dense")
-        weights.append(weight(name, attr, rows, each.size, index=index))
         # NCE's were stepped early too, but its random draws leave no course of training to keep to.
-        current().parameters[weights[-1].parameter].updates.early |= op == "hierarchical_sigmoid"
+        current().parameters[matrix.parameter].updates.early |= op == "hierarchical_sigmoid"
     offset = bias(name, bias_attr, rows)
     return record(op, name, 1, input=inputs, label=label, **matrices(inputs, weights), bias=offset).loss(*inputs)
 

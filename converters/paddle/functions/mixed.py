@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,25 +12,13 @@ from converters.core.recording import WeightView
 from converters.paddle import notes
 from converters.paddle.functions.dense import matrices, need_ids, summed
 from converters.paddle.functions.geometry import as_vector, in_one_shape
-from converters.paddle.network import (
-    VALUES,
-    BaseActivation,
-    BiasAttr,
-    ExtraAttr,
-    Layer,
-    Linear,
-    ParamAttr,
-    bias,
-    current,
-    legacy,
-    listed,
-    need,
-    record,
-    spelled,
-    stand_in,
-    stepped_early,
-    weight,
-)
+from converters.paddle.network.arguments import listed
+from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, Linear, ParamAttr
+from converters.paddle.network.layer import VALUES, Layer, current, need, record, stand_in
+from converters.paddle.network.parameters import bias, stepped_early, weight
+from converters.paddle.network.registry import legacy
+from converters.paddle.network.spelling import spelled
+from converters.paddle.network.traversal import as_list
 
 
 @dataclass(frozen=True)
@@ -71,12 +60,14 @@ class Projection:
         return f"a {self.function}"
 
 
+def _product(input: Layer, attr: ParamAttr | None, is_table: bool, at: Place) -> Product:
+    return Product(input, at.weight(attr, input.size, at.size), is_table)
+
+
 @legacy("fc")
 def full_matrix_projection(input: Layer, size: int = 0, param_attr: ParamAttr | None = None) -> Projection:
     need(input, VALUES)
-    return Projection(
-        "full_matrix_projection", [input], size, lambda at: Product(input, at.weight(param_attr, input.size, at.size))
-    )
+    return Projection("full_matrix_projection", [input], size, partial(_product, input, param_attr, False))
 
 
 @legacy("fc")
@@ -90,9 +81,7 @@ def trans_full_matrix_projection(input: Layer, size: int = 0, param_attr: ParamA
 @legacy("embedding, fc")
 def table_projection(input: Layer, size: int = 0, param_attr: ParamAttr | None = None) -> Projection:
     need_ids(input)
-    return Projection(
-        "table_projection", [input], size, lambda at: Product(input, at.weight(param_attr, input.size, at.size), True)
-    )
+    return Projection("table_projection", [input], size, partial(_product, input, param_attr, True))
 
 
 @legacy("add, slice")
@@ -269,7 +258,7 @@ def mixed_layer(
     layer = Mixed(name, size or 0, act or Linear(), bias_attr, layer_attr)
     if input is not None:
         with layer:
-            layer.projections += map(_projection, input if isinstance(input, Sequence) else [input])
+            layer.projections += map(_projection, as_list(input))
     return layer
 
 
@@ -281,7 +270,7 @@ def concat_layer(
     layer_attr: ExtraAttr | None = None,
     bias_attr: BiasAttr = None,
 ) -> Layer:
-    given: list[Any] = list(input) if isinstance(input, Sequence) else [input]
+    given = as_list(input)
     projected = any(isinstance(each, Projection) for each in given)
     parts = [_side(_projection(each), name, index) for index, each in enumerate(given)] if projected else listed(given)
     size = sum(each.size for each in parts)

@@ -1,22 +1,24 @@
 """From a sequence to one row, and back."""
 
+from collections.abc import Callable
+
 from converters.paddle import notes
 from converters.paddle.functions.dense import fc_layer
 from converters.paddle.functions.mixed import context_projection, mixed_layer
-from converters.paddle.network import (
+from converters.paddle.network.attributes import (
     AggregateLevel,
+    AvgPooling,
     BaseActivation,
+    BasePoolingType,
     BiasAttr,
     ExpandLevel,
     ExtraAttr,
-    Layer,
+    MaxPooling,
     ParamAttr,
-    bias,
-    legacy,
-    need,
-    record,
 )
-from converters.paddle.network.attributes import AvgPooling, BasePoolingType, MaxPooling
+from converters.paddle.network.layer import Layer, need, record
+from converters.paddle.network.parameters import bias
+from converters.paddle.network.registry import legacy
 
 _AVERAGES = {"average": "mean", "sum": "sum", "squarerootn": "sqrt"}
 
@@ -68,26 +70,21 @@ def pooling_layer(
     return layer.set(layer_attr, bias=bias(name, bias_attr, input.size, default=False))
 
 
-@legacy("pool")
-def last_seq(
-    input: Layer,
-    name: str = "",
-    agg_level: str = AggregateLevel.TO_NO_SEQUENCE,
-    stride: int = -1,
-    layer_attr: ExtraAttr | None = None,
-) -> Layer:
-    return _pool(name, input, "last", agg_level, stride).set(layer_attr)
+def _end_of_sequence(how: str) -> Callable[..., Layer]:
+    def pick(
+        input: Layer,
+        name: str = "",
+        agg_level: str = AggregateLevel.TO_NO_SEQUENCE,
+        stride: int = -1,
+        layer_attr: ExtraAttr | None = None,
+    ) -> Layer:
+        return _pool(name, input, how, agg_level, stride).set(layer_attr)
+
+    pick.__name__ = f"{how}_seq"
+    return legacy("pool")(pick)
 
 
-@legacy("pool")
-def first_seq(
-    input: Layer,
-    name: str = "",
-    agg_level: str = AggregateLevel.TO_NO_SEQUENCE,
-    stride: int = -1,
-    layer_attr: ExtraAttr | None = None,
-) -> Layer:
-    return _pool(name, input, "first", agg_level, stride).set(layer_attr)
+first_seq, last_seq = _end_of_sequence("first"), _end_of_sequence("last")
 
 
 @legacy("expand")

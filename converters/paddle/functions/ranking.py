@@ -7,7 +7,11 @@ from converters.paddle import notes
 from converters.paddle.functions.costs import cost
 from converters.paddle.functions.evaluators import metric
 from converters.paddle.functions.sequences import need_number
-from converters.paddle.network import ExtraAttr, Layer, Linear, current, legacy, listed, need, public, record, stand_in
+from converters.paddle.network.arguments import listed
+from converters.paddle.network.attributes import ExtraAttr, Linear
+from converters.paddle.network.layer import Layer, current, need, record, stand_in
+from converters.paddle.network.registry import legacy, public
+from converters.paddle.network.traversal import as_list
 
 
 @legacy("scale, add, binary_cross_entropy")
@@ -65,7 +69,7 @@ class BeamInput:
 
 @legacy("beam_cross_entropy")
 def cross_entropy_over_beam(input: BeamInput | Sequence[BeamInput], name: str = "") -> Layer:
-    stages = list(input) if isinstance(input, Sequence) else [input]
+    stages = as_list(input)
     if not stages or not all(isinstance(each, BeamInput) for each in stages):
         raise notes.ConfigError(f"{current().function} takes a list of BeamInput, but was given {input!r}")
     triples = [listed([each.candidate_scores, each.selected_candidates, each.gold]) for each in stages]

@@ -9,22 +9,11 @@ from converters.core.recording import WeightView
 from converters.paddle import notes
 from converters.paddle.functions.mixed import concat_layer, full_matrix_projection, mixed_layer
 from converters.paddle.functions.pooling import first_seq, last_seq
-from converters.paddle.network import (
-    VALUES,
-    BaseActivation,
-    BiasAttr,
-    ExtraAttr,
-    Layer,
-    ParamAttr,
-    bias,
-    current,
-    legacy,
-    need,
-    record,
-    spelled,
-    stand_in,
-    weight,
-)
+from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, ParamAttr
+from converters.paddle.network.layer import VALUES, Layer, current, need, record, stand_in
+from converters.paddle.network.parameters import bias, weight
+from converters.paddle.network.registry import legacy
+from converters.paddle.network.spelling import spelled
 
 LSTM_GATES = (1, 2, 0, 3)  # from candidate, input, forget, output to input, forget, candidate, output
 GRU_GATES = (1, 0, 2)  # from update, reset, candidate to reset, update, candidate
@@ -190,9 +179,8 @@ def _both_ways(
         if key not in shared and not key.startswith(("fwd_", "bwd_")):
             hint = f"Arguments for one direction begin with fwd_ or bwd_. It also takes {', '.join(shared)}."
             raise notes.ConfigError(f"{current().function} has no argument `{key}`", hint)
-    forward, backward = (
-        {key[4:]: value for key, value in given.items() if key.startswith(side)} for side in ("fwd_", "bwd_")
-    )
+    forward = {key.removeprefix("fwd_"): value for key, value in given.items() if key.startswith("fwd_")}
+    backward = {key.removeprefix("bwd_"): value for key, value in given.items() if key.startswith("bwd_")}
     parts = [one_way(input, size, f"{name}_fw", **forward), one_way(input, size, f"{name}_bw", True, **backward)]
     if not return_seq:
         parts = [

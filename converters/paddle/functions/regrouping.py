@@ -4,28 +4,22 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from converters.paddle import notes
-from converters.paddle.functions.dense import matrices
+from converters.paddle.functions.dense import declare_matrices, matrices
 from converters.paddle.functions.geometry import shaped
-from converters.paddle.network import (
-    VALUES,
+from converters.paddle.network.arguments import listed
+from converters.paddle.network.attributes import (
     BaseActivation,
     BiasAttr,
     ExtraAttr,
-    Layer,
     ParamAttr,
+    ParamAttrs,
     SequenceSoftmax,
     Softmax,
     Tanh,
-    bias,
-    current,
-    legacy,
-    listed,
-    need,
-    one_each,
-    record,
-    stand_in,
-    weight,
 )
+from converters.paddle.network.layer import VALUES, Layer, current, need, record, stand_in
+from converters.paddle.network.parameters import bias, weight
+from converters.paddle.network.registry import legacy
 from converters.paddle.network.traversal import ancestors
 
 
@@ -72,19 +66,19 @@ def selective_fc_layer(
     pass_generation: bool = False,
     has_selected_colums: bool = True,
     mul_ratio: float = 0.02,
-    param_attr: ParamAttr | Sequence[ParamAttr] | None = None,
+    param_attr: ParamAttrs = None,
     bias_attr: BiasAttr = None,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
     inputs, act = listed(input), act or Tanh()
-    attrs = one_each(param_attr, len(inputs))
+    stored = declare_matrices(name, inputs, param_attr, size, by_row=True)
     if select and not has_selected_colums:
         notes.warn(f"without has_selected_colums, legacy took {select.label} as one more input, and so does the spec")
-        inputs, attrs, select = [*inputs, select], [*attrs, ParamAttr(initial_mean=0.0)], None
-    stored = []
-    for index, (each, attr) in enumerate(zip(inputs, attrs, strict=True)):
+        stored.append(weight(name, ParamAttr(initial_mean=0.0), size, select.size, index=len(inputs)))
+        inputs, select = [*inputs, select], None
+    for each in inputs:
         need(each, VALUES)
-        stored.append(replace(weight(name, attr, size, each.size, index=index), transposed=True))
+    stored = [replace(each, transposed=True) for each in stored]
     options = {"input": inputs, "size": size, **matrices(inputs, stored), "bias": bias(name, bias_attr, size)}
     if select is None:
         return record("fc", name, size, **options, act=act, layer_attr=layer_attr)

@@ -2,20 +2,10 @@
 
 from converters.paddle import notes
 from converters.paddle.input_types import Kind
-from converters.paddle.network import (
-    BaseActivation,
-    BiasAttr,
-    ExtraAttr,
-    Layer,
-    Linear,
-    ParamAttr,
-    bias,
-    current,
-    legacy,
-    need,
-    record,
-    weight,
-)
+from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, Linear, ParamAttr
+from converters.paddle.network.layer import Layer, current, need, record
+from converters.paddle.network.parameters import bias, weight
+from converters.paddle.network.registry import legacy
 
 
 def need_number(layer: Layer | None, *kinds: Kind, levels: int = 0) -> None:

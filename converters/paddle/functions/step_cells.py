@@ -1,30 +1,19 @@
 """One step of an LSTM or a GRU, and the groups made of it. A plain group becomes one whole-sequence layer."""
 
 from collections.abc import Callable
+from typing import Any
 
 from converters.core.recording import WeightView
 from converters.paddle import notes
 from converters.paddle.functions.groups import count_memory, memory, recurrent_group
 from converters.paddle.functions.mixed import dotmul_operator, full_matrix_projection, identity_projection, mixed_layer
 from converters.paddle.functions.recurrent import GRU_GATES, LSTM_GATES, gru_options, run_cell
-from converters.paddle.network import (
-    BaseActivation,
-    BiasAttr,
-    ExtraAttr,
-    Layer,
-    Linear,
-    ParamAttr,
-    Sigmoid,
-    Tanh,
-    bias,
-    current,
-    legacy,
-    listed,
-    record,
-    scope,
-    spelled,
-    weight,
-)
+from converters.paddle.network.arguments import listed
+from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, Linear, ParamAttr, Sigmoid, Tanh
+from converters.paddle.network.layer import Layer, current, record, scope
+from converters.paddle.network.parameters import bias, weight
+from converters.paddle.network.registry import legacy
+from converters.paddle.network.spelling import spelled
 
 
 def _cell_size(input: Layer, gates: int, size: int | None) -> int:
@@ -107,9 +96,8 @@ def gru_step_naive_layer(
         parts = [identity_projection(input, index * hidden), full_matrix_projection(state, param_attr=param_attr)]
         return mixed_layer(hidden, parts, f"{name}_{word}", activation, bias_attr is None or bias_attr, layer_attr)
 
-    update, reset = (
-        gate(word, index, output_mem, gate_act or Sigmoid()) for index, word in enumerate(("update", "reset"))
-    )
+    update = gate("update", 0, output_mem, gate_act or Sigmoid())
+    reset = gate("reset", 1, output_mem, gate_act or Sigmoid())
     kept = mixed_layer(input=dotmul_operator(output_mem, reset), name=f"{name}_reset_output")
     candidate = gate("output_candidate", 2, kept, act or Tanh())
     terms = [
@@ -206,16 +194,10 @@ def gru_unit(
     naive: bool = False,
 ) -> Layer:
     size = _cell_size(input, 3, size)
-    return (gru_step_naive_layer if naive else gru_step_layer)(
-        input,
-        memory(name, size, boot_layer=memory_boot),
-        name=name,
-        act=act,
-        gate_act=gate_act,
-        bias_attr=gru_bias_attr,
-        param_attr=gru_param_attr,
-        layer_attr=gru_layer_attr,
-    )
+    step = gru_step_naive_layer if naive else gru_step_layer
+    before = memory(name, size, boot_layer=memory_boot)
+    attrs: dict[str, Any] = {"bias_attr": gru_bias_attr, "param_attr": gru_param_attr, "layer_attr": gru_layer_attr}
+    return step(input, before, name=name, act=act, gate_act=gate_act, **attrs)
 
 
 def _set_gru_weights(layer: Layer, param_attr: ParamAttr | None, bias_attr: BiasAttr) -> Layer:

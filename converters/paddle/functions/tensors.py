@@ -6,22 +6,11 @@ from converters.paddle import notes
 from converters.paddle.functions.dense import fc_layer
 from converters.paddle.functions.geometry import as_shape, as_vector, image_shape, in_one_shape, shape_of, shaped
 from converters.paddle.functions.mixed import dotmul_operator, mixed_layer
-from converters.paddle.network import (
-    BaseActivation,
-    BiasAttr,
-    ExtraAttr,
-    Layer,
-    Linear,
-    ParamAttr,
-    Sigmoid,
-    bias,
-    current,
-    legacy,
-    listed,
-    need,
-    record,
-    weight,
-)
+from converters.paddle.network.arguments import listed
+from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, Linear, ParamAttr, Sigmoid
+from converters.paddle.network.layer import Layer, current, need, record
+from converters.paddle.network.parameters import bias, weight
+from converters.paddle.network.registry import legacy
 
 
 @legacy("bilinear")

@@ -6,7 +6,7 @@ from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.functions.geometry import Shape, brief
-from converters.paddle.network import Layer, current
+from converters.paddle.network.layer import Layer, current
 from pipeline.ir.windows import Sweep
 
 

@@ -9,6 +9,7 @@ from typing import Any, get_args
 from converters.paddle.network.attributes import ACTIVATIONS, BaseActivation, BasePoolingType, ExtraAttr, ParamAttr
 from converters.paddle.network.layer import Layer, current
 from converters.paddle.network.spelling import spelled
+from converters.paddle.network.traversal import as_list
 from converters.paddle.notes import ConfigError
 from pipeline.syntax.diagnostics import closest
 
@@ -43,7 +44,7 @@ def bind(signature: inspect.Signature, arguments: tuple[Any, ...], keywords: dic
 
 def listed(layers: Layer | Sequence[Layer]) -> list[Layer]:
     """An argument that is one layer or several, as a list."""
-    found = list(layers) if isinstance(layers, list | tuple) else [layers]
+    found = as_list(layers)
     if not found:
         raise ConfigError(f"{current().function} was given an empty list of layers")
     return [checked(f"an input of {current().function}", each, (Layer,)) for each in found]

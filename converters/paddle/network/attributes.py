@@ -1,6 +1,6 @@
 """Legacy's value objects: parameter and layer attributes, activations, pooling types."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from converters.paddle.notes import ConfigError
@@ -73,6 +73,7 @@ ParamAttr = ParameterAttribute
 ExtraAttr = ExtraLayerAttribute
 HookAttr = HookAttribute
 BiasAttr = ParameterAttribute | bool | None
+ParamAttrs = ParameterAttribute | Sequence[ParameterAttribute] | None
 
 
 class BaseActivation:
@@ -148,33 +149,14 @@ class SquareRootNPooling(AvgPooling):
         super().__init__(self.STRATEGY_SQROOTN)
 
 
-class MaxWithMaskPooling(BasePoolingType):
-    name = "max-pool-with-mask"
-
-
-class CudnnMaxPooling(BasePoolingType):
-    name = "cudnn-max-pool"
-
-
-class CudnnAvgPooling(BasePoolingType):
-    name = "cudnn-avg-pool"
-
-
-class CudnnAvgInclPadPooling(BasePoolingType):
-    name = "cudnn-avg-incl-pad-pool"
-
-
-POOLINGS = (
-    BasePoolingType,
-    MaxPooling,
-    AvgPooling,
-    SumPooling,
-    SquareRootNPooling,
-    MaxWithMaskPooling,
-    CudnnMaxPooling,
-    CudnnAvgPooling,
-    CudnnAvgInclPadPooling,
-)
+POOLINGS = {kind.__name__: kind for kind in (BasePoolingType, MaxPooling, AvgPooling, SumPooling, SquareRootNPooling)}
+for _title, _name in (
+    ("MaxWithMaskPooling", "max-pool-with-mask"),
+    ("CudnnMaxPooling", "cudnn-max-pool"),
+    ("CudnnAvgPooling", "cudnn-avg-pool"),
+    ("CudnnAvgInclPadPooling", "cudnn-avg-incl-pad-pool"),
+):
+    POOLINGS[_title] = type(_title, (BasePoolingType,), {"name": _name})
 
 
 class AggregateLevel:

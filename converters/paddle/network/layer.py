@@ -244,10 +244,6 @@ class Network:
     site: Site | None = None
     function: str = ""
 
-    @property
-    def has_outputs(self) -> bool:
-        return bool(self.output_names)
-
     def find(self, name: str, scope: Scope | None = None) -> Layer | None:
         """The latest layer that legacy knew by this name in this scope."""
         known = (layer for layer in reversed(self.layers) if layer.part is None and layer.scope is scope)

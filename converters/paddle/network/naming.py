@@ -78,11 +78,7 @@ def _refuse_duplicates(layers: list[Layer]) -> None:
                 place, fix = ", from an earlier turn of the loop", "Put the loop's variable into the name."
             elif layer.origin == other.origin and layer.site.calls[-1].frame is not other.site.calls[-1].frame:
                 place, fix = ", from an earlier call of this function", "Pass the function a name for each call."
-            notes.error(
-                f"there is already a layer called `{layer.name}`{place}",
-                fix,
-                origin=layer.origin,
-            )
+            notes.error(f"there is already a layer called `{layer.name}`{place}", fix, origin=layer.origin)
 
 
 def _meaningful(variable: str | None) -> str:
@@ -161,9 +157,8 @@ class _Inventor:
                 if any(name + label in taken for label in labels.values()) and _hint(first) not in name:
                     name += f"_{_hint(first)}"
                 # After `fc1`, a loop from 2 goes on with `fc2`.
-                joined = (before := self._turn_before(list(labels))) is not None and (
-                    f"{name}{before}" in by_stem or f"{name}{before}" in taken
-                )
+                before = self._turn_before(list(labels))
+                joined = before is not None and f"{name}{before}" in by_stem.keys() | taken
                 found |= {unit: (name, label.removeprefix("_" * joined)) for unit, label in labels.items()}
         return found
 

@@ -1,15 +1,13 @@
 """Declare parameters under the names, and with the settings, that legacy gave them."""
 
 import math
-from collections.abc import Callable, Sequence
-from types import NoneType
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from converters.core.recording import Distribution, SourceParameter, Updates, WeightView
 from converters.paddle import notes
-from converters.paddle.network.arguments import checked
 from converters.paddle.network.attributes import BiasAttr, ParamAttr
 from converters.paddle.network.layer import Layer, current
 from converters.paddle.network.spelling import spelled
@@ -36,19 +34,6 @@ def bias(name: str, attr: BiasAttr, size: int, default: bool = True, rows: int =
     if not isinstance(attr, ParamAttr):
         attr = ParamAttr(initial_mean=0.0, initial_std=0.0)
     return _declare(f"_{name}{_suffix()}.wbias", attr, (rows, size // rows), None, is_bias=True)
-
-
-def one_each(attr: ParamAttr | Sequence[ParamAttr] | None, count: int) -> list[ParamAttr | None]:
-    """The `param_attr` of a layer with `count` inputs, as one for each."""
-    what = f"`param_attr` of {current().function}"
-    if not isinstance(attr, list | tuple):
-        return [checked(what, attr, (ParamAttr, NoneType))] * count
-    if len(attr) != count:
-        raise notes.ConfigError(
-            f"{current().function} has {count} inputs, but param_attr is a list of {len(attr)}",
-            "Give one ParamAttr for each input.",
-        )
-    return [checked(what, each, (ParamAttr, NoneType)) for each in attr]
 
 
 def stepped_early(factor: WeightView, input: Layer) -> WeightView:

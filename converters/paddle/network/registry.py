@@ -14,6 +14,7 @@ from converters.paddle.network.attributes import ExtraAttr
 from converters.paddle.network.layer import Layer, current, stand_in
 from converters.paddle.network.sites import current_site
 from converters.paddle.network.spelling import NETWORKS, v2_name
+from converters.paddle.network.traversal import as_list
 
 Module = Literal["layers", "networks", "evaluators", "layer_math", "default_decorators", "config_parser", "v2_layer"]
 Arguments = ParamSpec("Arguments")
@@ -67,7 +68,7 @@ def refuse(name: str, reason: str, module: Module = "layers") -> None:
 
     def refused(*arguments: Any, **keywords: Any) -> Layer:
         notes.unsupported(f"{name} cannot be converted: {reason}")
-        given = [each for value in (*arguments, *keywords.values()) for each in _as_list(value)]
+        given = [each for value in (*arguments, *keywords.values()) for each in as_list(value)]
         read = [each for each in given if isinstance(each, Layer)]
         size = keywords.get("size") or (read[0].size if read else 1)
         layer = stand_in(keywords.get("name") or generate_name(name, name), size, *read)
@@ -91,7 +92,7 @@ def recorded(function: Callable[Arguments, Result], prefix: str | None = None) -
             if generates and not bound.arguments.get("name"):
                 generated = bound.arguments["name"] = generate_name(function.__name__, prefix)
             result = function(*bound.args, **bound.kwargs)
-            layer = next(iter(_as_list(result)), None)
+            layer = next(iter(as_list(result)), None)
             if isinstance(layer, Layer) and layer.site is network.site:  # not one that it was given
                 if generated:
                     network.generated[generated], layer.hint = layer, prefix.removesuffix("_layer")
@@ -132,7 +133,3 @@ def generate_name(function: str, prefix: str) -> str:
     network.counts[function] += 1
     network.generated[name] = None
     return name
-
-
-def _as_list(value: object) -> list[Any]:
-    return list(value) if isinstance(value, list | tuple) else [value]

@@ -94,7 +94,7 @@ def _turn(path: tuple[Position, ...], loop: _Loop, variables: Mapping[str, objec
 
 
 @functools.cache
-def _syntax(file: str) -> ast.AST:
+def syntax_tree(file: str) -> ast.AST:
     try:
         return ast.parse("".join(linecache.getlines(file)))
     except SyntaxError:  # code that was not run from this text, such as a string given to exec
@@ -109,7 +109,7 @@ def _span(code: CodeType, offset: int) -> tuple[tuple[int, int], tuple[int, int]
 
 @functools.cache
 def _read_span(file: str, start: tuple[int, int], end: tuple[int, int]) -> _CallText:
-    path = _enclosing(_syntax(file), start, end)
+    path = _enclosing(syntax_tree(file), start, end)
     variable, returned = _receiver(path)
     loops: list[_Loop] = []
     for node, inner in itertools.pairwise(path):

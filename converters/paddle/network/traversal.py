@@ -1,7 +1,7 @@
 """Walks over a network, and over a layer's options."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Node = TypeVar("Node")
 
@@ -33,3 +33,8 @@ def within(value: object, kind: type[Node]) -> Iterator[Node]:
     elif isinstance(value, list | tuple):
         for item in value:
             yield from within(item, kind)
+
+
+def as_list(value: Any) -> list[Any]:
+    """An argument that is one value or several, as a list."""
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -47,9 +47,8 @@ def _iterations(run: int, turns: list[Turn], given: list[list[str]]) -> list[Loo
 
     def uses(variable: str) -> int:
         patterns = (rf"(?<!\d){value}(?!\d)" for value in choices[variable])
-        return sum(
-            bool(re.search(pattern, name)) for pattern, each in zip(patterns, given, strict=True) for name in each
-        )
+        pairs = zip(patterns, given, strict=True)
+        return sum(bool(re.search(pattern, name)) for pattern, names in pairs for name in names)
 
     best = max(choices, key=uses, default=None)
     if best is None or not (uses(best) or choices[best][0] in turns[0].state):

@@ -9,11 +9,12 @@ from converters.paddle.python2.syntax import statements_at
 _OWN_SCOPE = (ast.FunctionDef, ast.ClassDef, ast.Lambda, ast.GeneratorExp, ast.SetComp, ast.DictComp)
 
 
-def _within(node: ast.AST, boundaries: tuple[type, ...]) -> Iterator[ast.AST]:
+def descendants(node: ast.AST, boundaries: tuple[type, ...]) -> Iterator[ast.AST]:
+    """The nodes below this one, without those of the kinds in `boundaries` and what is inside them."""
     for inner in ast.iter_child_nodes(node):
         if not isinstance(inner, boundaries):
             yield inner
-            yield from _within(inner, boundaries)
+            yield from descendants(inner, boundaries)
 
 
 def _names(nodes: Iterator[ast.AST], use: type[ast.expr_context]) -> set[str]:
@@ -21,7 +22,7 @@ def _names(nodes: Iterator[ast.AST], use: type[ast.expr_context]) -> set[str]:
 
 
 def _outside_comprehensions(node: ast.AST, use: type[ast.expr_context]) -> set[str]:
-    return _names(_within(node, (*_OWN_SCOPE, ast.ListComp)), use)
+    return _names(descendants(node, (*_OWN_SCOPE, ast.ListComp)), use)
 
 
 class Scopes(ast.NodeTransformer):
@@ -61,7 +62,7 @@ class Scopes(ast.NodeTransformer):
         """After the statement, the variables of its comprehensions keep their last values."""
         wanted = self.read - _outside_comprehensions(node, ast.Store)
         leaked: set[str] = set()
-        for comprehension in [each for each in _within(node, _OWN_SCOPE) if isinstance(each, ast.ListComp)]:
+        for comprehension in [each for each in descendants(node, _OWN_SCOPE) if isinstance(each, ast.ListComp)]:
             for loop in comprehension.generators:
                 if names := wanted & _names(ast.walk(loop.target), ast.Store):
                     values = ", ".join(f"{name}={name}" for name in sorted(names))

@@ -5,11 +5,11 @@ Each becomes a call of a helper, which the rewritten code finds among its builti
 
 import ast
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from converters.paddle.python2 import classes, methods, operators, ordering, strings, syntax
-from converters.paddle.python2.scopes import Scopes
+from converters.paddle.python2.scopes import Scopes, descendants
 from converters.paddle.python2.syntax import statements_at
 
 _ORDERINGS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
@@ -40,13 +40,6 @@ def _helper(helper: Callable[..., Any]) -> ast.expr:
 
 def _call(helper: Callable[..., Any], place: ast.AST, *arguments: ast.expr) -> ast.expr:
     return ast.copy_location(ast.Call(_helper(helper), list(arguments), []), place)
-
-
-def _own_nodes(function: ast.AST) -> Iterator[ast.AST]:
-    for node in ast.iter_child_nodes(function):
-        if not isinstance(node, ast.FunctionDef | ast.Lambda):
-            yield node
-            yield from _own_nodes(node)
 
 
 class _Python2(ast.NodeTransformer):
@@ -130,7 +123,7 @@ class _Python2(ast.NodeTransformer):
         if isinstance(node.returns, ast.Constant) and str(node.returns.value).startswith(syntax.UNPACKING):
             node.body[:0] = statements_at(str(node.returns.value), node)
             node.returns = None
-        if any(isinstance(inner, ast.Yield) for inner in _own_nodes(node)):
+        if any(isinstance(inner, ast.Yield) for inner in descendants(node, (ast.FunctionDef, ast.Lambda))):
             # An exhausted `lines.next()` inside a generator ended the generator.
             (guard,) = statements_at("try: pass\nexcept StopIteration: return", node)
             guard.body, node.body = node.body, [guard]

@@ -7,12 +7,12 @@ The handler itself is not called: it would save untrained parameters, draw plots
 import ast
 import contextlib
 import inspect
-import linecache
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from converters.core.notes import Origin
 from converters.paddle import notes
+from converters.paddle.network.sites import syntax_tree
 from converters.paddle.runtime import failures
 from converters.paddle.runtime.capture import ReaderUse, captured
 from converters.paddle.runtime.v2 import SGD
@@ -43,7 +43,7 @@ def note_unreached_test() -> None:
     train = captured.data.get("train")
     if "test" in captured.data or not isinstance(train, ReaderUse) or train.origin is None:
         return
-    for call, _ in _calls_of_test(_syntax(train.origin.file), []):
+    for call, _ in _calls_of_test(syntax_tree(train.origin.file), []):
         if "trainer" in ast.unparse(call.func).lower():
             notes.inform(
                 "this call is not reached before training, so there is no test data",
@@ -51,10 +51,6 @@ def note_unreached_test() -> None:
                 origin=Origin(train.origin.file, call.lineno),
             )
             return
-
-
-def _syntax(file: str) -> ast.Module:
-    return ast.parse("".join(linecache.getlines(file)))
 
 
 def _calls_of_test(node: ast.AST, conditions: list[Condition]) -> Iterator[tuple[ast.Call, list[Condition]]]:
@@ -75,7 +71,7 @@ class _Body:
 
     def __init__(self, function: Any, evaluate: Callable[[str, dict[str, Any]], Any]) -> None:
         code = function.__code__
-        source = _syntax(code.co_filename)
+        source = syntax_tree(code.co_filename)
         functions = [node for node in ast.walk(source) if isinstance(node, ast.FunctionDef | ast.Lambda)]
         self.tree = min(functions, key=lambda node: (node.lineno < code.co_firstlineno, node.lineno))
         self.evaluate = evaluate

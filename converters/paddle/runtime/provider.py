@@ -7,7 +7,7 @@ import itertools
 import logging
 import pickle
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -52,20 +52,29 @@ DATA_TYPES |= {alias: DATA_TYPES[name] for alias, name in _ALIASES.items()} | {
 
 @dataclass
 class Provider:
-    """A generator of rows under the `provider` decorator."""
+    """The `provider` decorator, with legacy's arguments, and then the generator of rows that it was put on."""
 
-    generator: Callable[..., Any]
-    init_hook: Callable[..., Any] | None
-    options: dict[str, Any]
+    input_types: Any = None
+    should_shuffle: Any = None
+    pool_size: int = -1
+    min_pool_size: int = -1
+    can_over_batch_size: bool = True
+    calc_batch_size: Any = None
+    cache: int = 0
+    check: bool = False
+    check_fail_continue: bool = False
+    init_hook: Any = None
+    slots: Any = None  # the early name of `input_types`
+    generator: Any = None
 
     def __call__(self, file_list: list[str], **arguments: Any) -> SimpleNamespace:
         """The provider's `settings` after its hook has run, with its types in `slots`."""
-        settings = SimpleNamespace(**self.options, file_list=file_list, input_order=arguments.get("input_order"))
-        vars(settings).update(generator=self.generator, logger=logging.getLogger(""), input_types=None, slots=None)
+        settings = SimpleNamespace(**vars(self), file_list=file_list, input_order=arguments.get("input_order"))
+        vars(settings).update(logger=logging.getLogger(""), input_types=None, slots=None)
         if self.init_hook:
             self.init_hook(settings, **_accepted(self.init_hook, {"file_list": file_list, **arguments}))
         # Legacy's precedence: the hook's input_types, then the decorator's, then the hook's slots.
-        settings.slots = settings.input_types or self.options["input_types"] or settings.slots
+        settings.slots = settings.input_types or self.input_types or self.slots or settings.slots
         return settings
 
 
@@ -78,31 +87,10 @@ def _accepted(hook: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, 
     return {name: value for name, value in arguments.items() if name not in unwanted}
 
 
-def provider(
-    input_types: Any = None,
-    should_shuffle: Any = None,
-    pool_size: int = -1,
-    min_pool_size: int = -1,
-    can_over_batch_size: bool = True,
-    calc_batch_size: Any = None,
-    cache: int = 0,
-    check: bool = False,
-    check_fail_continue: bool = False,
-    init_hook: Any = None,
-    **others: Any,
-) -> Callable[[Callable[..., Any]], Provider]:
-    options = {
-        "input_types": input_types or others.get("slots"),
-        "should_shuffle": should_shuffle,
-        "pool_size": pool_size,
-        "min_pool_size": min_pool_size,
-        "can_over_batch_size": can_over_batch_size,
-        "calc_batch_size": calc_batch_size,
-        "cache": cache,
-        "check": check,
-        "check_fail_continue": check_fail_continue,
-    }
-    return lambda generator: Provider(generator, init_hook, options)
+def provider(*arguments: Any, **options: Any) -> Callable[[Callable[..., Any]], Provider]:
+    """Legacy ignored options that it did not know."""
+    known = {key: value for key, value in options.items() if hasattr(Provider, key)}
+    return lambda generator: replace(Provider(*arguments, **known), generator=generator)
 
 
 NAMES: dict[str, Any] = DATA_TYPES | {

@@ -8,7 +8,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from converters.paddle import network, notes
+from converters.paddle import notes
+from converters.paddle.network.layer import Layer, current
+from converters.paddle.network.traversal import within
 from converters.paddle.notes import ConfigError
 from converters.paddle.python2.interpreter import Interpreter
 from converters.paddle.python2.missing import Missing
@@ -71,15 +73,15 @@ class Script:
             if is_called and isinstance(name, ast.Name) and name.id not in {*vars(module), *self.python.builtins}:
                 raise ConfigError(f"{self.request.config} defines no `{name.id}`", _entry_hint(module))
         result = self.python.evaluate(entry, vars(module))
-        if callable(result) and not _layers_in(result):
+        if callable(result) and not isinstance(result, Layer):
             if _required_arguments(result):
                 raise ConfigError(f"`{entry}` needs arguments", f"Give them: --entry '{_spelled_call(entry, result)}'")
             result = result()
-        layers = _layers_in(result)
+        layers = list(within(result, Layer))
         if layers:
             v2.Topology(layers).choose()
-        elif captured.outputs is None and not network.current().has_outputs:
-            held = [name for name, value in getattr(result, "__dict__", {}).items() if _layers_in(value)]
+        elif captured.outputs is None and not current().output_names:
+            held = [name for name, value in getattr(result, "__dict__", {}).items() if any(within(value, Layer))]
             hints = [f"Name one of its layers ({', '.join(held)}): --entry '{entry}.{held[-1]}'"] if held else []
             kind = "None" if result is None else f"a {type(result).__name__}"
             raise ConfigError(f"--entry {entry!r} gave {kind}, not a layer or several", *hints)
@@ -110,8 +112,8 @@ class Script:
 
 
 def _is_v1_config() -> bool:
-    built = network.current()
-    return built.has_outputs or (bool(built.layers) and not built.v2)
+    built = current()
+    return bool(built.output_names or (built.layers and not built.v2))
 
 
 def _check_argument(value: Any) -> bool:
@@ -119,15 +121,7 @@ def _check_argument(value: Any) -> bool:
     if isinstance(value, v2.Topology):  # handed to the engine, as in GradientMachine.createFromConfigProto
         value.choose()
         raise NetworkComplete
-    return isinstance(value, network.Layer)
-
-
-def _layers_in(result: Any) -> list[Any]:
-    if isinstance(result, dict | list | tuple):
-        return [
-            layer for item in (result.values() if isinstance(result, dict) else result) for layer in _layers_in(item)
-        ]
-    return [result] if isinstance(result, network.Layer) else []
+    return isinstance(value, Layer)
 
 
 def _required_arguments(function: Any) -> list[str]:

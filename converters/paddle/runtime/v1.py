@@ -4,7 +4,8 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from converters.paddle import network, notes
+from converters.paddle import notes
+from converters.paddle.network.layer import current
 from converters.paddle.notes import ConfigError
 from converters.paddle.runtime.capture import ProviderUse, captured
 from converters.paddle.training import settings as legacy
@@ -42,7 +43,7 @@ def Settings(**values: Any) -> legacy.Settings:
 
 def settings(*arguments: Any, **options: Any) -> None:
     values = legacy.keys_of(*arguments, **options)
-    stated, defaults = Settings(**values), network.current().defaults
+    stated, defaults = Settings(**values), current().defaults
     if "momentum" in values:
         defaults.momentum = stated.momentum
     if "decay_rate" in values:
@@ -89,7 +90,7 @@ DATA_SOURCES = {
     "define_py_data_sources2": define_py_data_sources2,
     "define_py_data_sources": _older_data_source("define_py_data_sources"),
 }
-OPTIMIZERS = {"settings": settings} | {kind.__name__: kind for kind in legacy.V1_CLASSES}
+OPTIMIZERS = {"settings": settings, "Optimizer": legacy.V1Optimizer} | legacy.V1_CLASSES
 CONFIG_FUNCTIONS = (
     {"get_config_arg": get_config_arg, "Settings": Settings}
     | {name: _older_data_source(name) for name in ("PyData", "ProtoData", "SimpleData", "Data")}

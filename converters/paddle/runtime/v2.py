@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 
 from converters.paddle import finish, notes
+from converters.paddle.network.traversal import as_list
 from converters.paddle.notes import ConfigError
 from converters.paddle.python2.missing import Absence, Missing
 from converters.paddle.runtime.capture import NetworkComplete, ReaderUse, captured
@@ -17,15 +18,11 @@ ENGINE = Absence(
 )
 
 
-def _as_list(layers: Any) -> list[Any]:
-    return [] if layers is None else list(layers) if isinstance(layers, list | tuple) else [layers]
-
-
 def init(**flags: Any) -> None:
     """Devices and thread counts are chosen when the spec is run."""
 
 
-class Optimizer:
+class V2Optimizer:
     """Takes the arguments of its v1 method, then those of `settings()`."""
 
     method: type[legacy.BaseSGDOptimizer] = legacy.MomentumOptimizer
@@ -47,7 +44,7 @@ class Optimizer:
 
 class Topology:
     def __init__(self, layers: Any, extra_layers: Any = None) -> None:
-        self.layers, self.extra_layers = _as_list(layers), _as_list(extra_layers)
+        self.layers, self.extra_layers = as_list(layers), as_list(extra_layers or [])
         self.plan = finish.select(self.layers, self.extra_layers)
         if captured.outputs is None:
             self.choose()
@@ -69,7 +66,7 @@ class Topology:
 
 
 def parse_network(output_layers: Any, *others: Any, extra_layers: Any = None) -> Topology:
-    return Topology([layer for layers in (output_layers, *others) for layer in _as_list(layers)], extra_layers)
+    return Topology([layer for layers in (output_layers, *others) for layer in as_list(layers)], extra_layers)
 
 
 def create(layers: Any) -> Parameters:
@@ -95,7 +92,7 @@ class SGD:
         pserver_spec: Any = None,
         use_etcd: bool = True,
     ) -> None:
-        if not isinstance(update_equation, Optimizer):
+        if not isinstance(update_equation, V2Optimizer):
             raise ConfigError(
                 f"`update_equation` cannot be {update_equation!r}",
                 "Write, for example, update_equation=paddle.optimizer.Adam().",
@@ -156,9 +153,9 @@ def infer(output_layer: Any, parameters: Any = None, *_: Any, **__: Any) -> NoRe
 
 
 OPTIMIZERS: dict[str, Any] = {
-    name: type(name, (Optimizer,), {"method": getattr(legacy, f"{name}Optimizer")})
+    name: type(name, (V2Optimizer,), {"method": getattr(legacy, f"{name}Optimizer")})
     for name in ("Momentum", "Adam", "Adamax", "AdaGrad", "DecayedAdaGrad", "AdaDelta", "RMSProp")
-} | {"Optimizer": Optimizer, "ModelAverage": legacy.ModelAverage, "L2Regularization": legacy.L2Regularization}
+} | {"Optimizer": V2Optimizer, "ModelAverage": legacy.ModelAverage, "L2Regularization": legacy.L2Regularization}
 EVENTS = {
     name: type(name, (), {})
     for name in ("BeginPass", "EndPass", "BeginIteration", "EndIteration", "EndForwardBackward", "TestResult")

@@ -7,6 +7,7 @@ from typing import Any
 
 from converters.core.notes import Origin
 from converters.paddle import notes
+from converters.paddle.network.traversal import as_list
 from converters.paddle.notes import ConfigError
 
 # Keys of `Settings()` for clusters, OWL-QN and saving, which the methods that convert never read.
@@ -82,17 +83,17 @@ class Training:
 
 
 @dataclass
-class Optimizer:
+class V1Optimizer:
     """Legacy's base of whatever is handed to `settings()`: the keys that it sets."""
 
     values: dict[str, Any] = field(default_factory=dict)
 
 
-class BaseSGDOptimizer(Optimizer):
+class BaseSGDOptimizer(V1Optimizer):
     pass
 
 
-class BaseRegularization(Optimizer):
+class BaseRegularization(V1Optimizer):
     pass
 
 
@@ -140,7 +141,7 @@ class L2Regularization(BaseRegularization):
         super().__init__({"decay_rate": rate})
 
 
-class ModelAverage(Optimizer):
+class ModelAverage(V1Optimizer):
     def __init__(
         self, average_window: float, max_average_window: int | None = None, do_average_in_cpu: bool = False
     ) -> None:
@@ -177,11 +178,10 @@ def keys_of(
         "average_window": average_window,
         "max_average_window": max_average_window,
     }
-    regularizers = regularization if isinstance(regularization, list | tuple) else [regularization]
-    parts: list[tuple[str, Any, type[Optimizer], str]] = [
+    parts: list[tuple[str, Any, type[V1Optimizer], str]] = [
         ("learning_method", learning_method or MomentumOptimizer(), BaseSGDOptimizer, "AdamOptimizer()"),
         ("model_average", model_average, ModelAverage, "ModelAverage(0.5)"),
-        *(("regularization", part, BaseRegularization, "L2Regularization(1e-4)") for part in regularizers),
+        *(("regularization", part, BaseRegularization, "L2Regularization(1e-4)") for part in as_list(regularization)),
     ]
     for name, part, kind, example in parts:
         if isinstance(part, kind):
@@ -194,17 +194,4 @@ def keys_of(
 
 keys_of.__qualname__ = "settings"  # as Python names it when an argument is wrong
 
-V1_CLASSES = (
-    Optimizer,
-    BaseSGDOptimizer,
-    BaseRegularization,
-    MomentumOptimizer,
-    AdamOptimizer,
-    AdamaxOptimizer,
-    AdaGradOptimizer,
-    RMSPropOptimizer,
-    DecayedAdaGradOptimizer,
-    AdaDeltaOptimizer,
-    L2Regularization,
-    ModelAverage,
-)
+V1_CLASSES = {name: kind for name, kind in vars().items() if isinstance(kind, type) and issubclass(kind, V1Optimizer)}
