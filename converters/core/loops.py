@@ -1,7 +1,7 @@
 """Fold the entries that a Python loop made back into a spec loop.
 
-Turns fold when they differ only in numbers that are linear in the loop's variable, in that variable's text, or in a few
-values that can be listed beside it. A loop is kept only if it expands to exactly the entries that it stands for.
+Iterations fold when they differ only in numbers that are linear in the loop's variable, in that variable's text, or in
+a few values that can be listed beside it. A loop is kept only if it expands to exactly the entries that it stands for.
 """
 
 import bisect
@@ -38,32 +38,32 @@ class Item:
 
 @dataclass(frozen=True)
 class Default:
-    """An option's value that is written only if other turns of its loop, or other uses of its block, have another."""
+    """An option's default, which is written only if another iteration or another use of the block differs."""
 
     value: Any
 
 
-class _Unlike(Exception):
+class _NoTemplate(Exception):
     """No one template gives all of these values."""
 
 
 def fold(items: Sequence[Item], level: int = 0, known: Mapping[str, Any] | None = None) -> list[Item]:
     """`known` holds the variables that the items use already, each with a value that it may have."""
 
-    def iteration(item: Item) -> LoopIteration | None:
+    def at_level(item: Item) -> LoopIteration | None:
         return item.iterations[level] if level < len(item.iterations) else None
 
     folded: list[Item] = []
-    for loop, run in itertools.groupby(items, lambda item: (at := iteration(item)) and at.loop):
+    for loop, run in itertools.groupby(items, lambda item: (at := at_level(item)) and at.loop):
         if loop is None:
             folded += run
         else:
-            turns = [fold(list(turn), level + 1, known) for _, turn in itertools.groupby(run, iteration)]
-            folded += _fold_turns(turns, level, known or {})
-    return list(_named_apart(folded))
+            iterations = [fold(list(iteration), level + 1, known) for _, iteration in itertools.groupby(run, at_level)]
+            folded += _fold_iterations(iterations, level, known or {})
+    return list(_with_unique_names(folded))
 
 
-def _named_apart(items: list[Item]) -> Iterator[Item]:
+def _with_unique_names(items: list[Item]) -> Iterator[Item]:
     taken = {item.name for item in items if not item.is_loop}
     for item in items:
         if item.name and item.is_loop:
@@ -72,19 +72,19 @@ def _named_apart(items: list[Item]) -> Iterator[Item]:
         yield item
 
 
-def _fold_turns(turns: list[list[Item]], level: int, known: Mapping[str, Any]) -> Iterator[Item]:
-    """Fold each run of like turns. The first turn of a stack reads from outside it, so it often stays apart."""
+def _fold_iterations(iterations: list[list[Item]], level: int, known: Mapping[str, Any]) -> Iterator[Item]:
+    """Fold each run of like iterations. The first of a stack reads from outside it, so it often stays apart."""
     start = 0
-    while start < len(turns):
+    while start < len(iterations):
         # The longest run that folds, by bisection: if a run does not, no longer one does.
-        stops = range(start + 2, len(turns) + 1)
+        stops = range(start + 2, len(iterations) + 1)
         stop = start + 1
-        if _as_loop(turns[start : start + 2], level, known):
-            stop += bisect.bisect(stops, False, key=lambda end: not _as_loop(turns[start:end], level, known))
-        loop = _as_loop(turns[start:stop], level, known)
-        written = [item for turn in turns[start:stop] for item in turn]
+        if _as_loop(iterations[start : start + 2], level, known):
+            stop += bisect.bisect(stops, False, key=lambda end: not _as_loop(iterations[start:end], level, known))
+        loop = _as_loop(iterations[start:stop], level, known)
+        written = [item for iteration in iterations[start:stop] for item in iteration]
         shorter = loop is not None and _length([loop]) <= (1 - _LEAST_SAVING) * _length(written)
-        shorter &= len(written) > 2 or len(turns) == 2  # two entries out of more follow a pattern by chance
+        shorter &= len(written) > 2 or len(iterations) == 2  # two entries out of more follow a pattern by chance
         yield from [loop] if loop and shorter and _same_meaning([loop], written, known) else written
         start = stop
 
@@ -124,24 +124,26 @@ def _same_meaning(these: list[Item], those: list[Item], known: Mapping[str, Any]
         return False
 
 
-def _as_loop(turns: list[list[Item]], level: int, known: Mapping[str, Any]) -> Item | None:
-    first = turns[0][0]
-    if len(turns) < 2:
+def _as_loop(iterations: list[list[Item]], level: int, known: Mapping[str, Any]) -> Item | None:
+    first = iterations[0][0]
+    if len(iterations) < 2:
         return None
     if first.name is None:
-        bodies: list[Any] = [[item.value for item in turn] if turn[1:] else turn[0].value for turn in turns]
+        bodies: list[Any] = [
+            [item.value for item in iteration] if iteration[1:] else iteration[0].value for iteration in iterations
+        ]
     else:
-        bodies = [{item.name: item.value for item in turn} for turn in turns]
+        bodies = [{item.name: item.value for item in iteration} for iteration in iterations]
     template = _LoopTemplate(
         first.iterations[level].variable,
-        [turn[0].iterations[level].value for turn in turns],
+        [iteration[0].iterations[level].value for iteration in iterations],
         _variables(bodies) | set(known),
     )
     try:
         body = template.of(bodies, None)
-    except _Unlike:
+    except _NoTemplate:
         return None
-    name = first.name and _loop_name([turn[0].name or "" for turn in turns])
+    name = first.name and _loop_name([iteration[0].name or "" for iteration in iterations])
     header = {variable: _spelled(values) for variable, values in template.columns.items()}
     return Item(name, {"for": header, "do": body}, first.iterations[:level])
 
@@ -168,7 +170,7 @@ def _spelled(values: list[Any]) -> Any:
 
 
 class _LoopTemplate:
-    """Writes what differs between the turns in terms of the loop's variables."""
+    """Writes what differs between the iterations in terms of the loop's variables."""
 
     def __init__(self, variable: str, values: list[Any], taken: set[str]) -> None:
         self.taken, self.values = taken, values
@@ -180,14 +182,14 @@ class _LoopTemplate:
             if repr(known) == repr(values):
                 return name
         if len(self.columns) == _MOST_VARIABLES:
-            raise _Unlike
+            raise _NoTemplate
         while wish in self.taken or wish in self.columns:
             wish += "_"
         self.columns[wish] = values
         return wish
 
     def of(self, samples: list[Any], key: str | None) -> Any:
-        """One value that stands for all the samples, which are the values of `key` in each turn."""
+        """One value that stands for all the samples, which are the values of `key` in each iteration."""
         first = samples[0]
         if all(each == first for each in samples):
             return first
@@ -195,7 +197,7 @@ class _LoopTemplate:
         first = samples[0]
         if any(isinstance(each, dict | list) for each in samples):
             if any(type(each) is not type(first) or len(each) != len(first) for each in samples):
-                raise _Unlike
+                raise _NoTemplate
             if isinstance(first, list):
                 return [self.of(list(column), key) for column in zip(*samples, strict=True)]
             names = [self.of(list(column), None) for column in zip(*samples, strict=True)]
@@ -203,7 +205,7 @@ class _LoopTemplate:
             return {name: self.of(list(column), name) for name, column in zip(names, columns, strict=True)}
         try:
             return self._computed(samples)
-        except _Unlike:
+        except _NoTemplate:
             # Sizes, rates and activations read well as a list; the names of layers do not.
             if not key or not key.isidentifier() or any(isinstance(each, str) and key != "act" for each in samples):
                 raise
@@ -213,7 +215,7 @@ class _LoopTemplate:
         if all(type(each) is int for each in samples):
             return _reference(self._linear(samples), "")
         if not all(isinstance(each, str) for each in samples):
-            raise _Unlike
+            raise _NoTemplate
         pieces, expressions = (self._around_word if isinstance(self.values[0], str) else self._around_numbers)(samples)
         rest = (
             _reference(expression, after) + after for expression, after in zip(expressions, pieces[1:], strict=True)
@@ -225,13 +227,13 @@ class _LoopTemplate:
         for pieces in (samples[0].split(word), samples[0].split(word, 1), samples[0].rsplit(word, 1)):
             if [value.join(pieces) for value in self.values] == samples:
                 return pieces, [self.variable] * (len(pieces) - 1)
-        raise _Unlike
+        raise _NoTemplate
 
     def _around_numbers(self, samples: list[str]) -> tuple[list[str], list[str]]:
         """The text between the numbers that vary, and an expression for each of those."""
         split = [re.split(r"(\d+)", each) for each in samples]
         if len({len(each) for each in split}) > 1:
-            raise _Unlike
+            raise _NoTemplate
         pieces, expressions = [""], []
         for column in zip(*split, strict=True):
             if len(set(column)) == 1:
@@ -240,17 +242,17 @@ class _LoopTemplate:
                 expressions.append(self._linear([int(each) for each in column]))
                 pieces.append("")
             else:
-                raise _Unlike
+                raise _NoTemplate
         return pieces, expressions
 
     def _linear(self, numbers: list[int]) -> str:
         values = self.values
         if not isinstance(values[0], int):
-            raise _Unlike
+            raise _NoTemplate
         slope = (numbers[1] - numbers[0]) // (values[1] - values[0])
         offset = numbers[0] - slope * values[0]
         if numbers != [slope * value + offset for value in values]:
-            raise _Unlike
+            raise _NoTemplate
         term = self.variable if abs(slope) == 1 else f"{abs(slope)} * {self.variable}"
         if slope < 0:
             return f"{offset} - {term}"

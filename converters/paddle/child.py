@@ -32,7 +32,7 @@ class ChildError(Exception):
 
 
 @dataclass(frozen=True)
-class _Allowance:
+class _Deadline:
     seconds: float | None
 
 
@@ -50,7 +50,7 @@ def run(work: Callable[[], Result]) -> Result:
         seconds = None
         while receiver.poll(seconds and seconds + _GRACE_SECONDS):
             message = _Unpickler(io.BytesIO(receiver.recv_bytes())).load()
-            if not isinstance(message, _Allowance):
+            if not isinstance(message, _Deadline):
                 return message
             seconds = message.seconds
         raise ChildError(f"was stopped, {TimeLimitError(seconds or 0)} (see --time-limit)")
@@ -74,7 +74,7 @@ def time_limit(seconds: float) -> Iterator[None]:
     def expire(*_: Any) -> None:
         raise TimeLimitError(seconds)
 
-    _send(_Allowance(seconds))
+    _send(_Deadline(seconds))
     if sys.platform != "win32":
         signal.signal(signal.SIGALRM, expire)
         signal.setitimer(signal.ITIMER_REAL, seconds)
@@ -83,7 +83,7 @@ def time_limit(seconds: float) -> Iterator[None]:
     finally:
         if sys.platform != "win32":
             signal.setitimer(signal.ITIMER_REAL, 0)
-        _send(_Allowance(None))
+        _send(_Deadline(None))
 
 
 def _serve(work: Callable[[], Any], parent: Connection) -> None:

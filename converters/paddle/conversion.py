@@ -11,9 +11,9 @@ from converters.core.weights import spec_tensors
 from converters.paddle import checkpoint, child
 from converters.paddle.checker_messages.densify import densify
 from converters.paddle.checker_messages.restating import report
-from converters.paddle.finish import LegacyRecording
-from converters.paddle.observation import ConfigResult, run_config
+from converters.paddle.config_run import ConfigResult, run_config
 from converters.paddle.request import Request
+from converters.paddle.selection import LegacyRecording
 
 _IF_MISSING = ["Unnamed layers are numbered in order, so use the config and arguments that trained the weights."]
 

@@ -7,13 +7,13 @@ from typing import Any
 from converters.paddle import functions
 from converters.paddle.network import attributes
 from converters.paddle.network.layer import reset_parser
-from converters.paddle.network.registry import PUBLIC, Module, Public
+from converters.paddle.network.registry import PUBLIC, Module, PublicName
 from converters.paddle.network.spelling import v2_name
 
 _V1 = "paddle.trainer_config_helpers"
 
 
-def published() -> list[Public]:
+def published() -> list[PublicName]:
     """Every name that the modules of `functions/` publish."""
     for module in pkgutil.walk_packages(functions.__path__, f"{functions.__name__}."):
         importlib.import_module(module.name)

@@ -1,4 +1,4 @@
-"""What the user asked to have converted."""
+"""The arguments of one conversion."""
 
 from dataclasses import dataclass, field
 from pathlib import Path

@@ -1,7 +1,7 @@
 """The table of legacy functions in the docs: `python -m converters.paddle.table > docs/legacy-layers.md`."""
 
 from converters.paddle import namespaces
-from converters.paddle.network.registry import Module, Public
+from converters.paddle.network.registry import Module, PublicName
 from converters.paddle.network.spelling import v2_name
 from pipeline.layers import all_layers
 
@@ -29,7 +29,7 @@ def page() -> str:
     return "\n".join(parts)
 
 
-def _row(function: Public) -> str:
+def _row(function: PublicName) -> str:
     ops = all_layers()
     listed = [f"`{each}`" if each in ops else each for each in function.becomes.split(", ")]
     becomes = f"refused: {function.becomes}" if function.refused else ", ".join(listed)

@@ -55,6 +55,7 @@ def test_each_converter_has_its_own_flags(cli):
     assert "--no-data" in cli("convert", "--from", "npz", "model.npz", "-o", "new", "--no-data", code=2).err
     assert "npz" in cli("convert", "--from", "caffe", "model.npz", "-o", "new", code=2).err
     cli("convert", "model.npz", "-o", "new", "--from", code=2)
+    assert "more than once" in cli("convert", "--from", "npz", "model.npz", "-o", "a", "-o", "b", code=2).err
 
 
 def test_a_scripts_own_from_argument_is_left_to_it(cli):

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from converters.core.document import SpecDraft
 from converters.core.recording import Entry
-from converters.paddle.finish import LegacyRecording
 from converters.paddle.input_types import InputType
 from converters.paddle.network.attributes import ACTIVATIONS
 from converters.paddle.network.spelling import spelled
+from converters.paddle.selection import LegacyRecording
 from pipeline.ir.objectives import Loss, Metric
 from pipeline.layers import find_layer
 from pipeline.syntax.diagnostics import Diagnostic

@@ -8,7 +8,7 @@ from converters.core.checking import CheckedSpec, check_recording
 from converters.core.notes import Notes, Origin
 from converters.core.recording import UNCONVERTED
 from converters.paddle.checker_messages.fixes import CheckerProblem
-from converters.paddle.finish import LegacyRecording
+from converters.paddle.selection import LegacyRecording
 from pipeline.ir.objectives import Metric
 
 

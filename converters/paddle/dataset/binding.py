@@ -4,27 +4,27 @@ from collections.abc import Sequence
 
 from converters.core.notes import Origin
 from converters.paddle import notes
-from converters.paddle.finish import Plan
 from converters.paddle.input_types import InputType
-from converters.paddle.network.inference import Slot
+from converters.paddle.network.inference import DataSlot
 from converters.paddle.notes import ConfigError
+from converters.paddle.selection import Selection
 
 
-def _fit(slots: Sequence[Slot], types: Sequence[InputType]) -> bool:
+def _fit(slots: Sequence[DataSlot], types: Sequence[InputType]) -> bool:
     return len(slots) == len(types) and all(slot.fits(type) for slot, type in zip(slots, types, strict=True))
 
 
-def _names(slots: Sequence[Slot]) -> str:
+def _names(slots: Sequence[DataSlot]) -> str:
     return ", ".join(slot.name for slot in slots)
 
 
-def bind(plan: Plan, types: Sequence[InputType], origin: Origin | None) -> list[str]:
+def bind(selected: Selection, types: Sequence[InputType], origin: Origin | None) -> list[str]:
     """The input's name for each position: in legacy's order where the types fit it, else in declaration order."""
-    legacy = plan.slots
+    legacy = selected.slots
     in_use = {slot.name for slot in legacy}
-    declared = [slot for slot in plan.declared if slot.name in in_use]
+    declared = [slot for slot in selected.declared if slot.name in in_use]
     fix = "The spec binds by name. To choose for yourself, give input_types and the rows as dicts by name."
-    if slots := next((each for each in (legacy, declared, plan.declared) if _fit(each, types)), None):
+    if slots := next((each for each in (legacy, declared, selected.declared) if _fit(each, types)), None):
         if slots is not legacy:
             order = "in the order of their declaration"
             other = f"Legacy would have used the order {_names(legacy)}, which the provider's types do not fit."

@@ -1,4 +1,4 @@
-"""A provider or a reader as one thing: input types, and rows by name."""
+"""One interface to providers and readers: input types, and rows by name."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,7 +9,6 @@ from typing import Any
 from converters.core.notes import Origin
 from converters.paddle import notes
 from converters.paddle.dataset import binding
-from converters.paddle.finish import Plan
 from converters.paddle.input_types import InputType
 from converters.paddle.notes import ConfigError
 from converters.paddle.python2 import strings
@@ -17,12 +16,13 @@ from converters.paddle.python2.interpreter import Interpreter
 from converters.paddle.python2.missing import Missing
 from converters.paddle.runtime.capture import ProviderUse, ReaderUse, captured
 from converters.paddle.runtime.provider import Provider
+from converters.paddle.selection import Selection
 
 _NO = (False, 0, "f", "false", "off")
 
 
 @dataclass
-class Source:
+class RowSource:
     rows: Callable[[], Iterator[Mapping[str, Any]]]
     names: list[str]  # the inputs that it feeds
     origin: Origin | None  # where the config names it
@@ -40,8 +40,8 @@ def _by_name(row: Any, positions: Mapping[str, int]) -> Mapping[str, Any]:
     return {name: values[position] for name, position in positions.items() if position < len(values)}
 
 
-def from_reader(use: ReaderUse, plan: Plan) -> Source:
-    names = [slot.name for slot in plan.slots]
+def from_reader(use: ReaderUse, selected: Selection) -> RowSource:
+    names = [slot.name for slot in selected.slots]
     order = names if use.feeding is None else use.feeding
     positions = order if isinstance(order, dict) else {name: position for position, name in enumerate(order)}
     if unfed := [name for name in names if name not in positions]:
@@ -56,7 +56,7 @@ def from_reader(use: ReaderUse, plan: Plan) -> Source:
             captured.training.batch_size = captured.training.batch_size or len(batch)
             yield from (_by_name(row, positions) for row in batch)
 
-    return Source(rows, names, use.origin, use.batches)
+    return RowSource(rows, names, use.origin, use.batches)
 
 
 def _file_list(use: ProviderUse) -> list[str]:
@@ -91,10 +91,10 @@ def _start(provider: Provider, use: ProviderUse, **arguments: Any) -> SimpleName
     return provider(file_list, **use.arguments, **arguments)
 
 
-def from_provider(use: ProviderUse, plan: Plan, python: Interpreter, is_train: bool) -> Source:
+def from_provider(use: ProviderUse, selected: Selection, python: Interpreter, is_train: bool) -> RowSource:
     provider = _find_provider(use, python)
     code = Origin(provider.generator.__code__.co_filename, provider.generator.__code__.co_firstlineno)
-    order = [slot.name for slot in plan.slots]
+    order = [slot.name for slot in selected.slots]
     settings = _start(provider, use, is_train=is_train, input_order=order)
     stated = settings.slots
     listed = list(stated.values()) if isinstance(stated, dict) else stated
@@ -105,15 +105,15 @@ def from_provider(use: ProviderUse, plan: Plan, python: Interpreter, is_train: b
             origin=code,
         )
     if isinstance(stated, dict):
-        types = {slot.name: stated[slot.name] for slot in plan.declared if slot.name in stated}
+        types = {slot.name: stated[slot.name] for slot in selected.declared if slot.name in stated}
         if unfed := [name for name in order if name not in stated]:
             raise ConfigError(
                 f"the provider has no input type for {', '.join(f'`{name}`' for name in unfed)}",
                 f"It names {', '.join(stated)}. Each data layer needs the same name there.",
-                origin=next(slot.origin for slot in plan.slots if slot.name in unfed),
+                origin=next(slot.origin for slot in selected.slots if slot.name in unfed),
             )
     else:
-        order = binding.bind(plan, stated, use.origin)
+        order = binding.bind(selected, stated, use.origin)
         types = dict(zip(order, stated, strict=True))
     if settings.calc_batch_size:
         notes.warn("`calc_batch_size` is not converted: batch_size counts rows", origin=code)
@@ -132,4 +132,4 @@ def from_provider(use: ProviderUse, plan: Plan, python: Interpreter, is_train: b
 
     shuffles = settings.should_shuffle.lower() if isinstance(settings.should_shuffle, str) else settings.should_shuffle
     skips = bool(settings.check and settings.check_fail_continue)
-    return Source(rows, list(types), use.origin, settings, types, code, skips, shuffles not in _NO)
+    return RowSource(rows, list(types), use.origin, settings, types, code, skips, shuffles not in _NO)

@@ -8,7 +8,7 @@ from converters.paddle import notes
 from converters.paddle.functions.costs import costs_in
 from converters.paddle.functions.mixed import identity_projection, mixed_layer
 from converters.paddle.network.attributes import ACTIVATIONS, ExtraAttr, Linear
-from converters.paddle.network.layer import Layer, current, need, record, stand_in
+from converters.paddle.network.layer import Layer, current, need, placeholder, record
 from converters.paddle.network.registry import PUBLIC, legacy, recorded
 from converters.paddle.network.spelling import spelled
 
@@ -44,8 +44,10 @@ def scaling_layer(input: Layer, weight: Layer, name: str = "", layer_attr: Extra
             f"the weight that scales {input.label} is one number, but {weight.label} has size {weight.size}",
             "Swap `input` and `weight`." if input.size == 1 else _elementwise(),
         )
-        return stand_in(name, input.size, input, weight)
-    return record("multiply", name, input.size, input=[input, weight], layer_attr=layer_attr).walk(weight, input)
+        return placeholder(name, input.size, input, weight)
+    return record("multiply", name, input.size, input=[input, weight], layer_attr=layer_attr).with_parents(
+        weight, input
+    )
 
 
 def _elementwise() -> str:

@@ -25,7 +25,7 @@ def _attend(
         shares = record(None, softmax, 1, of=layer).steps_of(keys)
         shares.section = "parts"
         layer.set(alignment=shares)
-    return layer.steps_of(query).walk(query, keys, values)
+    return layer.steps_of(query).with_parents(query, keys, values)
 
 
 @legacy("fc, attention", module="networks")
@@ -43,7 +43,7 @@ def simple_attention(
     layer = _attend(
         name, "", query, encoded_proj, encoded_sequence, softmax_param_attr, "additive", score_act=weight_act
     )
-    return layer.walk(query, encoded_sequence, encoded_proj)
+    return layer.with_parents(query, encoded_sequence, encoded_proj)
 
 
 @legacy("attention", module="networks")

@@ -9,7 +9,7 @@ from typing import Any
 from converters.core.recording import Distribution, WeightView
 from converters.paddle import notes
 from converters.paddle.functions.geometry import Shape, as_image, height_first, image_shape, record_image, shaped
-from converters.paddle.functions.mixed import Place, Projection
+from converters.paddle.functions.mixed import MixedInput, Projection
 from converters.paddle.functions.windows import LegacyWindow
 from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, ParamAttr, Relu
 from converters.paddle.network.layer import Layer
@@ -20,7 +20,7 @@ Numbers = int | Sequence[int]
 
 
 @dataclass(frozen=True)
-class Convolution:
+class LegacyConv:
     input: Layer
     shape: Shape  # of the input
     filters: int
@@ -66,7 +66,7 @@ class Convolution:
         plain = shaped("conv", name, self.result, part="conv", **options, weight=kernel, bias=False)
         return record_image("add", name, self.result, input=[plain], act=act or Relu(), bias=offset)
 
-    def project(self, at: Place, **source: Any) -> Layer:
+    def project(self, at: MixedInput, **source: Any) -> Layer:
         return record_image("conv", at.name, self.result, part="conv", **self.options(at.name), **source, bias=False)
 
 
@@ -96,7 +96,7 @@ def img_conv_layer(
     window = LegacyWindow(
         *map(height_first, (filter_size, stride, padding, dilation), (filter_size_y, stride_y, padding_y, dilation_y))
     )
-    conv = Convolution(input, image_shape(input, num_channels), num_filters, window, groups, trans)
+    conv = LegacyConv(input, image_shape(input, num_channels), num_filters, window, groups, trans)
     return conv.layer(name, conv.kernel(name, param_attr), act, bias_attr, shared_biases).set(layer_attr)
 
 
@@ -127,7 +127,7 @@ def img_conv3d_layer(
         notes.warn(f"legacy read only the first {num_filters} of the {shape[0]} channels here, and so does the spec")
         whole, shape = as_image(input, shape, name), (num_filters, *shape[1:])
         input = shaped("slice", name, shape, part="read", input=whole, size=num_filters)
-    conv = Convolution(input, shape, num_filters, window, groups, trans)
+    conv = LegacyConv(input, shape, num_filters, window, groups, trans)
     stored = conv.kernel(name, param_attr)
     if trans:
         stored = stored.reshape(groups, -1, shape[0] // groups).transpose(0, 2, 1)
@@ -150,9 +150,9 @@ def conv_projection(
     trans: bool = False,
 ) -> Projection:
     window = LegacyWindow(*map(height_first, (filter_size, stride, padding), (filter_size_y, stride_y, padding_y)))
-    conv = Convolution(input, image_shape(input, num_channels), num_filters, window, groups, trans)
+    conv = LegacyConv(input, image_shape(input, num_channels), num_filters, window, groups, trans)
 
-    def lower(at: Place) -> Layer:
+    def lower(at: MixedInput) -> Layer:
         return conv.project(at, weight=conv.kernel(at.name, param_attr, at.index))
 
     return Projection("conv_projection", [input], math.prod(conv.result), lower, filters=0 if trans else num_filters)
@@ -173,7 +173,7 @@ def conv_operator(
     trans: bool = False,
 ) -> Projection:
     window = LegacyWindow(*map(height_first, (filter_size, stride, padding), (filter_size_y, stride_y, padding_y)))
-    conv = Convolution(img, image_shape(img, num_channels), num_filters, window, 1, trans)
+    conv = LegacyConv(img, image_shape(img, num_channels), num_filters, window, 1, trans)
     return Projection(
         "conv_operator", [img, filter], math.prod(conv.result), lambda at: conv.project(at, weight_from=filter)
     )

@@ -6,7 +6,7 @@ from typing import Any
 from converters.paddle import notes
 from converters.paddle.functions.evaluators import classification_error_evaluator, need_classes
 from converters.paddle.network.attributes import ExtraAttr, Linear, SequenceSoftmax, Softmax
-from converters.paddle.network.layer import VALUES, Layer, need, record, stand_in
+from converters.paddle.network.layer import VALUES, Layer, need, placeholder, record
 from converters.paddle.network.registry import legacy
 from converters.paddle.network.spelling import spelled
 from converters.paddle.network.traversal import ancestors
@@ -34,7 +34,7 @@ def _refused_as_probabilities(input: Layer, label: Layer) -> bool:
 
     def sources(layer: Layer) -> list[Layer]:
         plain = layer.op in _PASSING_ON and not layer.weights and isinstance(layer.activation, Linear | None)
-        return [layer.stands_for] if layer.stands_for else layer.reads if plain else []
+        return [layer.alias_of] if layer.alias_of else layer.reads if plain else []
 
     def is_wrong(layer: Layer) -> bool:
         activated = not isinstance(layer.activation, Linear | None)
@@ -71,7 +71,7 @@ def classification_cost(
 ) -> Layer:
     need_classes(label, input)
     if _refused_as_probabilities(input, label):
-        return stand_in(name, 1, input, label).loss(input)
+        return placeholder(name, 1, input, label).loss(input)
     loss = cost("cross_entropy", name, input, weight, coeff, label=label)
     for each in evaluator if isinstance(evaluator, Sequence) else filter(None, [evaluator]):
         extra = {"top_k": top_k} if each is classification_error_evaluator else {}

@@ -8,10 +8,10 @@ from converters.paddle.input_types import InputType
 from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import AggregateLevel, ExpandLevel, ExtraAttr
 from converters.paddle.network.layer import Layer, current, record
-from converters.paddle.network.registry import PUBLIC, Public, legacy, public, recorded
+from converters.paddle.network.registry import PUBLIC, PublicName, legacy, public, recorded
 from converters.paddle.network.traversal import ancestors
 
-public(Layer, "LayerOutput")
+public(Layer)
 public(AggregateLevel)
 public(ExpandLevel)
 
@@ -27,7 +27,7 @@ class _LayerType:
 
 
 _LAYER_TYPE_REASON = "it names one of the engine's own classes; call the layer's function"
-PUBLIC["layers", "LayerType"] = Public("LayerType", "layers", _LayerType(), _LAYER_TYPE_REASON, refused=True)
+PUBLIC["layers", "LayerType"] = PublicName("LayerType", "layers", _LayerType(), _LAYER_TYPE_REASON, refused=True)
 
 
 @legacy("an entry of `inputs`")

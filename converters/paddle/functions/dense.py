@@ -19,8 +19,8 @@ from converters.paddle.network.attributes import (
     Softmax,
     Tanh,
 )
-from converters.paddle.network.layer import VALUES, Layer, Repeated, current, need, record, stand_in
-from converters.paddle.network.parameters import bias, stepped_early, weight
+from converters.paddle.network.layer import VALUES, Layer, Repeated, current, need, placeholder, record
+from converters.paddle.network.parameters import bias, updated_early, weight
 from converters.paddle.network.registry import legacy
 from converters.paddle.network.spelling import spelled
 
@@ -107,7 +107,7 @@ def factorization_machine(
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
     need(input, VALUES)
-    factors = stepped_early(weight(name, param_attr, input.size, factor_size), input)
+    factors = updated_early(weight(name, param_attr, input.size, factor_size), input)
     layer = record("factorization_machine", name, 1, input=input, factors=factor_size, act=act, weight=factors)
     return layer.set(layer_attr)
 
@@ -139,7 +139,7 @@ def dropout_layer(input: Layer, dropout_rate: float, name: str = "") -> Layer:
 def scale_shift_layer(
     input: Layer, name: str = "", param_attr: ParamAttr | None = None, bias_attr: BiasAttr = None
 ) -> Layer:
-    scale, shift = stepped_early(weight(name, param_attr, 1, 1), input), bias(name, bias_attr, 1)
+    scale, shift = updated_early(weight(name, param_attr, 1, 1), input), bias(name, bias_attr, 1)
     return record("affine", name, input.size, input=input, per="row", weight=scale, bias=shift)
 
 
@@ -154,10 +154,10 @@ def cos_sim(
             + f", which is not {size} such vectors" * (size > 1),
             f"Project {b.label} with {spelled('fc_layer')}(input=..., size={a.size * size}){whole}.",
         )
-        return stand_in(name, size, a, b)
+        return placeholder(name, size, a, b)
     return record("cosine", name, size, a=a, b=b, scale=scale, layer_attr=layer_attr)
 
 
 @legacy("argmax")
 def maxid_layer(input: Layer, name: str = "", layer_attr: ExtraAttr | None = None) -> Layer:
-    return record("argmax", name, input.size, input=input).gives("ids")
+    return record("argmax", name, input.size, input=input).with_kind("ids")

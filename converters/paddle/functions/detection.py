@@ -63,7 +63,7 @@ def multibox_loss_layer(
         "multibox_loss", name, 1, **_heads(name, input_loc, input_conf, priorbox, num_classes, background_id)
     )
     layer.set(label=label, overlap=overlap_threshold, negative_overlap=neg_overlap, negatives=int(neg_pos_ratio))
-    return layer.set(batch_gradient=True).with_levels(0).walk(priorbox, label, *heads).loss(*heads)
+    return layer.set(batch_gradient=True).with_levels(0).with_parents(priorbox, label, *heads).loss(*heads)
 
 
 @legacy("detections", prefix="detection_output")
@@ -87,7 +87,7 @@ def detection_output_layer(
     layer.set(
         candidates=nms_top_k if nms_top_k > 0 else boxes, keep=keep_top_k if keep_top_k > 0 else boxes * num_classes
     )
-    return layer.with_levels(1).walk(priorbox, *listed(input_loc), *listed(input_conf))
+    return layer.with_levels(1).with_parents(priorbox, *listed(input_loc), *listed(input_conf))
 
 
 @legacy("mean_average_precision, from 0 to 1 and not in percent", module="evaluators")

@@ -1,4 +1,4 @@
-"""The everyday evaluators. Each becomes a metric layer; those that only printed are left out."""
+"""Evaluators for classification, and sums. Each becomes a metric layer; those that only printed are left out."""
 
 from typing import Any
 
@@ -48,8 +48,8 @@ def precision_recall_evaluator(
 
 @legacy("mean, error_rate", module="evaluators")
 def sum_evaluator(input: Layer, name: str = "", weight: Layer | None = None) -> Layer:
-    if input.judged_against:
-        return metric("error_rate", name, weight, input=input, label=input.judged_against)
+    if input.decoded_label:
+        return metric("error_rate", name, weight, input=input, label=input.decoded_label)
     return metric("mean", name, weight, input=input)
 
 

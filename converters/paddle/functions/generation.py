@@ -8,17 +8,17 @@ from converters.paddle.functions.dense import embedding_layer
 from converters.paddle.functions.groups import (
     GENERATED,
     BaseGeneratedInput,
-    Group,
+    RecurrentGroup,
     as_argument,
-    call_it,
     count_memory,
+    name_after_argument,
     open_group,
     publish_search,
     record_group,
     step_results,
 )
 from converters.paddle.network.attributes import ParamAttr
-from converters.paddle.network.layer import Layer, current, record, stand_in
+from converters.paddle.network.layer import Layer, current, placeholder, record
 from converters.paddle.network.registry import legacy, public
 from converters.paddle.network.traversal import ancestors, as_list
 
@@ -53,9 +53,9 @@ def beam_search(
     with open_group(name) as group:
         arguments = [each if each is generated else as_argument(each) for each in given]
         count_memory()
-        word = record(None, GENERATED, generated.size).gives("ids").with_levels(0)
+        word = record(None, GENERATED, generated.size).with_kind("ids").with_levels(0)
         word.section = "each"
-        call_it(word, "word")
+        name_after_argument(word, "word")
         vector = embedding_layer(word, generated.embedding_size, param_attr=ParamAttr(name=generated.embedding_name))
         chances, *others = step_results(step(*(vector if each is generated else each for each in arguments)), group)
     # Values from outside tell how many samples there are, even those that the step does not read.
@@ -70,7 +70,7 @@ def beam_search(
         options["like"] = offered[0]
     size = None if chances.op == "fc" and chances.size == generated.size else generated.size
     search = record_group("beam_search", name, generated.size, group, word=word, size=size, **options, output=chances)
-    search.gives("ids").with_levels(2).walk(chances)
+    search.with_kind("ids").with_levels(2).with_parents(chances)
     publish_search(search)
     return [search, *(_not_generated(each, group) for each in others)] if others else search
 
@@ -87,7 +87,7 @@ def _generated_input(given: Sequence[Any]) -> GeneratedInput:
     return generated[0]
 
 
-def _not_generated(result: Layer, group: Group) -> Layer:
+def _not_generated(result: Layer, group: RecurrentGroup) -> Layer:
     message = f"{group.label} can give only the generated ids, not also {result.label} at each of their steps"
     hint = "Return only the probabilities from the step function."
-    return stand_in(result.name, result.size).later(lambda: notes.unsupported(message, hint))
+    return placeholder(result.name, result.size).defer(lambda: notes.unsupported(message, hint))

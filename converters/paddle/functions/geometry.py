@@ -1,4 +1,4 @@
-"""Legacy's rows were flat, with an image's sizes noted beside them. Native rows have shapes, so some need reshaping."""
+"""Shapes of rows. Legacy's were flat, with an image's sizes noted beside them, so some need reshaping."""
 
 import math
 from collections.abc import Sequence

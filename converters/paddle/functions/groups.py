@@ -9,7 +9,7 @@ from typing import Any
 from converters.paddle import notes
 from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import BaseActivation, BiasAttr, Linear
-from converters.paddle.network.layer import Layer, Scope, current, record, scope, stand_in
+from converters.paddle.network.layer import GroupScope, Layer, current, placeholder, record, scope
 from converters.paddle.network.parameters import bias
 from converters.paddle.network.registry import generate_name, legacy, public
 from converters.paddle.network.traversal import as_list
@@ -42,7 +42,7 @@ def SubsequenceInput(input: Layer) -> Layer:
     return input
 
 
-class Memory(Layer):
+class MemoryLayer(Layer):
     def __init__(self, name: str, size: int, target: str | None) -> None:
         super().__init__(None, name, size)
         self.section = "memories"
@@ -53,10 +53,10 @@ class Memory(Layer):
 
 
 @dataclass
-class Group:
+class RecurrentGroup:
     """A group whose step function is running."""
 
-    scope: Scope
+    scope: GroupScope
     label: str
     first: int  # the place of its first layer among all
     steps: dict[Layer, Layer] = field(default_factory=dict)  # each step, and its sequence
@@ -67,13 +67,13 @@ class Group:
 
 
 @contextmanager
-def open_group(name: str) -> Iterator[Group]:
+def open_group(name: str) -> Iterator[RecurrentGroup]:
     network = current()
     label = f"the unnamed {network.function}" if network.generated_in(name) else f"`{name}` ({network.function})"
     with scope(name) as inner:
-        group = Group(inner, label, len(network.layers))
+        group = RecurrentGroup(inner, label, len(network.layers))
         yield group
-        for each in [each for each in group.layers if isinstance(each, Memory)]:
+        for each in [each for each in group.layers if isinstance(each, MemoryLayer)]:
             _connect(each, group)
 
 
@@ -93,16 +93,16 @@ def memory(
     if (boot_layer is not None) + bool(boot_bias) + (boot_with_const_id is not None) > 1:
         raise notes.ConfigError("a memory takes only one of boot_layer, boot_bias and boot_with_const_id")
     memory_name = memory_name or count_memory()
-    layer = Memory(f"{name}+delay1" if name else memory_name, size, name)
+    layer = MemoryLayer(f"{name}+delay1" if name else memory_name, size, name)
     current().layers.append(layer)
     if boot_layer is not None:
         # Legacy looked the boot up outside, where the name of a step is that of its sequence.
         stepped = boot_layer.section == "each" and boot_layer.scope is layer.scope
         boot = boot_layer.reads[0] if stepped and boot_layer.reads else boot_layer
-        return layer.set(boot=boot).steps_of(boot).gives(boot).image_like(boot).walk(boot)
-    layer.with_levels(0).walk()
+        return layer.set(boot=boot).steps_of(boot).with_kind(boot).image_like(boot).with_parents(boot)
+    layer.with_levels(0).with_parents()
     if boot_with_const_id is not None:
-        return layer.set(boot_id=boot_with_const_id).gives("ids")
+        return layer.set(boot_id=boot_with_const_id).with_kind("ids")
     if boot_bias:
         act = None if isinstance(boot_bias_active_type, Linear) else boot_bias_active_type
         layer.set(boot_bias=bias(layer.name, boot_bias, size), boot_act=act)
@@ -114,7 +114,7 @@ def count_memory() -> str:
     return generate_name("memory", "memory")
 
 
-def _connect(memory: Memory, group: Group) -> None:
+def _connect(memory: MemoryLayer, group: RecurrentGroup) -> None:
     """Find what a memory holds, now that the step has made all its layers."""
     target = memory.target
     if isinstance(target, str):
@@ -131,7 +131,7 @@ def _connect(memory: Memory, group: Group) -> None:
         memory.part = ""  # legacy had no layer of this name
 
 
-def _refuse_unconnected(memory: Memory, group: Group) -> None:
+def _refuse_unconnected(memory: MemoryLayer, group: RecurrentGroup) -> None:
     if not memory.target:
         notes.error(f"a memory in {group.label} has no name", "Call its set_input(layer).", origin=memory.origin)
         return
@@ -144,14 +144,14 @@ def _refuse_unconnected(memory: Memory, group: Group) -> None:
     )
 
 
-def _step_of(sequence: Layer, group: Group) -> Layer:
+def _step_of(sequence: Layer, group: RecurrentGroup) -> Layer:
     step = record(None, sequence.name, sequence.size, of=sequence)
     step.section = "each"
     group.steps[step] = sequence
-    return step.steps_of(sequence, extra=-1).gives(sequence).image_like(sequence)
+    return step.steps_of(sequence, extra=-1).with_kind(sequence).image_like(sequence)
 
 
-def call_it(layer: Layer, word: str) -> None:
+def name_after_argument(layer: Layer, word: str) -> None:
     """Have the spec call a value after the argument by which the step function takes it."""
     layer.name, layer.hint = generate_name("step", "step"), word
     current().generated[layer.name] = layer
@@ -165,7 +165,7 @@ def _argument_names(step: Callable[..., Any]) -> Iterator[str]:
         yield "step"
 
 
-def step_results(returned: Any, group: Group) -> list[Layer]:
+def step_results(returned: Any, group: RecurrentGroup) -> list[Layer]:
     given = as_list(returned)
     if not given or not all(isinstance(each, Layer) for each in given):
         raise notes.ConfigError(f"the step function of {group.label} must return layers, but returns {returned!r}")
@@ -176,8 +176,8 @@ def step_results(returned: Any, group: Group) -> list[Layer]:
     return given
 
 
-def record_group(op: str, name: str, size: int, group: Group, /, **options: Any) -> Layer:
-    memories = group.scope.section("memories") if any(isinstance(each, Memory) for each in group.layers) else None
+def record_group(op: str, name: str, size: int, group: RecurrentGroup, /, **options: Any) -> Layer:
+    memories = group.scope.section("memories") if any(isinstance(each, MemoryLayer) for each in group.layers) else None
     output = options.pop("output")
     layer = record(op, name, size, **options, memories=memories, layers=group.scope, output=output)
     layer.variable, layer.hint = layer.site.variable, "steps" if op == "step_network" else op
@@ -187,13 +187,13 @@ def record_group(op: str, name: str, size: int, group: Group, /, **options: Any)
 def _outside(inner: Layer, network: Layer, part: str | None = None) -> Layer:
     """The sequence of a step's values, which the spec reads under the same name."""
     layer = record(None, inner.name, inner.size, part=part, of=[inner, network])
-    layer.stands_for = network if inner is network.options["output"] and not inner.is_named else inner
-    layer.steps_of(inner, extra=1).gives(inner).image_like(inner).walk(inner)
+    layer.alias_of = network if inner is network.options["output"] and not inner.is_named else inner
+    layer.steps_of(inner, extra=1).with_kind(inner).image_like(inner).with_parents(inner)
     if inner.op == "beam_search":
         publish_search(layer.with_levels(2))
     if inner.role == "loss":
         judged = [_outside(each, network, "steps") if each.scope is inner.scope else each for each in inner.predictions]
-        layer.stands_for = inner
+        layer.alias_of = inner
         layer.loss(*judged).set(judged=judged)
     return layer
 
@@ -210,16 +210,16 @@ def recurrent_group(
     for each, word in zip(arguments, _argument_names(step), strict=False):
         if isinstance(each, Layer) and each in group.steps:
             each.steps_are_optional = len(group.steps) > 1
-            call_it(each, word)
+            name_after_argument(each, word)
     main = next((each for each in results if each.role == "value"), results[0])
     if not group.steps:
         _refuse_without_sequence(group)
-        outside = [stand_in(each.name, each.size) for each in results]
+        outside = [placeholder(each.name, each.size) for each in results]
     else:
         network = record_group(
             "step_network", name, main.size, group, each=group.steps, reverse=bool(reverse), output=main
         )
-        network.steps_of(main, extra=1).later(lambda: _settle(network, group, results))
+        network.steps_of(main, extra=1).defer(lambda: _adapt_to_levels(network, group, results))
         outside = [_outside(each, network) for each in results]
     for each in outside:
         each.reverse = reverse
@@ -235,18 +235,18 @@ def as_argument(given: Any) -> Any:
     return given.input
 
 
-def _refuse_without_sequence(group: Group) -> None:
+def _refuse_without_sequence(group: RecurrentGroup) -> None:
     notes.error(
         f"{group.label} has no sequence to step through: all its inputs are static",
         "Pass the sequence itself, without StaticInput, and the step function gets one step of it at a time.",
     )
 
 
-def _settle(network: Layer, group: Group, results: list[Layer]) -> None:
+def _adapt_to_levels(network: Layer, group: RecurrentGroup, results: list[Layer]) -> None:
     """What depends on how many sequence levels the inputs turn out to have."""
     if any(each.levels for each in group.steps.values()):  # else the checker says what is missing
         for step in [step for step, each in group.steps.items() if not each.levels]:
-            step.stands_for = group.steps.pop(step)  # one row for each sample is the same at every step
+            step.alias_of = group.steps.pop(step)  # one row for each sample is the same at every step
     depths = {each.levels for each in group.steps.values()}
     if not network.options["reverse"] or 2 not in depths:
         return
@@ -262,4 +262,4 @@ def _settle(network: Layer, group: Group, results: list[Layer]) -> None:
 
 def publish_search(search: Layer) -> None:
     """A config can also ask for a search's result by legacy's fixed name."""
-    record(None, GENERATED, search.size, of=search).gives("ids").stands_for = search
+    record(None, GENERATED, search.size, of=search).with_kind("ids").alias_of = search

@@ -19,7 +19,7 @@ from converters.paddle.functions.geometry import (
 from converters.paddle.functions.windows import LegacyWindow
 from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import AvgPooling, BasePoolingType, ExtraAttr
-from converters.paddle.network.layer import Layer, current, need, record, stand_in
+from converters.paddle.network.layer import Layer, current, need, placeholder, record
 from converters.paddle.network.registry import legacy
 
 
@@ -57,7 +57,7 @@ def img_pool_layer(
 ) -> Layer:
     window = LegacyWindow(*map(height_first, (pool_size, stride, padding), (pool_size_y, stride_y, padding_y)))
     how = _how(pool_type)
-    counts_padding = isinstance(pool_type) or (exclude_mode is not None and not exclude_mode)
+    counts_padding = exclude_mode == 0 or (pool_type is not None and "incl-pad" in pool_type.name)
     layer = _pool(input, name, image_shape(input, num_channels, width=img_width), window, ceil_mode, how=how)
     return layer.set(layer_attr, count_padding=how == "mean" and counts_padding)
 
@@ -116,11 +116,11 @@ def upsample_layer(
     wanted = [upsample_size or size * (scale or 1) - less for size, less in axes]
     if tuple(wanted) != result[1:]:
         notes.unsupported(f"{current().function} to another size than that of {source.label}, which was pooled")
-        return stand_in(name, shape[0] * math.prod(wanted), *given).image(shape[0], *wanted)
+        return placeholder(name, shape[0] * math.prod(wanted), *given).image(shape[0], *wanted)
     window = {"kernel": brief(result[1:])}
     window |= {key: pooled.options[key] for key in ("kernel", "stride", "padding", "round") if key in pooled.options}
     layer = record_image("unpool", name, result, input=as_image(given[0], shape, name), like=source, **window)
-    return layer.set(layer_attr).walk(*given, pooled)
+    return layer.set(layer_attr).with_parents(*given, pooled)
 
 
 @legacy("image_pool, concat", prefix="spp")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from converters.paddle import notes
 from converters.paddle.functions.geometry import as_image, brief, image_shape, record_image, shape_of, shaped
-from converters.paddle.functions.mixed import Place, Projection
+from converters.paddle.functions.mixed import MixedInput, Projection
 from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import BaseActivation, ExtraAttr, ParamAttr
 from converters.paddle.network.layer import Layer, current, need
@@ -85,7 +85,7 @@ def crop_layer(
     result = [whole[each] if each + 1 < axis else target[each] for each in range(3)]
     layer = record_image("slice", name, result, input=as_image(first, whole, name), start=offsets[1:4], size=result)
     layer.num_filters = None
-    return layer.set(layer_attr).walk(first, *reference)
+    return layer.set(layer_attr).with_parents(first, *reference)
 
 
 @legacy("transpose")
@@ -135,7 +135,7 @@ def slice_projection(input: Layer, slices: Sequence[Sequence[int]]) -> Projectio
     if not runs:
         raise notes.ConfigError("slice_projection selects nothing", "Give it slices=[(start, end), ...].")
 
-    def lower(at: Place) -> Layer:
+    def lower(at: MixedInput) -> Layer:
         image = as_image(input, shape, at.name) if input.height else input
         parts = [
             shaped("slice", at.name, (size, *shape[1:]), part="slice", input=image, start=start, size=size)

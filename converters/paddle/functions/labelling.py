@@ -60,8 +60,8 @@ def crf_decoding_layer(
     _check_size(input, size)
     need(label, "ids", levels=1, size=input.size)
     transitions = _transitions(name, input, param_attr)
-    layer = record("viterbi", name, input.size, input=input, weight=transitions).gives("ids")
-    layer.judged_against = label
+    layer = record("viterbi", name, input.size, input=input, weight=transitions).with_kind("ids")
+    layer.decoded_label = label
 
     def check_shared() -> None:
         costs = [each for each in layer.network.layers if each.op == "crf" and each.options["input"] is input]
@@ -71,7 +71,7 @@ def crf_decoding_layer(
                 "Give both the same param_attr=ParamAttr(name=...).",
             )
 
-    return layer.walk(input, *filter(None, [label])).later(check_shared)
+    return layer.with_parents(input, *filter(None, [label])).defer(check_shared)
 
 
 def _ctc(name: str, input: Layer, label: Layer, size: int | None, blank: int, norm_by_times: bool) -> Layer:
@@ -127,7 +127,7 @@ def warp_ctc_layer(
 def ctc_error_evaluator(input: Layer, label: Layer, name: str = "") -> Layer:
     need(input, "dense", levels=1)
     need(label, "ids", levels=1)
-    decoded = record("ctc_decode", name, input.size - 1, part="decoded", input=input).gives("ids").with_levels(1)
+    decoded = record("ctc_decode", name, input.size - 1, part="decoded", input=input).with_kind("ids").with_levels(1)
     layer = metric("edit_distance", name, input=decoded, label=label).with_levels(0)
 
     def check_blank() -> None:
@@ -138,7 +138,7 @@ def ctc_error_evaluator(input: Layer, label: Layer, name: str = "") -> Layer:
                     f"To measure what is trained, give its `ctc_decode` `blank: {each.options['blank']}` in the spec.",
                 )
 
-    return layer.later(check_blank)
+    return layer.defer(check_blank)
 
 
 @legacy("chunk_f1", module="evaluators")

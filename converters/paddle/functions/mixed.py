@@ -14,15 +14,15 @@ from converters.paddle.functions.dense import matrices, need_ids, summed
 from converters.paddle.functions.geometry import as_vector, in_one_shape
 from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, Linear, ParamAttr
-from converters.paddle.network.layer import VALUES, Layer, current, need, record, stand_in
-from converters.paddle.network.parameters import bias, stepped_early, weight
+from converters.paddle.network.layer import VALUES, Layer, current, need, placeholder, record
+from converters.paddle.network.parameters import bias, updated_early, weight
 from converters.paddle.network.registry import legacy
 from converters.paddle.network.spelling import spelled
 from converters.paddle.network.traversal import as_list
 
 
 @dataclass(frozen=True)
-class Place:
+class MixedInput:
     """Where a projection ends up: as input `index` of the layer `name`, `size` wide."""
 
     name: str
@@ -52,7 +52,7 @@ class Projection:
     function: str
     inputs: list[Layer]
     size: int  # 0 takes the size of the mixed layer
-    lower: Callable[[Place], Layer | Product]
+    lower: Callable[[MixedInput], Layer | Product]
     suggested_size: int = 0  # for a layer that has no size from elsewhere
     filters: int = 0  # of a convolution, which has a bias for each filter and not for each element
 
@@ -60,7 +60,7 @@ class Projection:
         return f"a {self.function}"
 
 
-def _product(input: Layer, attr: ParamAttr | None, is_table: bool, at: Place) -> Product:
+def _product(input: Layer, attr: ParamAttr | None, is_table: bool, at: MixedInput) -> Product:
     return Product(input, at.weight(attr, input.size, at.size), is_table)
 
 
@@ -72,7 +72,7 @@ def full_matrix_projection(input: Layer, size: int = 0, param_attr: ParamAttr | 
 
 @legacy("fc")
 def trans_full_matrix_projection(input: Layer, size: int = 0, param_attr: ParamAttr | None = None) -> Projection:
-    def lower(at: Place) -> Product:
+    def lower(at: MixedInput) -> Product:
         return Product(input, replace(at.weight(param_attr, at.size, input.size), transposed=True))
 
     return Projection("trans_full_matrix_projection", [input], size, lower)
@@ -89,7 +89,7 @@ def identity_projection(input: Layer, offset: int | None = None, size: int | Non
     if offset is None:
         return Projection("identity_projection", [input], input.size, lambda at: input)
 
-    def lower(at: Place) -> Layer:
+    def lower(at: MixedInput) -> Layer:
         return at.record("slice", input=as_vector(input, at.name), start=offset, size=at.size)
 
     return Projection("identity_projection", [input], 0, lower, size or max(0, input.size - offset))
@@ -97,7 +97,7 @@ def identity_projection(input: Layer, offset: int | None = None, size: int | Non
 
 @legacy("affine")
 def dotmul_projection(input: Layer, param_attr: ParamAttr | None = None) -> Projection:
-    def lower(at: Place) -> Layer:
+    def lower(at: MixedInput) -> Layer:
         return at.record("affine", input=input, weight=at.weight(param_attr, 1, input.size), bias=False)
 
     return Projection("dotmul_projection", [input], input.size, lower)
@@ -105,8 +105,8 @@ def dotmul_projection(input: Layer, param_attr: ParamAttr | None = None) -> Proj
 
 @legacy("affine")
 def scaling_projection(input: Layer, param_attr: ParamAttr | None = None) -> Projection:
-    def lower(at: Place) -> Layer:
-        factor = stepped_early(at.weight(param_attr, 1, 1), input)
+    def lower(at: MixedInput) -> Layer:
+        factor = updated_early(at.weight(param_attr, 1, 1), input)
         return at.record("affine", input=input, per="row", weight=factor, bias=False)
 
     return Projection("scaling_projection", [input], input.size, lower)
@@ -118,7 +118,7 @@ def dotmul_operator(
 ) -> Projection:
     factors = listed([x or a, y or b])  # type: ignore[list-item]  # `listed` refuses None
 
-    def lower(at: Place) -> Layer:
+    def lower(at: MixedInput) -> Layer:
         product = at.record("multiply", input=in_one_shape(factors, at.name))
         return product if scale == 1 else at.record("scale", input=product, by=scale)
 
@@ -136,14 +136,14 @@ def context_projection(
     overhang = max(0, -start) + max(0, start + context_len - 1)
     attr = ParamAttr(initial_mean=0.0, initial_std=0.0) if padding_attr in (None, True) else padding_attr
 
-    def lower(at: Place) -> Layer:
+    def lower(at: MixedInput) -> Layer:
         padding = at.weight(attr, overhang, input.size) if isinstance(attr, ParamAttr) and overhang else False
         return at.record("context_window", input=input, length=context_len, start=context_start, padding=padding)
 
     return Projection("context_projection", [input], input.size * context_len, lower)
 
 
-class Mixed(Layer):
+class MixedLayer(Layer):
     """A mixed layer, which takes projections with `+=` until its `with` block ends."""
 
     def __init__(
@@ -190,7 +190,7 @@ class Mixed(Layer):
         if not self.size:
             raise notes.ConfigError(f"the mixed layer {self.label} has no size", "Give it, or a projection, size=.")
         inputs = [layer for each in self.projections for layer in each.inputs]
-        self.walk(*inputs)
+        self.with_parents(*inputs)
         if misfit := next((each for each in self.projections if each.size not in (0, self.size)), None):
             notes.error(
                 f"the mixed layer {self.label} has size {self.size}, but its {misfit.function} of "
@@ -198,12 +198,12 @@ class Mixed(Layer):
                 f"A mixed layer adds its parts element by element. Give it size={misfit.size}, and then use a "
                 f"full_matrix_projection if you need {self.size} values.",
             )
-            self._become(stand_in(self.name, self.size, *inputs))
+            self._become(placeholder(self.name, self.size, *inputs))
             return
-        lowered = [each.lower(Place(self.name, index, self.size)) for index, each in enumerate(self.projections)]
+        lowered = [each.lower(MixedInput(self.name, index, self.size)) for index, each in enumerate(self.projections)]
         terms = [each for each in lowered if isinstance(each, Layer)]
         if products := [each for each in lowered if isinstance(each, Product)]:
-            terms.append(_multiplied(products, Place(self.name, 0, self.size)))
+            terms.append(_multiplied(products, MixedInput(self.name, 0, self.size)))
         count = _bias_count(self.projections, self.size)
         offset = bias(self.name, self.bias_attr, count, default=False)
         own_bias = terms[0].op == "fc" or self.projections[0].filters
@@ -239,7 +239,7 @@ def _projection(given: object) -> Projection:
     return given
 
 
-def _multiplied(products: list[Product], at: Place) -> Layer:
+def _multiplied(products: list[Product], at: MixedInput) -> Layer:
     inputs, weights = [each.input for each in products], [each.matrix for each in products]
     if len(products) == 1 and products[0].is_table:
         return at.record("embedding", input=inputs[0], size=at.size, weight=weights[0])
@@ -254,8 +254,8 @@ def mixed_layer(
     act: BaseActivation | None = None,
     bias_attr: BiasAttr = False,
     layer_attr: ExtraAttr | None = None,
-) -> Mixed:
-    layer = Mixed(name, size or 0, act or Linear(), bias_attr, layer_attr)
+) -> MixedLayer:
+    layer = MixedLayer(name, size or 0, act or Linear(), bias_attr, layer_attr)
     if input is not None:
         with layer:
             layer.projections += map(_projection, as_list(input))
@@ -286,7 +286,7 @@ def concat_layer(
 
 
 def _side(projection: Projection, name: str, index: int) -> Layer:
-    at = Place(name, index, projection.size or projection.suggested_size)
+    at = MixedInput(name, index, projection.size or projection.suggested_size)
     if not at.size:
         raise notes.ConfigError(f"a {projection.function} inside {current().function} needs its size=")
     lowered = projection.lower(at)

@@ -1,4 +1,4 @@
-"""From a sequence to one row, and back."""
+"""Pooling a sequence to one row, and expanding a row to a sequence."""
 
 from collections.abc import Callable
 
@@ -40,7 +40,7 @@ def _pool(name: str, input: Layer, how: str, agg_level: str, stride: int) -> Lay
                 "For one row from each sample, leave out agg_level. For a shorter sequence, give stride= in its place.",
             )
 
-    return layer.steps_of(input, extra=strided - 1).later(check_nested) if inner else layer.with_levels(strided)
+    return layer.steps_of(input, extra=strided - 1).defer(check_nested) if inner else layer.with_levels(strided)
 
 
 @legacy("pool", prefix="seq_pooling")
@@ -102,7 +102,7 @@ def expand_layer(
     # Unlike other layers, it took bias_attr=True for no bias.
     offset = isinstance(bias_attr, ParamAttr) and bias(name, bias_attr, input.size)
     layer = record("expand", name, input.size, input=input, like=expand_as, bias=offset, layer_attr=layer_attr)
-    return layer.steps_of(expand_as).gives(input)
+    return layer.steps_of(expand_as).with_kind(input)
 
 
 @legacy("context_window, fc, pool", prefix="sequence_conv_pooling", module="networks", aliases=("text_conv_pool",))

@@ -9,7 +9,7 @@ from converters.paddle.functions.evaluators import metric
 from converters.paddle.functions.sequences import need_number
 from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import ExtraAttr, Linear
-from converters.paddle.network.layer import Layer, current, need, record, stand_in
+from converters.paddle.network.layer import Layer, current, need, placeholder, record
 from converters.paddle.network.registry import legacy, public
 from converters.paddle.network.traversal import as_list
 
@@ -29,7 +29,7 @@ def rank_cost(
             f"{current().function} compares one score with another, but {wide.label} has size {wide.size}",
             f"Give {wide.label} size=1.",
         )
-        return stand_in(name, 1, left, right, label)
+        return placeholder(name, 1, left, right, label)
     if coeff != 1:
         notes.warn(f"legacy ignored the coeff of {current().function}, so the spec leaves it out")
     need(label, ("dense", "ids"), size=2)
@@ -78,7 +78,7 @@ def cross_entropy_over_beam(input: BeamInput | Sequence[BeamInput], name: str = 
         need_number(gold, "ids")
     all_scores, kept, labels = map(list, zip(*triples, strict=True))
     layer = record("beam_cross_entropy", name, 1, input=all_scores, kept=kept, labels=labels)
-    return layer.loss(*all_scores).with_levels(0).walk(*(each for triple in triples for each in triple))
+    return layer.loss(*all_scores).with_levels(0).with_parents(*(each for triple in triples for each in triple))
 
 
 @legacy("pair_order", module="evaluators")

@@ -10,7 +10,7 @@ from converters.paddle import notes
 from converters.paddle.functions.mixed import concat_layer, full_matrix_projection, mixed_layer
 from converters.paddle.functions.pooling import first_seq, last_seq
 from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, ParamAttr
-from converters.paddle.network.layer import VALUES, Layer, current, need, record, stand_in
+from converters.paddle.network.layer import VALUES, Layer, current, need, placeholder, record
 from converters.paddle.network.parameters import bias, weight
 from converters.paddle.network.registry import legacy
 from converters.paddle.network.spelling import spelled
@@ -78,7 +78,7 @@ def lstmemory(
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
     if not (hidden := _projected_size(input, 4, size, "simple_lstm")):
-        return stand_in(name, size or input.size, input)
+        return placeholder(name, size or input.size, input)
     layer = run_cell("lstm", name, input, hidden, reverse, projected=True, gate_order="cifo")
     layer.set(act=act, gate_act=gate_act, state_act=state_act)
     return layer.set(layer_attr, **lstm_options(name, hidden, param_attr, bias_attr))
@@ -97,7 +97,7 @@ def grumemory(
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
     if not (hidden := _projected_size(input, 3, size, "simple_gru2")):
-        return stand_in(name, size or input.size, input)
+        return placeholder(name, size or input.size, input)
     layer = run_cell("gru", name, input, hidden, reverse, projected=True, gate_order="urc", act=act, gate_act=gate_act)
     return layer.set(layer_attr, **gru_options(name, hidden, param_attr, bias_attr))
 

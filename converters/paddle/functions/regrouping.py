@@ -1,4 +1,4 @@
-"""Layers whose rows are not those of their input. Several rows for one sample become a sequence."""
+"""Layers that change the number of rows. Several rows for one sample become a sequence."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from converters.paddle.network.attributes import (
     Softmax,
     Tanh,
 )
-from converters.paddle.network.layer import VALUES, Layer, current, need, record, stand_in
+from converters.paddle.network.layer import VALUES, Layer, current, need, placeholder, record
 from converters.paddle.network.parameters import bias, weight
 from converters.paddle.network.registry import legacy
 from converters.paddle.network.traversal import ancestors
@@ -32,7 +32,7 @@ def resize_layer(input: Layer, size: int, name: str = "") -> Layer:
             f"{current().function} makes rows of {size} from the {total} values of {input.label}, "
             "which joins values of different samples"
         )
-        return stand_in(name, size, input)
+        return placeholder(name, size, input)
     if pieces > 1:
         part = None if total == size else "joined"
         input = shaped("from_sequence", name, [total], part=part, input=input).steps_of(input, extra=-1)
@@ -90,7 +90,7 @@ def selective_fc_layer(
         notes.warn("with pass_generation, legacy's softmax ran over the whole batch; the spec's runs over each sample")
     every = record("fc", name, size, part="all", **options)
     picked = record("take_columns", name, size, input=every, columns=select, layer_attr=layer_attr)
-    return picked.set(act=SequenceSoftmax() if isinstance(act, Softmax) else act).later(lambda: _judge_as_rows(picked))
+    return picked.set(act=SequenceSoftmax() if isinstance(act, Softmax) else act).defer(lambda: _judge_as_rows(picked))
 
 
 def _judge_as_rows(picked: Layer) -> None:

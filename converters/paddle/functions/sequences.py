@@ -15,7 +15,7 @@ def need_number(layer: Layer | None, *kinds: Kind, levels: int = 0) -> None:
 
 def _by_sub_sequence(layer: Layer, input: Layer) -> Layer:
     """For the layers that took each sub-sequence by itself, where there were any."""
-    return layer.later(lambda: layer.set(level="inner" if input.levels == 2 else None))
+    return layer.defer(lambda: layer.set(level="inner" if input.levels == 2 else None))
 
 
 @legacy("reshape_steps, to_sequence", prefix="seqreshape")
@@ -42,7 +42,7 @@ def seq_reshape_layer(
             steps = record("to_sequence", name, width, part="steps", input=input, width=width).with_levels(1)
             layer.op, layer.options["input"] = "add", [steps]
 
-    return layer.set(layer_attr).with_levels(1).later(cut_plain_rows)
+    return layer.set(layer_attr).with_levels(1).defer(cut_plain_rows)
 
 
 @legacy("concat_steps", prefix="seqconcat")
@@ -69,7 +69,11 @@ def seq_slice_layer(input: Layer, starts: Layer | None, ends: Layer | None, name
     need(input, "dense", levels=1)
     need_number(starts, "dense", "ids")
     need_number(ends, "dense", "ids")
-    layer = record("slice_steps", name, input.size, input=input, first=starts, last=ends).walk(input).steps_of(input)
+    layer = (
+        record("slice_steps", name, input.size, input=input, first=starts, last=ends)
+        .with_parents(input)
+        .steps_of(input)
+    )
 
     def several_spans() -> None:
         if input.levels == 1 and layer.levels == 2:
@@ -79,7 +83,7 @@ def seq_slice_layer(input: Layer, starts: Layer | None, ends: Layer | None, name
             )
 
     if bounds.size > 1 and not (bounds.data_type and bounds.data_type.kind == "ids"):
-        layer.with_levels(2).later(several_spans)
+        layer.with_levels(2).defer(several_spans)
     return _by_sub_sequence(layer, input)
 
 
@@ -105,16 +109,20 @@ def sub_seq_layer(
         for option, each in (("first", offsets), ("length", sizes)):
             if each.levels:
                 only = record("pool", name, each.size, part=option, input=each, how="first")
-                layer.options[option] = only.with_levels(0).gives("ids")
+                layer.options[option] = only.with_levels(0).with_kind("ids")
 
-    return layer.with_levels(1).later(unwrap)
+    return layer.with_levels(1).defer(unwrap)
 
 
 @legacy("pick_steps")
 def sub_nested_seq_layer(input: Layer, selected_indices: Layer, name: str = "") -> Layer:
     need(input, "dense", levels=2)
     need_number(selected_indices, "dense", "ids")
-    return record("pick_steps", name, input.size, input=input, positions=selected_indices).walk(input).steps_of(input)
+    return (
+        record("pick_steps", name, input.size, input=input, positions=selected_indices)
+        .with_parents(input)
+        .steps_of(input)
+    )
 
 
 @legacy("top_steps")

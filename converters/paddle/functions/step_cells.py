@@ -41,7 +41,7 @@ def lstm_step_layer(
 ) -> Layer:
     size = _cell_size(input, 4, size or state.size)
     layer = record("lstm_cell", name, size, input=input, cell=state, size=size, projected=True, gate_order="cifo")
-    layer.set(act=act, gate_act=gate_act, state_act=state_act).steps_of(input, state).walk(input, state)
+    layer.set(act=act, gate_act=gate_act, state_act=state_act).steps_of(input, state).with_parents(input, state)
     return layer.set(layer_attr, bias=False, peepholes=bias(name, bias_attr, 3 * size))
 
 
@@ -54,8 +54,8 @@ def get_output_layer(input: Layer, arg_name: str, name: str = "", layer_attr: Ex
         )
     layer = record(None, name, input.size, of=input)
     layer.section, layer.hint = "parts", "cell"
-    layer.stands_for = input if arg_name == "default" else input.options.get("new_cell")
-    if layer.stands_for is None:
+    layer.alias_of = input if arg_name == "default" else input.options.get("new_cell")
+    if layer.alias_of is None:
         input.set(new_cell=layer)
     return layer
 

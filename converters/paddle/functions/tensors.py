@@ -77,7 +77,9 @@ def l2_distance_layer(x: Layer, y: Layer, name: str = "", layer_attr: ExtraAttr 
 
 @legacy("power")
 def power_layer(input: Layer, weight: Layer, name: str = "", layer_attr: ExtraAttr | None = None) -> Layer:
-    return record("power", name, input.size, input=input, exponent=weight, layer_attr=layer_attr).walk(input, weight)
+    return record("power", name, input.size, input=input, exponent=weight, layer_attr=layer_attr).with_parents(
+        input, weight
+    )
 
 
 @legacy("choose")
@@ -89,7 +91,7 @@ def interpolation_layer(
         raise notes.ConfigError(f"{current().function} takes two inputs, and a weight of size 1")
     need(weight, "dense")
     layer = record("choose", name, inputs[0].size, input=in_one_shape(inputs, name), by=weight, layer_attr=layer_attr)
-    return layer.walk(weight, *inputs)
+    return layer.with_parents(weight, *inputs)
 
 
 @legacy("choose")
@@ -99,7 +101,7 @@ def multiplex_layer(input: Sequence[Layer], name: str = "", layer_attr: ExtraAtt
         raise notes.ConfigError(f"{current().function} takes a list: the ids, and then the layers to choose from")
     need(index, "ids", size=len(choices))
     layer = record("choose", name, choices[0].size, input=in_one_shape(choices, name), by=index, layer_attr=layer_attr)
-    return layer.walk(index, *choices)
+    return layer.with_parents(index, *choices)
 
 
 @legacy("normalize")
@@ -175,10 +177,10 @@ def gated_unit_layer(
 
 @legacy("sample")
 def sampling_id_layer(input: Layer, name: str = "", layer_attr: ExtraAttr | None = None) -> Layer:
-    return shaped("sample", name, [input.size], input=input).gives("ids")
+    return shaped("sample", name, [input.size], input=input).with_kind("ids")
 
 
 @legacy("equals")
 def eos_layer(input: Layer, eos_id: int, name: str = "", layer_attr: ExtraAttr | None = None) -> Layer:
     need(input, "ids")
-    return record("equals", name, 2, input=input, value=eos_id).gives("ids")
+    return record("equals", name, 2, input=input, value=eos_id).with_kind("ids")

@@ -149,7 +149,9 @@ class SquareRootNPooling(AvgPooling):
         super().__init__(self.STRATEGY_SQROOTN)
 
 
-POOLINGS = {kind.__name__: kind for kind in (BasePoolingType, MaxPooling, AvgPooling, SumPooling, SquareRootNPooling)}
+POOLINGS: dict[str, type] = {
+    kind.__name__: kind for kind in (BasePoolingType, MaxPooling, AvgPooling, SumPooling, SquareRootNPooling)
+}
 for _title, _name in (
     ("MaxWithMaskPooling", "max-pool-with-mask"),
     ("CudnnMaxPooling", "cudnn-max-pool"),

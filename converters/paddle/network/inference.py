@@ -7,20 +7,20 @@ from dataclasses import dataclass, replace
 from converters.core.notes import Origin
 from converters.paddle import notes
 from converters.paddle.input_types import InputType
-from converters.paddle.network.layer import Layer, Need
+from converters.paddle.network.layer import Layer, Requirement
 
 _MOST_LEVELS = 2
 
 
 @dataclass(frozen=True)
-class Slot:
+class DataSlot:
     """A data layer, as something that a provider's column is bound to."""
 
     name: str
     size: int
     origin: Origin | None
     type: InputType | None  # declared in the config itself, as v2 does
-    needs: tuple[Need, ...]
+    needs: tuple[Requirement, ...]
     least_levels: int
 
     def fits(self, given: InputType) -> bool:
@@ -62,8 +62,8 @@ class Slot:
         return size
 
 
-def slots(layers: Sequence[Layer]) -> dict[Layer, Slot]:
-    needs: dict[Layer, list[Need]] = defaultdict(list)
+def slots(layers: Sequence[Layer]) -> dict[Layer, DataSlot]:
+    needs: dict[Layer, list[Requirement]] = defaultdict(list)
     for layer in layers:
         source = layer
         while isinstance(source.kind_source, Layer):
@@ -71,13 +71,13 @@ def slots(layers: Sequence[Layer]) -> dict[Layer, Slot]:
         needs[source] += layer.needs
     least = _spread([each for each in layers if not each.steps_are_optional], {}, backwards=True)
     return {
-        layer: Slot(layer.name, layer.size, layer.origin, layer.data_type, tuple(needs[layer]), least[layer])
+        layer: DataSlot(layer.name, layer.size, layer.origin, layer.data_type, tuple(needs[layer]), least[layer])
         for layer in layers
         if layer.is_data
     }
 
 
-def settle(layers: Sequence[Layer], given: Mapping[str, InputType]) -> dict[Layer, InputType]:
+def infer_types(layers: Sequence[Layer], given: Mapping[str, InputType]) -> dict[Layer, InputType]:
     """The type of each data layer. Afterwards every layer knows its `kind` and `levels`."""
     found = slots(layers)
     known = {layer: type for layer, slot in found.items() if (type := given.get(slot.name, slot.type))}
@@ -92,12 +92,12 @@ def settle(layers: Sequence[Layer], given: Mapping[str, InputType]) -> dict[Laye
     for layer in layers:
         layer.levels = levels[layer]
     for layer, type in types.items():
-        layer.gives(type.kind)
+        layer.with_kind(type.kind)
     return types
 
 
 def levels_of(layer: Layer) -> int:
-    """For a layer that is recorded after `settle`."""
+    """For a layer that is recorded after `infer_types`."""
     if layer.fixed_levels is not None:
         return layer.fixed_levels
     return max((other.levels + layer.extra_levels for other in layer.shares_steps_with), default=0)

@@ -1,4 +1,4 @@
-"""The network that a running config is building. Each `Layer` is one native layer and one of legacy's layer objects."""
+"""The layers that a running config has made so far."""
 
 import itertools
 import re
@@ -20,11 +20,11 @@ VALUES: tuple[Kind, ...] = ("dense", "sparse_binary", "sparse_float")
 
 
 @dataclass(eq=False)
-class Scope:
+class GroupScope:
     """The inside of a recurrent group. As an option's value, it stands for the mapping of its layers."""
 
     name: str
-    outer: "Scope | None"
+    outer: "GroupScope | None"
 
     @property
     def suffix(self) -> str:
@@ -38,7 +38,7 @@ class Scope:
 class Section:
     """As an option's value, the mapping of those layers of a scope whose `section` is `key`."""
 
-    scope: Scope
+    scope: GroupScope
     key: str
 
 
@@ -51,8 +51,8 @@ class Repeated:
 
 
 @dataclass(frozen=True)
-class Need:
-    """What one reader asks of a layer."""
+class Requirement:
+    """What a layer requires of one of its inputs."""
 
     kinds: tuple[Kind, ...]
     levels: int
@@ -60,8 +60,11 @@ class Need:
     classes: bool  # the ids are classes, and `size` counts the scores that they are compared with
 
 
-class Layer:
-    """Configs read `name`, `size`, `num_filters`, `height`, `width`, `depth`, `activation` and `parents`."""
+class LayerOutput:
+    """One native layer, and the object that the config holds for it.
+
+    Configs read `name`, `size`, `num_filters`, `height`, `width`, `depth`, `activation` and `parents`.
+    """
 
     def __init__(self, op: str | None, name: str, size: int) -> None:
         self.network = current()
@@ -76,8 +79,8 @@ class Layer:
         self.variable: str | None = None
         self.role: Literal["value", "loss", "metric"] = "value"
         self.predictions: list[Layer] = []  # of a loss: what the spec gives as outputs in its place
-        self.judged_against: Layer | None = None  # of decoded ids, which evaluators read as 1 where they are wrong
-        self.stands_for: Layer | None = None  # it is not written, and has that layer's name in the spec
+        self.decoded_label: Layer | None = None  # of decoded ids, which evaluators read as 1 where they are wrong
+        self.alias_of: Layer | None = None  # it is not written, and has that layer's name in the spec
 
         self.activation: BaseActivation | None = None
         self.reverse: bool | None = None
@@ -86,8 +89,8 @@ class Layer:
         self.shape: tuple[int, ...] | None = None  # of a row in the spec, where known; see functions/geometry.py
         self.data_type: InputType | None = None  # of a data layer
 
-        self.needs: list[Need] = []
-        self.levels = 0  # of sequence; known only in a `later` function
+        self.needs: list[Requirement] = []
+        self.levels = 0  # of sequence; known only in a `defer` function
         self.fixed_levels: int | None = None
         self.extra_levels = 0
         self.steps_are_optional = False  # it takes a step of what it reads, which need not be a sequence
@@ -129,7 +132,7 @@ class Layer:
 
     @property
     def kind(self) -> Kind:
-        """Like `levels`, known only in a `later` function."""
+        """Like `levels`, known only in a `defer` function."""
         return self.kind_source.kind if isinstance(self.kind_source, Layer) else self.kind_source
 
     @property
@@ -180,22 +183,22 @@ class Layer:
         return self.image(other.num_filters, other.height, other.width, other.depth)
 
     def steps_of(self, *layers: "Layer", extra: int = 0) -> Self:
-        """It has the sequence levels of these layers, plus `extra`. Unless told, a layer has those of all it reads."""
+        """Give it the sequence levels of these layers, plus `extra`. By default it has those of all its inputs."""
         self._steps_of, self.extra_levels = list(layers), extra
         return self
 
     def with_levels(self, levels: int) -> Self:
-        """It has this many sequence levels, whatever it reads: 0 is one value per sample."""
+        """Give it a fixed number of sequence levels: 0 is one value per sample."""
         self._steps_of, self.fixed_levels = [], levels
         return self
 
-    def gives(self, kind: "Kind | Layer") -> Self:
-        """It is not dense, but of this kind; or it passes on another layer's values, and so what is asked of them."""
+    def with_kind(self, kind: "Kind | Layer") -> Self:
+        """Give it a kind other than dense, or the kind of another layer whose values it passes on."""
         self.kind_source = kind
         return self
 
-    def walk(self, *parents: "Layer") -> Self:
-        """Where legacy's `outputs()` went on to from here, if not to the layers that it reads, in their order."""
+    def with_parents(self, *parents: "Layer") -> Self:
+        """Set the layers that legacy's `outputs()` visited from here, if they are not its inputs in order."""
         self._parents = list(parents)
         return self
 
@@ -207,15 +210,18 @@ class Layer:
         self.role = "metric"
         return self
 
-    def later(self, decide: Callable[[], object]) -> Self:
+    def defer(self, decide: Callable[[], object]) -> Self:
         """Call `decide` once input types are known. It may change `op` and `options`, and record more layers."""
         self.deferred.append(decide)
         return self
 
 
+Layer = LayerOutput  # its name in paddle.v2
+
+
 @dataclass
 class Defaults:
-    """What `settings()` and the `default_*` functions lay down for the parameters declared after them."""
+    """Parameter defaults, which `settings()` and the `default_*` functions set."""
 
     momentum: float | None = None
     l2: float | None = None
@@ -227,7 +233,7 @@ class Defaults:
 
 
 @dataclass
-class Network:
+class LegacyNetwork:
     layers: list[Layer] = field(default_factory=list)
     parameters: dict[str, SourceParameter] = field(default_factory=dict)
     defaults: Defaults = field(default_factory=Defaults)
@@ -240,11 +246,11 @@ class Network:
     generated: dict[str, Layer | None] = field(default_factory=dict)  # each such name, and what its function returned
 
     # Where recording stands.
-    scope: Scope | None = None
+    scope: GroupScope | None = None
     site: Site | None = None
     function: str = ""
 
-    def find(self, name: str, scope: Scope | None = None) -> Layer | None:
+    def find(self, name: str, scope: GroupScope | None = None) -> Layer | None:
         """The latest layer that legacy knew by this name in this scope."""
         known = (layer for layer in reversed(self.layers) if layer.part is None and layer.scope is scope)
         return next((layer for layer in known if layer.name == name and layer.role != "metric"), None)
@@ -266,21 +272,21 @@ class Network:
         return next((each for start, stop in spans if (each := name[start : stop + 2]) in self.generated), None)
 
 
-_networks = [Network()]
+_networks = [LegacyNetwork()]
 
 
-def current() -> Network:
+def current() -> LegacyNetwork:
     return _networks[0]
 
 
 def reset_parser() -> None:
-    _networks[0] = Network()
+    _networks[0] = LegacyNetwork()
 
 
 def record(op: str | None, name: str, size: int, /, part: str | None = None, **options: Any) -> Layer:
     """Add a native layer, which legacy knew as `name`, `size` wide.
 
-    Options may hold layers, activations, `WeightView`s and `Scope`s, at any depth. Where one legacy layer takes several
+    Options may hold layers, activations, weights and scopes, at any depth. Where one legacy layer takes several
     native ones, all but the last are given the same `name` and a `part`, which ends their names in the spec.
     """
     layer = Layer(op, name, size).set(**options)
@@ -289,16 +295,16 @@ def record(op: str | None, name: str, size: int, /, part: str | None = None, **o
     return layer
 
 
-def stand_in(name: str, size: int, *reads: Layer) -> Layer:
+def placeholder(name: str, size: int, *reads: Layer) -> Layer:
     """Holds the place of a layer that has been reported as wrong or unsupported, so that the config can run on."""
     return record(UNCONVERTED, name, size, was=current().function, input=list(reads))
 
 
 @contextmanager
-def scope(name: str) -> Iterator[Scope]:
-    """Layers recorded meanwhile belong to the group `name`, and their parameters' names end in `@name`."""
+def scope(name: str) -> Iterator[GroupScope]:
+    """Layers recorded in the block belong to the group `name`, and their parameters' names end in `@name`."""
     network = current()
-    inner = network.scope = Scope(name, network.scope)
+    inner = network.scope = GroupScope(name, network.scope)
     try:
         yield inner
     finally:
@@ -318,4 +324,4 @@ def need(
     `size` is the range of ids. With `classes`, a declared range above that is a mistake.
     """
     if layer is not None:
-        layer.needs.append(Need((kind,) if isinstance(kind, str) else kind, levels, size, classes))
+        layer.needs.append(Requirement((kind,) if isinstance(kind, str) else kind, levels, size, classes))

@@ -10,31 +10,31 @@ from converters.core.recording import LoopIteration
 from converters.paddle import notes
 from converters.paddle.network.layer import Layer
 from converters.paddle.network.sites import positions, receiver
-from converters.paddle.network.units import Unit
+from converters.paddle.network.units import LayerUnit
 
 _MEANINGLESS = {"tmp", "temp", "net", "x", "layer", "ret", "input", "ipt"}
 _VAGUE_HINTS = {"layer", "mixed", "addto", "slope_intercept", "seq_pooling"}  # the native op says it better
 
 Loops = Mapping[Layer, tuple[LoopIteration, ...]]
-Repeats = list[Unit]  # what one call makes in each turn of its loops
+Repeats = list[LayerUnit]  # what one call makes in each iteration of its loops
 
 
 class Naming:
     """A name for each layer, different from all others, inside step networks too."""
 
-    def __init__(self, layers: Sequence[Layer], units: list[Unit], loops: Loops) -> None:
+    def __init__(self, layers: Sequence[Layer], units: list[LayerUnit], loops: Loops) -> None:
         self.loops = loops
         self.of_layers: dict[Layer, str] = {}
-        self.of_uses: dict[Unit, tuple[str, str | None]] = {}  # as `name` and `result` of a `BlockUse`
+        self.of_uses: dict[LayerUnit, tuple[str, str | None]] = {}  # as `name` and `result` of a `BlockUse`
         self._taken: set[str] = set()
-        given = [layer for layer in layers if layer.is_named and not layer.stands_for]
+        given = [layer for layer in layers if layer.is_named and not layer.alias_of]
         _refuse_duplicates([layer for layer in given if layer.role != "metric"])
         for layer in sorted(given, key=lambda each: (not each.is_data, each.role == "metric", each.scope is not None)):
             self.of_layers[layer] = self._claim(layer.name if layer.is_data else spec_name(layer.name), layer)
-        self._name(units, _Inventor(units, None, loops).names(self._taken))
+        self._name(units, _NameGenerator(units, None, loops).names(self._taken))
         for layer in layers:
-            if layer.stands_for:
-                self.of_layers[layer] = self.of_layers[layer.stands_for]
+            if layer.alias_of:
+                self.of_layers[layer] = self.of_layers[layer.alias_of]
 
     def _claim(self, name: str, layer: Layer) -> str:
         candidates = itertools.chain([name, f"{name}_step"] if layer.scope else [], numbered(name))
@@ -42,7 +42,7 @@ class Naming:
         self._taken.add(name)
         return name
 
-    def _name(self, units: list[Unit], invented: dict[Unit, str]) -> None:
+    def _name(self, units: list[LayerUnit], invented: dict[LayerUnit, str]) -> None:
         for unit in units:
             name = spec_name(unit.name or invented[unit])
             if unit.members:
@@ -50,9 +50,9 @@ class Naming:
             elif not unit.name:
                 self.of_layers[unit.layers[0]] = self._claim(name, unit.layers[0])
 
-    def _name_use(self, use: Unit, name: str) -> None:
+    def _name_use(self, use: LayerUnit, name: str) -> None:
         """As the compiler names a block's layers: `USE.LAYER`, and the last as the use."""
-        local = _Inventor(use.members, use, self.loops).names(set())
+        local = _NameGenerator(use.members, use, self.loops).names(set())
         self.of_uses[use] = name, local.get(use.result)
         self._name(use.members, {unit: name if unit is use.result else f"{name}.{own}" for unit, own in local.items()})
 
@@ -75,7 +75,7 @@ def _refuse_duplicates(layers: list[Layer]) -> None:
         if other is not layer:
             place, fix = f", at line {other.origin.line}" if other.origin else "", "Give this one another name."
             if positions(layer.site.calls) == positions(other.site.calls):
-                place, fix = ", from an earlier turn of the loop", "Put the loop's variable into the name."
+                place, fix = ", from an earlier iteration of the loop", "Put the loop's variable into the name."
             elif layer.origin == other.origin and layer.site.calls[-1].frame is not other.site.calls[-1].frame:
                 place, fix = ", from an earlier call of this function", "Pass the function a name for each call."
             notes.error(f"there is already a layer called `{layer.name}`{place}", fix, origin=layer.origin)
@@ -86,17 +86,17 @@ def _meaningful(variable: str | None) -> str:
     return "" if word in _MEANINGLESS else word
 
 
-def _hint(unit: Unit) -> str:
+def _hint(unit: LayerUnit) -> str:
     if not unit.members:
         layer = unit.layers[0]
         return layer.op if layer.op and layer.hint in _VAGUE_HINTS else layer.hint
     return re.sub(r"\W", "", unit.run.frame.f_code.co_name).strip("_").removesuffix("_layer")
 
 
-class _Inventor:
+class _NameGenerator:
     """Names the unnamed units of the spec, or of one use of a block. Repeats share a stem, so that loops can fold."""
 
-    def __init__(self, units: list[Unit], within: Unit | None, loops: Loops) -> None:
+    def __init__(self, units: list[LayerUnit], within: LayerUnit | None, loops: Loops) -> None:
         self.depth, self.outer_loops = (len(within.calls), within.loops) if within else (0, 0)
         self.loops = loops
         self.last_made = {call.frame: unit for unit in units for call in unit.calls}
@@ -110,7 +110,7 @@ class _Inventor:
                 repeats[positions(unit.calls), made[id(unit.layers[0].site)], unit.kind].append(unit)
         self.groups = list(repeats.values())
 
-    def names(self, taken: set[str]) -> dict[Unit, str]:
+    def names(self, taken: set[str]) -> dict[LayerUnit, str]:
         parts = [group for group in self.groups if self._owner(group[0])]
         stems = self._stems([group for group in self.groups if not self._owner(group[0])], taken)
         for group in parts:
@@ -118,66 +118,66 @@ class _Inventor:
                 owner = self._owner(unit) or unit
                 stem, label = (owner.name, "") if owner.name else stems.get(owner, (_hint(owner), ""))
                 stems[unit] = f"{stem}_{self._ending(unit)}", label
-        found: dict[Unit, str] = {}
+        found: dict[LayerUnit, str] = {}
         total, seen = Counter(stems.values()), Counter[tuple[str, str]]()
         for unit, (stem, label) in stems.items():
             seen[stem, label] += 1
             found[unit] = stem + (str(seen[stem, label]) if total[stem, label] > 1 else "") + label
         return found
 
-    def _owner(self, unit: Unit) -> Unit | None:
+    def _owner(self, unit: LayerUnit) -> LayerUnit | None:
         """What the config got from the call that also made this layer, as `simple_lstm` makes a projection."""
         layer = unit.layers[0]
         generated = layer.network.generated_in(layer.name)
         owner = layer.network.generated[generated] if generated else layer.network.find(layer.name, layer.scope)
-        found = self.of_layer.get(owner.stands_for or owner) if owner and not unit.members else None
+        found = self.of_layer.get(owner.alias_of or owner) if owner and not unit.members else None
         return None if found is unit else found
 
     @staticmethod
-    def _ending(unit: Unit) -> str:
+    def _ending(unit: LayerUnit) -> str:
         layer = unit.layers[0]
         rest = layer.name.replace(layer.network.generated_in(layer.name) or layer.name, "").strip("_")
         return "_".join(filter(None, [rest, layer.part])) or _hint(unit)
 
-    def _stems(self, groups: list[Repeats], taken: set[str]) -> dict[Unit, tuple[str, str]]:
-        """For each unit, the name of its group, and the label of its turn."""
+    def _stems(self, groups: list[Repeats], taken: set[str]) -> dict[LayerUnit, tuple[str, str]]:
+        """For each unit, the name of its group, and the label of its iteration."""
         variables = {group[0]: self._variable(group) for group in groups}
         hints: dict[str, set[str]] = defaultdict(set)
         for unit, variable in variables.items():
             hints[variable].add(_hint(unit))
-        by_stem: dict[str, list[dict[Unit, str]]] = defaultdict(list)
+        by_stem: dict[str, list[dict[LayerUnit, str]]] = defaultdict(list)
         for group in groups:
             variable, hint = variables[group[0]], _hint(group[0])
             stem = f"{variable}_{hint}" if variable and len(hints[variable]) > 1 and hint not in variable else variable
             self._join(by_stem[stem or hint], group)
-        found: dict[Unit, tuple[str, str]] = {}
+        found: dict[LayerUnit, tuple[str, str]] = {}
         for stem, labelled in by_stem.items():
             firsts = [next(iter(labels)) for labels in labelled]
-            for first, labels, name in zip(firsts, labelled, self._told_apart(stem, firsts), strict=True):
+            for first, labels, name in zip(firsts, labelled, self._distinct_names(stem, firsts), strict=True):
                 if any(name + label in taken for label in labels.values()) and _hint(first) not in name:
                     name += f"_{_hint(first)}"
                 # After `fc1`, a loop from 2 goes on with `fc2`.
-                before = self._turn_before(list(labels))
+                before = self._value_before(list(labels))
                 joined = before is not None and f"{name}{before}" in by_stem.keys() | taken
                 found |= {unit: (name, label.removeprefix("_" * joined)) for unit, label in labels.items()}
         return found
 
-    def _join(self, labelled: list[dict[Unit, str]], group: Repeats) -> None:
-        """Add a group to those of its stem. The one layer just before a loop from 1 counts as the loop's turn 0."""
-        labels = {unit: "".join(f"_{each.value}" for each in self._turns(unit) if group[1:]) for unit in group}
-        before = self._turn_before(group)
+    def _join(self, labelled: list[dict[LayerUnit, str]], group: Repeats) -> None:
+        """Add a group to those of its stem. The one layer just before a loop from 1 counts as its iteration 0."""
+        labels = {unit: "".join(f"_{each.value}" for each in self._iterations(unit) if group[1:]) for unit in group}
+        before = self._value_before(group)
         if before is not None and labelled and list(labelled[-1].values()) == [""]:
             (single,) = labelled[-1]
             if [call.frame for call in single.calls] == [call.frame for call in group[0].calls]:
-                labelled[-1] = {single: f"_{before}"} | {unit: f"_{self._turns(unit)[0].value}" for unit in group}
+                labelled[-1] = {single: f"_{before}"} | {unit: f"_{self._iterations(unit)[0].value}" for unit in group}
                 return
         labelled.append(labels)
 
-    def _turns(self, unit: Unit) -> tuple[LoopIteration, ...]:
+    def _iterations(self, unit: LayerUnit) -> tuple[LoopIteration, ...]:
         return self.loops[unit.layers[0]][self.outer_loops : unit.loops]
 
-    def _turn_before(self, group: Repeats) -> int | None:
-        values = [each.value for each in self._turns(group[0])]
+    def _value_before(self, group: Repeats) -> int | None:
+        values = [each.value for each in self._iterations(group[0])]
         return values[0] - 1 if len(values) == 1 and isinstance(values[0], int) and values[0] > 0 else None
 
     def _variable(self, group: Repeats) -> str:
@@ -187,12 +187,12 @@ class _Inventor:
         if not unit.members and not unit.layers[0].variable:
             return ""
         variable = _meaningful(receiver(calls))
-        while calls[1:] and calls[-1].returned and self.last_made[calls[-1].frame] is unit and not calls[-1].turns:
+        while calls[1:] and calls[-1].returned and self.last_made[calls[-1].frame] is unit and not calls[-1].loops:
             shared, calls = self.runs[calls[-1].frame.f_code] > 1, calls[:-1]
             variable = (_meaningful(calls[-1].variable) or variable) if shared or not variable else variable
         return variable
 
-    def _told_apart(self, stem: str, units: list[Unit]) -> list[str]:
+    def _distinct_names(self, stem: str, units: list[LayerUnit]) -> list[str]:
         """`hidden`, in a function called as `left = tower()` and `right = tower()`, is left_hidden and right_hidden."""
         if len(units) == 1:
             return [stem]

@@ -36,7 +36,7 @@ def bias(name: str, attr: BiasAttr, size: int, default: bool = True, rows: int =
     return _declare(f"_{name}{_suffix()}.wbias", attr, (rows, size // rows), None, is_bias=True)
 
 
-def stepped_early(factor: WeightView, input: Layer) -> WeightView:
+def updated_early(factor: WeightView, input: Layer) -> WeightView:
     """For a weight that legacy's backward pass stepped before it computed the gradient of `input`."""
     if any(layer.weights for layer in ancestors([input], lambda each: each.reads)):
         current().parameters[factor.parameter].updates.early = True

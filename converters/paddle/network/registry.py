@@ -11,7 +11,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 from converters.paddle import notes
 from converters.paddle.network.arguments import bind
 from converters.paddle.network.attributes import ExtraAttr
-from converters.paddle.network.layer import Layer, current, stand_in
+from converters.paddle.network.layer import Layer, current, placeholder
 from converters.paddle.network.sites import current_site
 from converters.paddle.network.spelling import NETWORKS, v2_name
 from converters.paddle.network.traversal import as_list
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Public:
+class PublicName:
     name: str  # in v1
     module: Module
     value: Any
@@ -30,7 +30,7 @@ class Public:
     refused: bool = False
 
 
-PUBLIC: dict[tuple[Module, str], Public] = {}
+PUBLIC: dict[tuple[Module, str], PublicName] = {}
 
 _callers: list[types.FrameType | None] = []  # the user's frame behind each legacy call that is running
 
@@ -38,7 +38,7 @@ _callers: list[types.FrameType | None] = []  # the user's frame behind each lega
 def public(value: Result, name: str | None = None, module: Module = "layers", becomes: str = "") -> Result:
     """Publish a class or a constant as it is."""
     name = name or value.__name__  # type: ignore[attr-defined]
-    PUBLIC[module, name] = Public(name, module, value, becomes)
+    PUBLIC[module, name] = PublicName(name, module, value, becomes)
     if module == "networks":
         NETWORKS.add(name)
     return value
@@ -71,11 +71,11 @@ def refuse(name: str, reason: str, module: Module = "layers") -> None:
         given = [each for value in (*arguments, *keywords.values()) for each in as_list(value)]
         read = [each for each in given if isinstance(each, Layer)]
         size = keywords.get("size") or (read[0].size if read else 1)
-        layer = stand_in(keywords.get("name") or generate_name(name, name), size, *read)
+        layer = placeholder(keywords.get("name") or generate_name(name, name), size, *read)
         return layer.image_like(read[0]) if read else layer
 
     refused.__name__ = name
-    PUBLIC[module, name] = Public(name, module, recorded(refused), reason, refused=True)
+    PUBLIC[module, name] = PublicName(name, module, recorded(refused), reason, refused=True)
 
 
 def recorded(function: Callable[Arguments, Result], prefix: str | None = None) -> Callable[Arguments, Result]:

@@ -15,12 +15,12 @@ Position = tuple[str, int, int]  # file, line, column
 
 
 @dataclass(frozen=True)
-class Turn:
-    """One turn of a running Python loop."""
+class LoopState:
+    """One iteration of a running Python loop."""
 
     loop: tuple[Position, ...]  # the calls that led to the loop, then the loop itself
     values: dict[str, int | str]  # of the loop's variables, then of those that its body sets
-    state: tuple[object, ...]  # tells this turn from the one before
+    key: tuple[object, ...]  # tells this iteration from the one before
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Call:
     position: Position
     variable: str | None  # receives the call's result
     returned: bool  # that result is the function's own, at once or through the variable
-    turns: tuple[Turn, ...]  # of the function's loops, outermost first
+    loops: tuple[LoopState, ...]  # of the function's loops, outermost first
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,8 @@ class Site:
         return receiver(self.calls)
 
     @property
-    def turns(self) -> list[Turn]:
-        return [turn for call in self.calls for turn in call.turns]
+    def loops(self) -> list[LoopState]:
+        return [state for call in self.calls for state in call.loops]
 
 
 def receiver(calls: Sequence[Call]) -> str | None:
@@ -67,7 +67,7 @@ class _Loop:
 
 @dataclass(frozen=True)
 class _CallText:
-    """What the source says about one call."""
+    """The static facts about one call in the source."""
 
     position: Position
     variable: str | None = None
@@ -81,16 +81,16 @@ def current_site() -> Site:
     for frame in reversed(frames):
         code, variables = frame.f_code, frame.f_locals
         text = _read_span(code.co_filename, *_span(code, frame.f_lasti))
-        turns = tuple(_turn(positions(calls), loop, variables) for loop in text.loops)
+        loops = tuple(_loop_state(positions(calls), loop, variables) for loop in text.loops)
         arguments = {name: variables.get(name) for name in code.co_varnames[: code.co_argcount]}
-        calls.append(Call(frame, arguments, text.position, text.variable, text.returned, turns))
+        calls.append(Call(frame, arguments, text.position, text.variable, text.returned, loops))
     return Site(Origin(frames[0].f_code.co_filename, frames[0].f_lineno) if frames else None, tuple(calls))
 
 
-def _turn(path: tuple[Position, ...], loop: _Loop, variables: Mapping[str, object]) -> Turn:
+def _loop_state(path: tuple[Position, ...], loop: _Loop, variables: Mapping[str, object]) -> LoopState:
     values = {name: variables.get(name) for name in loop.targets + loop.assigned}
     plain = {name: value for name, value in values.items() if type(value) is int or type(value) is str}
-    return Turn((*path, loop.position), plain, tuple(plain.get(name, id(values[name])) for name in loop.targets))
+    return LoopState((*path, loop.position), plain, tuple(plain.get(name, id(values[name])) for name in loop.targets))
 
 
 @functools.cache

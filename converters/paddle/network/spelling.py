@@ -1,4 +1,4 @@
-"""How the two APIs spell one function."""
+"""A function's name in the v1 and v2 APIs."""
 
 from converters.paddle.network.layer import current
 

@@ -13,13 +13,13 @@ _LINES_AROUND_A_BLOCK = 3
 
 
 @dataclass(eq=False)
-class Unit:
+class LayerUnit:
     """One entry of the spec: a layer or, if it has members, a use of a block."""
 
     layers: list[Layer]
     calls: tuple[Call, ...]  # those that led to it, outermost first
     name: str | None  # given by the config
-    members: list["Unit"] = field(default_factory=list)
+    members: list["LayerUnit"] = field(default_factory=list)
     block: int | None = None
 
     @property
@@ -30,29 +30,29 @@ class Unit:
     @property
     def loops(self) -> int:
         """How many loops it is in."""
-        return sum(len(call.turns) for call in self.calls)
+        return sum(len(call.loops) for call in self.calls)
 
     @property
     def kind(self) -> Hashable:
         return self.block if self.members else self.layers[0].op
 
     @property
-    def result(self) -> "Unit":
+    def result(self) -> "LayerUnit":
         """Of a use: its last member, but for the evaluators that come with a cost."""
         return max(reversed(self.members), key=lambda each: each.layers[0].role != "metric")
 
 
-def grouped(layers: Sequence[Layer]) -> list[Unit]:
+def grouped(layers: Sequence[Layer]) -> list[LayerUnit]:
     """All but the data layers, in order. Inner functions are settled before those that call them."""
-    written = (each for each in layers if not each.is_data and not each.stands_for)
-    units = [Unit([each], each.site.calls, each.name if each.is_named else None) for each in written]
+    written = (each for each in layers if not each.is_data and not each.alias_of)
+    units = [LayerUnit([each], each.site.calls, each.name if each.is_named else None) for each in written]
     heights: dict[CodeType, int] = defaultdict(int)
     for unit in units:
         for height, call in enumerate(reversed(unit.calls[1:])):
             heights[call.frame.f_code] = max(height, heights[call.frame.f_code])
     numbers = itertools.count()
     for function in sorted(heights, key=heights.__getitem__):
-        owners: dict[Unit, Unit] = {}
+        owners: dict[LayerUnit, LayerUnit] = {}
         for uses in _like_uses(units, function):
             block = next(numbers)
             for use in uses:
@@ -62,16 +62,16 @@ def grouped(layers: Sequence[Layer]) -> list[Unit]:
     return units
 
 
-def _like_uses(units: list[Unit], function: CodeType) -> Iterator[list[Unit]]:
+def _like_uses(units: list[LayerUnit], function: CodeType) -> Iterator[list[LayerUnit]]:
     """The runs of a function, in sets of like ones that are shorter as a block."""
-    runs: dict[tuple[FrameType, int], list[Unit]] = defaultdict(list)
+    runs: dict[tuple[FrameType, int], list[LayerUnit]] = defaultdict(list)
     for unit in units:
         if depths := [depth for depth, call in enumerate(unit.calls) if call.frame.f_code is function]:
             runs[unit.calls[depths[-1]].frame, depths[-1]].append(unit)
-    alike: dict[Hashable, list[Unit]] = defaultdict(list)
+    alike: dict[Hashable, list[LayerUnit]] = defaultdict(list)
     has_loops = False
     for (_, depth), members in runs.items():
-        has_loops |= any(call.turns for each in members for call in each.calls[depth:])
+        has_loops |= any(call.loops for each in members for call in each.calls[depth:])
         if use := _use(members, depth):
             shape = tuple((positions(each.calls[depth:]), each.kind, each.name is None) for each in members)
             alike[shape].append(use)
@@ -83,12 +83,12 @@ def _like_uses(units: list[Unit], function: CodeType) -> Iterator[list[Unit]]:
             yield uses
 
 
-def _use(members: list[Unit], depth: int) -> Unit | None:
+def _use(members: list[LayerUnit], depth: int) -> LayerUnit | None:
     """None for a run that has a step network, or whose names do not all come from one of its arguments."""
     layers = [layer for each in members for layer in each.layers]
     if any(layer.scope for layer in layers):
         return None
-    use = Unit(layers, members[0].calls[:depth], None, members)
+    use = LayerUnit(layers, members[0].calls[:depth], None, members)
     if given := [each.name for each in members if each.name]:
         texts = [value for value in use.run.arguments.values() if isinstance(value, str) and value[:1].isalpha()]
         stems = [text for text in [*texts, use.result.name] if text and all(text in name for name in given)]

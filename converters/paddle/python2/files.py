@@ -24,11 +24,11 @@ def _next_line(file: Any) -> str:
     return strings.from_bytes(line)
 
 
-class _Reader(io.BufferedReader):
+class _ByteReader(io.BufferedReader):
     __next__ = _next_line  # type: ignore[assignment]
 
 
-class _Writer(io.BufferedRandom):
+class _ByteWriter(io.BufferedRandom):
     __next__ = _next_line  # type: ignore[assignment]
 
     def write(self, text: Any) -> int:
@@ -54,7 +54,7 @@ def open_file(name: Any, mode: str = "r", buffering: int = -1, **text_options: A
         return builtins.open(name, mode.replace("U", "") or "r", **options)  # noqa: PTH123
     reads_only = mode[0] == "r" and "+" not in mode
     raw: Any = builtins.open(name, "rb" if reads_only else mode[0] + "+b", buffering=0)  # noqa: PTH123, SIM115
-    return _Reader(raw) if reads_only else _Writer(raw)
+    return _ByteReader(raw) if reads_only else _ByteWriter(raw)
 
 
 class Folders:

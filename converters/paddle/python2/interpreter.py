@@ -19,7 +19,7 @@ from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.python2 import builtin_names, files, library, semantics, strings, syntax
-from converters.paddle.python2.missing import Absence, Missing
+from converters.paddle.python2.missing import Missing, MissingModule
 
 _SHADOWING = "__user__"  # the package of user's modules whose names Python 3 or this program has taken
 
@@ -49,7 +49,7 @@ class Interpreter:
     def __init__(self, folders: Sequence[Path], supplied: Mapping[str, Any], names: Mapping[str, Any]) -> None:
         self.folders = [str(folder) for folder in folders]
         self.supplied = supplied
-        self.absences: dict[str, Absence] = {}
+        self.absences: dict[str, MissingModule] = {}
         self.fixes: dict[str, str] = {}  # for missing modules that cannot be installed, by package
         self.guarded: dict[str, set[int]] = {}
         self.absolute: set[str] = set()  # files that asked for absolute imports
@@ -150,7 +150,7 @@ class Interpreter:
             ours = error.name is not None and f"{name}.".startswith(f"{error.name}.")
             if not ours or caller.f_lineno in self.guarded.get(caller.f_code.co_filename, ()):
                 raise
-            return self.stand_in(name, str(error.name), bool(fromlist))
+            return self.placeholder(name, str(error.name), bool(fromlist))
 
     def package_holding(self, name: str, scope: Mapping[str, Any], importer: str) -> str | None:
         """Python 2 looked beside the importing module first, and had fewer names of its own."""
@@ -167,10 +167,10 @@ class Interpreter:
                 return _SHADOWING
         return None
 
-    def stand_in(self, name: str, absent: str, wants_innermost: bool) -> Any:
+    def placeholder(self, name: str, absent: str, wants_innermost: bool) -> Any:
         install = f"Put `{absent}` beside the config, or install it where `pipeline` is installed."
         fix = self.fixes.get(absent.partition(".")[0], install)
-        absence = Absence(absent, f"there is no module `{absent}`", fix, notes.here())
+        absence = MissingModule(absent, f"there is no module `{absent}`", fix, notes.here())
         absence = self.absences.setdefault(absent, absence)
         if wants_innermost:
             return Missing(name, absence)

@@ -9,7 +9,7 @@ from converters.paddle import notes
 
 
 @dataclass
-class Absence:
+class MissingModule:
     """Why a module is not there, and what to do if it is needed after all."""
 
     module: str
@@ -22,10 +22,10 @@ class Absence:
 class MissingModuleError(BaseException):
     """A stand-in was needed for a real value. Not an Exception, so that the user's handlers let it through."""
 
-    def __init__(self, stand_in: "Missing") -> None:
-        self.absence = stand_in._absence
+    def __init__(self, placeholder: "Missing") -> None:
+        self.absence = placeholder._absence
         self.origin = notes.here()
-        super().__init__(f"`{stand_in._name}` is needed here, but {self.absence.cause}")
+        super().__init__(f"`{placeholder._name}` is needed here, but {self.absence.cause}")
 
 
 class Missing:
@@ -33,7 +33,7 @@ class Missing:
 
     is_network: Callable[[Any], bool] = staticmethod(lambda _: False)  # which arguments make a call matter
 
-    def __init__(self, name: str, absence: Absence) -> None:
+    def __init__(self, name: str, absence: MissingModule) -> None:
         self._name = name
         self._absence = absence
 

@@ -1,1 +1,1 @@
-"""What a running config finds under `paddle`, other than its layers. Used in the child process only."""
+"""The `paddle` package that a config imports, apart from its layer functions. Used in the child process only."""

@@ -1,4 +1,4 @@
-"""Say why the user's code stopped: at its own line, without our frames."""
+"""Report an exception from the user's code at its own line, without the converter's frames."""
 
 import difflib
 import traceback

@@ -55,8 +55,8 @@ def _own_names(parse_config: Callable[..., Any]) -> dict[str, dict[str, Any]]:
     }
 
 
-def build(parse_config: Callable[..., Any], stand_in: Callable[[str], Any]) -> dict[str, ModuleType]:
-    """Every module by its full name. `stand_in` makes what takes the place of a module in ABSENT."""
+def build(parse_config: Callable[..., Any], placeholder: Callable[[str], Any]) -> dict[str, ModuleType]:
+    """Every module by its full name. `placeholder` makes what takes the place of a module in ABSENT."""
     modules: dict[str, ModuleType] = {}
 
     def module(name: str) -> ModuleType:
@@ -69,7 +69,7 @@ def build(parse_config: Callable[..., Any], stand_in: Callable[[str], Any]) -> d
 
     def absent(parent: str, name: str) -> Any:
         if f"{parent}.{name}" in ABSENT:
-            return stand_in(f"{parent}.{name}")
+            return placeholder(f"{parent}.{name}")
         raise AttributeError(f"module {parent!r} has no attribute {name!r}", name=name, obj=modules[parent])
 
     for table in (namespaces.modules(), _own_names(parse_config)):

@@ -6,7 +6,7 @@ from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.python2 import files
-from converters.paddle.python2.missing import Absence, Missing
+from converters.paddle.python2.missing import Missing, MissingModule
 from converters.paddle.runtime.capture import captured
 
 Reader = Callable[[], Iterable[Any]]
@@ -121,7 +121,7 @@ def dataset_attribute(dataset: str, name: str) -> Any:
         captured.downloads.setdefault(module, notes.here())
         return _DownloadedRows()
     fix = "Put the value in the script, or pass it to the function that builds the network: --entry 'network(5147)'"
-    return Missing(f"{module}.{name}", Absence(module, "it came from a download, which is not made here", fix))
+    return Missing(f"{module}.{name}", MissingModule(module, "it came from a download, which is not made here", fix))
 
 
 DECORATORS: dict[str, Any] = {

@@ -28,7 +28,7 @@ class Script:
     def __init__(self, request: Request, scratch: Path) -> None:
         self.request = request
         self.path = str(request.config.absolute())
-        supplied = modules.build(self.parse_config, lambda name: self.python.stand_in(name, name, True))
+        supplied = modules.build(self.parse_config, lambda name: self.python.placeholder(name, name, True))
         names = modules.config_functions() | {"Import": self.include}
         self.python = Interpreter([Path(self.path).parent, Path.cwd()], supplied, names)
         self.python.fixes = _FIXES

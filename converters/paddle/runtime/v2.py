@@ -5,15 +5,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from converters.paddle import finish, notes
+from converters.paddle import notes, selection
 from converters.paddle.network.traversal import as_list
 from converters.paddle.notes import ConfigError
-from converters.paddle.python2.missing import Absence, Missing
+from converters.paddle.python2.missing import Missing, MissingModule
 from converters.paddle.runtime.capture import NetworkComplete, ReaderUse, captured
 from converters.paddle.runtime.parameters import Parameters
 from converters.paddle.training import settings as legacy
 
-ENGINE = Absence(
+ENGINE = MissingModule(
     "py_paddle", "it is legacy's engine, which does not run here", "Convert the network alone with --entry."
 )
 
@@ -45,7 +45,7 @@ class V2Optimizer:
 class Topology:
     def __init__(self, layers: Any, extra_layers: Any = None) -> None:
         self.layers, self.extra_layers = as_list(layers), as_list(extra_layers or [])
-        self.plan = finish.select(self.layers, self.extra_layers)
+        self.selected = selection.select(self.layers, self.extra_layers)
         if captured.outputs is None:
             self.choose()
 
@@ -57,7 +57,7 @@ class Topology:
         return self
 
     def data_type(self) -> list[tuple[str, Any]]:
-        return [(slot.name, slot.type) for slot in self.plan.slots]
+        return [(slot.name, slot.type) for slot in self.selected.slots]
 
     def serialize_for_inference(self, stream: Any) -> None:
         stream.close()
@@ -72,7 +72,7 @@ def parse_network(output_layers: Any, *others: Any, extra_layers: Any = None) ->
 def create(layers: Any) -> Parameters:
     topology = Topology(layers)
     topology.choose()
-    captured.parameters = Parameters(topology.plan.parameters)
+    captured.parameters = Parameters(topology.selected.parameters)
     return captured.parameters
 
 

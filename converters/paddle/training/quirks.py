@@ -1,4 +1,4 @@
-"""Make the recorded settings say what legacy did, which is not always what the config asked for."""
+"""Rewrite the training settings to what legacy did, which is not always what the config asked for."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -20,18 +20,18 @@ METHODS = {
 
 
 @dataclass
-class Shared:
-    """What the optimiser applies to each parameter that does not say otherwise."""
+class OptimizerDefaults:
+    """The optimiser's values for parameters that do not set their own."""
 
     momentum: float
     l2: float
     clip: float | None
 
 
-def settle(settings: Settings, parameters: Sequence[SourceParameter], is_v2: bool) -> Shared:
+def apply(settings: Settings, parameters: Sequence[SourceParameter], is_v2: bool) -> OptimizerDefaults:
     """Rewrite `settings` and each parameter's `updates`, warning of whatever legacy ignored."""
     trained = [parameter for parameter in parameters if not parameter.updates.frozen]
-    _settle_method(settings)
+    _normalize_method(settings)
     for field, name, stated in (("momentum", "momentum", settings.momentum), ("l2", "L2", settings.decay_rate)):
         (_replace_zeros if is_v2 else _note_early_declarations)(trained, field, name, stated)
     if settings.learning_method in ("adam", "adamax"):
@@ -39,7 +39,7 @@ def settle(settings: Settings, parameters: Sequence[SourceParameter], is_v2: boo
     if steps_during_backward(parameters, is_v2):
         _drop_clipping(settings, trained)
         _note_early_steps(trained)
-    shared = Shared(
+    shared = OptimizerDefaults(
         _share(trained, "momentum", settings.momentum),
         _share(trained, "l2", settings.decay_rate),
         settings.gradient_clipping_threshold or None,
@@ -54,7 +54,7 @@ def settle(settings: Settings, parameters: Sequence[SourceParameter], is_v2: boo
 
 
 def steps_during_backward(parameters: Sequence[SourceParameter], is_v2: bool) -> bool:
-    """Which of legacy's two updaters ran. The other stepped all parameters afterwards."""
+    """Whether legacy updated each parameter during the backward pass, and not after it."""
     return not is_v2 and not any(parameter.updates.sparse for parameter in parameters)
 
 
@@ -74,7 +74,7 @@ def has_schedule(settings: Settings) -> bool:
     return not idle.get(settings.learning_rate_schedule, False)
 
 
-def _settle_method(settings: Settings) -> None:
+def _normalize_method(settings: Settings) -> None:
     origin = settings.origin
     if settings.algorithm == "async_sgd":
         notes.warn("asynchronous updates are not converted: training is synchronous", origin=origin)

@@ -22,7 +22,7 @@ def train_section(training: Training, parameters: Sequence[SourceParameter]) -> 
         for parameter in parameters:
             parameter.updates.early = False
     if settings := training.settings:
-        shared = quirks.settle(settings, parameters, training.is_v2)
+        shared = quirks.apply(settings, parameters, training.is_v2)
         section["reduction"] = "sum"
         section["optimizer"] = _optimizer(settings, shared, parameters)
         section["schedule"] = _schedule(settings)
@@ -32,7 +32,9 @@ def train_section(training: Training, parameters: Sequence[SourceParameter]) -> 
     return {key: value for key, value in section.items() if value is not None}
 
 
-def _optimizer(settings: Settings, shared: quirks.Shared, parameters: Sequence[SourceParameter]) -> dict[str, Any]:
+def _optimizer(
+    settings: Settings, shared: quirks.OptimizerDefaults, parameters: Sequence[SourceParameter]
+) -> dict[str, Any]:
     method = settings.learning_method
     rule = _RULES.get(method, method)
     options: dict[str, Any] = {"momentum": shared.momentum, "l2": shared.l2, "clip": shared.clip or 0.0}

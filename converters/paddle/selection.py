@@ -1,4 +1,4 @@
-"""From the layers that a config has made to the `Recording` of those that the spec keeps."""
+"""Select the layers that the spec keeps, and turn them into a `Recording`."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,12 @@ import numpy as np
 from converters.core.recording import BlockUse, Entry, EntryList, Recording, SourceParameter
 from converters.paddle import notes
 from converters.paddle.input_types import InputType
-from converters.paddle.network import inference, naming, turns, units
+from converters.paddle.network import inference, iterations, naming, units
 from converters.paddle.network.attributes import BaseActivation
-from converters.paddle.network.inference import Slot
-from converters.paddle.network.layer import Layer, Network, Repeated, Scope, Section, current
+from converters.paddle.network.inference import DataSlot
+from converters.paddle.network.layer import GroupScope, Layer, LegacyNetwork, Repeated, Section, current
 from converters.paddle.network.traversal import ancestors
-from converters.paddle.network.units import Unit
+from converters.paddle.network.units import LayerUnit
 from pipeline.syntax.diagnostics import suggest
 
 _MAGNIFYING = ("log", "reciprocal", "sqrt")
@@ -28,10 +28,10 @@ class LegacyRecording(Recording):
 
 
 @dataclass
-class Plan:
+class Selection:
     """The part of a network that is kept, before its input types are known."""
 
-    network: Network
+    network: LegacyNetwork
     outputs: list[Layer]
     everything: bool
 
@@ -52,27 +52,27 @@ class Plan:
         return [parameter for name, parameter in self.network.parameters.items() if name in used]
 
     @property
-    def declared(self) -> list[Slot]:
+    def declared(self) -> list[DataSlot]:
         """The data layers in the order of their declaration."""
         return list(inference.slots(self.layers).values())
 
     @property
-    def slots(self) -> list[Slot]:
+    def slots(self) -> list[DataSlot]:
         """The data layers in the order in which legacy bound positional columns to them."""
         declared = {slot.name: slot for slot in self.declared}
         order = self.network.input_names if self.everything else []
         return [declared[name] for name in dict.fromkeys(order or declared) if name in declared]
 
-    def finish(self, types: Mapping[str, InputType]) -> LegacyRecording:
-        """Settle what waited for the input types. Those that `types` lacks are inferred from use."""
+    def to_recording(self, types: Mapping[str, InputType]) -> LegacyRecording:
+        """The finished network. Input types that `types` lacks are inferred from use."""
         layers = self.layers
         read = {other for layer in layers for other in layer.reads}.union(self.outputs)
         idle = {layer for layer in layers if layer.is_data and layer not in read and layer.name not in types}
         for layer in sorted(idle, key=layers.index):
             notes.inform(f"the data layer `{layer.name}` is left out: nothing reads it", origin=layer.origin)
-        inputs = inference.settle([layer for layer in layers if layer not in idle], types)
+        inputs = inference.infer_types([layer for layer in layers if layer not in idle], types)
         for layer in layers:
-            self._decide(layer)
+            self._run_deferred(layer)
         layers = [layer for layer in self.layers if layer not in idle]
         _keep_saturation(layers)
         _warn_of_nested_costs(layers)
@@ -86,8 +86,8 @@ class Plan:
             v2=self.network.v2,
         )
 
-    def _decide(self, layer: Layer) -> None:
-        """Run the layer's `later` functions. What they record goes just before it, as if made by the same call."""
+    def _run_deferred(self, layer: Layer) -> None:
+        """Run the layer's `defer` functions. What they record goes just before it, as if made by the same call."""
         network = self.network
         while layer.deferred:
             count = len(network.layers)
@@ -99,10 +99,10 @@ class Plan:
             network.layers[place:place] = added
             for each in added:
                 each.levels = inference.levels_of(each)
-                self._decide(each)
+                self._run_deferred(each)
 
 
-def select(outputs: Sequence[Layer] | None = None, extra: Sequence[Layer] = ()) -> Plan:
+def select(outputs: Sequence[Layer] | None = None, extra: Sequence[Layer] = ()) -> Selection:
     """Keep what `outputs` and `extra` need; or, as for a v1 config, every layer."""
     if outputs is not None:
         chosen = [*outputs, *extra]
@@ -110,7 +110,7 @@ def select(outputs: Sequence[Layer] | None = None, extra: Sequence[Layer] = ()) 
             raise notes.ConfigError(f"the network must be a layer or a list of layers, but is {list(outputs)!r}")
         for each in chosen:
             each.complete()
-        return Plan(chosen[0].network, chosen, everything=False)
+        return Selection(chosen[0].network, chosen, everything=False)
     network = current()
     if not network.layers:
         raise notes.ConfigError("the config makes no layers", "If a function builds the network, name it with --entry.")
@@ -124,7 +124,7 @@ def select(outputs: Sequence[Layer] | None = None, extra: Sequence[Layer] = ()) 
         read = {other for layer in network.layers if layer.role != "metric" for other in layer.reads}
         ends = (layer for layer in network.layers if layer not in read and layer.scope is None)
         chosen = [layer for layer in ends if layer.role != "metric" and not layer.is_data]
-    return Plan(network, chosen, everything=True)
+    return Selection(network, chosen, everything=True)
 
 
 def _legacy_reads(layer: Layer) -> set[Layer]:
@@ -176,18 +176,18 @@ class _EntryBuilder:
     """Turns layers into entries, in which nothing is left of the objects that the config held."""
 
     def __init__(self, layers: list[Layer]) -> None:
-        self.loops = turns.iterations(layers)
+        self.loops = iterations.of_layers(layers)
         grouped = units.grouped(layers)
         self.naming = naming.Naming(layers, grouped, self.loops)
         self.names = self.naming.of_layers
         self.uses: dict[Layer, list[BlockUse]] = defaultdict(list)
         self._note_uses(grouped)
-        self.sections: dict[tuple[Scope | None, str], list[Layer]] = defaultdict(list)
+        self.sections: dict[tuple[GroupScope | None, str], list[Layer]] = defaultdict(list)
         for layer in layers:
-            if not layer.stands_for:
+            if not layer.alias_of:
                 self.sections[layer.scope, layer.section].append(layer)
 
-    def _note_uses(self, members: list[Unit]) -> None:
+    def _note_uses(self, members: list[LayerUnit]) -> None:
         for unit in members:
             if unit.block is not None:
                 given = self._plain({key: value for key, value in unit.run.arguments.items() if self._is_plain(value)})
@@ -202,7 +202,7 @@ class _EntryBuilder:
             return value in self.names
         return isinstance(value, int | float | str | BaseActivation)
 
-    def entries(self, scope: Scope | None, section: str) -> EntryList:
+    def entries(self, scope: GroupScope | None, section: str) -> EntryList:
         return EntryList(self.entry(layer, self._plain(layer.options)) for layer in self.sections[scope, section])
 
     def entry(self, layer: Layer, options: dict[str, Any]) -> Entry:
@@ -219,7 +219,7 @@ class _EntryBuilder:
                 return f"{self.names[value.layer]}.{value.use}"
             case BaseActivation():
                 return value.native
-            case Scope():
+            case GroupScope():
                 return self.entries(value, "layers")
             case Section():
                 return self.entries(value.scope, value.key)

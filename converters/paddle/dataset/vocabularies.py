@@ -1,4 +1,4 @@
-"""Say what a provider or reader did that the spec does not, and save the dictionaries that it did it with."""
+"""Save a provider's dictionaries as vocabulary files, and say that its preprocessing is not converted."""
 
 import contextlib
 import functools
@@ -11,14 +11,14 @@ from types import SimpleNamespace
 from typing import Any
 
 from converters.paddle import notes
-from converters.paddle.dataset.sources import Source
+from converters.paddle.dataset.sources import RowSource
 from converters.paddle.input_types import InputType
 from converters.paddle.python2 import methods, strings
 
 _MOST_ITEMS = 100  # a longer list holds rows, not dictionaries
 
 
-def leave_behind(source: Source, types: dict[str, InputType], stage: Path) -> None:
+def save(source: RowSource, types: dict[str, InputType], stage: Path) -> None:
     numbered = {name: type for name, type in types.items() if type.kind != "dense" and name in source.names}
     hints = ["New rows must be prepared in the same way."]
     saved: dict[str, list[str]] = {}

@@ -1,4 +1,4 @@
-"""The child's work: run the config, learn its input types, and store its data."""
+"""The child process's work: run the config, learn its input types, and store its data."""
 
 import importlib
 from dataclasses import dataclass, field
@@ -9,9 +9,9 @@ from converters.core.conversion import DataFile
 from converters.core.notes import Note
 from converters.core.recording import Recording
 from converters.core.weights import Values
-from converters.paddle import child, finish, notes
-from converters.paddle.dataset import preprocessing, sources
-from converters.paddle.dataset.sources import Source
+from converters.paddle import child, notes, selection
+from converters.paddle.dataset import sources, vocabularies
+from converters.paddle.dataset.sources import RowSource
 from converters.paddle.input_types import InputType
 from converters.paddle.notes import ConfigError
 from converters.paddle.request import Request
@@ -26,7 +26,7 @@ class ConfigResult:
     """What running the config showed. There is no recording if it did not run."""
 
     notes: list[Note] = field(default_factory=list)
-    recording: finish.LegacyRecording | None = None
+    recording: selection.LegacyRecording | None = None
     train: dict[str, Any] = field(default_factory=dict)  # the spec's section
     data: dict[str, DataFile] = field(default_factory=dict)
     weights: Values | None = None  # that the script loaded itself
@@ -39,9 +39,9 @@ def run_config(request: Request, stage: Path, scratch: Path) -> ConfigResult:
     try:
         with child.time_limit(request.config_seconds):
             script.run()
-            plan = finish.select(captured.outputs, captured.extra_layers)
-        opened = _open_sources(script, plan, request)
-        recording = plan.finish(_input_types(opened, plan, request))
+            selected = selection.select(captured.outputs, captured.extra_layers)
+        opened = _open_sources(script, selected, request)
+        recording = selected.to_recording(_input_types(opened, selected, request))
     except failures.FAILURES as error:
         failures.report(failures.explain(error))
         script.report_missing_modules(failed=True)
@@ -54,7 +54,7 @@ def run_config(request: Request, stage: Path, scratch: Path) -> ConfigResult:
         if splits and (rows := splits.convert(split, source, recording, stage / path, request.split_seconds)):
             data[split] = DataFile(path, rows)
     if opened and not captured.downloads:
-        preprocessing.leave_behind(next(iter(opened.values())), recording.types, stage)
+        vocabularies.save(next(iter(opened.values())), recording.types, stage)
     for module, origin in captured.downloads.items():
         fix = "You must supply the data: save the rows as JSON Lines, CSV or Parquet, and name it in `data.train`."
         notes.warn(f"{module} downloaded its rows, which is not done here", fix, origin=origin)
@@ -75,25 +75,25 @@ def _take_scripts_values(recording: Recording) -> Values | None:
     return None
 
 
-def _open_sources(script: Script, plan: finish.Plan, request: Request) -> dict[str, Source]:
+def _open_sources(script: Script, selected: selection.Selection, request: Request) -> dict[str, RowSource]:
     """The splits whose provider or reader can be started."""
-    opened: dict[str, Source] = {}
+    opened: dict[str, RowSource] = {}
     uses = sorted(captured.data.items(), reverse=True)  # the training data first
     for split, use in uses if request.with_data else uses[:1]:  # one is enough for the types
         try:
             with child.time_limit(request.config_seconds):
                 if isinstance(use, ReaderUse):
-                    opened[split] = sources.from_reader(use, plan)
+                    opened[split] = sources.from_reader(use, selected)
                 else:
-                    opened[split] = sources.from_provider(use, plan, script.python, split == "train")
+                    opened[split] = sources.from_provider(use, selected, script.python, split == "train")
         except failures.FAILURES as error:
             harmless = not request.with_data or isinstance(error, failures.NOT_ON_THIS_MACHINE)
             failures.report(failures.explain(error, use.origin), f"the {split} data cannot be read: ", harmless)
     return opened
 
 
-def _input_types(opened: dict[str, Source], plan: finish.Plan, request: Request) -> dict[str, InputType]:
-    sizes = {slot.name: slot.size for slot in plan.declared}
+def _input_types(opened: dict[str, RowSource], selected: selection.Selection, request: Request) -> dict[str, InputType]:
+    sizes = {slot.name: slot.size for slot in selected.declared}
     for name in request.input_types:
         if name not in sizes:
             raise ConfigError(f"--input-type names `{name}`, which is no input", f"The inputs are {', '.join(sizes)}.")
