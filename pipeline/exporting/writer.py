@@ -4,36 +4,21 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
-import onnx
 
 from pipeline.backends.onnx.builder import FLOAT, Symbol
-from pipeline.backends.onnx.machines import fold_machines
-from pipeline.backends.onnx.model import ModelWriter
+from pipeline.backends.onnx.model import Emitter, save_model
+from pipeline.backends.onnx.passes import OPTIONAL, run_passes
+from pipeline.backends.onnx.passes.fuse_factorization_machine import fuse_factorization_machine
 from pipeline.compiler.passes import optimized_for_inference
 from pipeline.exporting.interface import Interface, class_ids
-from pipeline.exporting.precision import Narrowed, Storage, narrow
-from pipeline.ir.graph import Graph
-from pipeline.ir.parameters import Parameter
-from pipeline.ir.values import Value
-from pipeline.runtime.signature import CHECK_MARK, NUMPY_TYPES, READER_KEY, SIGNATURE_KEY, SPEC_KEY, Field
+from pipeline.exporting.options import ExportOptions
+from pipeline.exporting.precision import Narrowed, narrow
+from pipeline.ir.graph import Graph, run_graph
+from pipeline.runtime.signature import CHECK_MARK, NUMPY_TYPES, READER_KEY, SIGNATURE_KEY, SPEC_KEY
+from pipeline.store.files import staged
 from pipeline.store.model import Model
-
-
-@dataclass(frozen=True)
-class ExportOptions:
-    target: Literal["cpu", "cuda"] = "cpu"
-    """The onnxruntime provider that the graph is written for. Either runs on the CPU."""
-    storage: Storage = "fp32"
-    """How matrices and tables are stored."""
-    optimize: bool = True
-    """Run the compiler's passes."""
-    name: str | None = None
-    """What a server calls the model, in place of its spec's name."""
-    try_gpu: bool = False
-    """Also verify the file on onnxruntime's CUDA provider, if that is there and can run it."""
 
 
 @dataclass(frozen=True)
@@ -45,63 +30,50 @@ class Written:
     narrowed: Mapping[str, Narrowed]
 
 
-class _FileWriter(ModelWriter):
-    def __init__(self, target: str, narrowed: Mapping[str, Narrowed]) -> None:
-        super().__init__(target)
-        self.narrowed = narrowed
-        self.tables: dict[Symbol, tuple[Symbol, Symbol | None]] = {}  # a widened weight, to its values and scale
-
-    def widen(self, values: Symbol, scale: Symbol | None) -> Symbol:
-        wide = self.convert(values, FLOAT)
-        return wide if scale is None else wide * scale
-
-    def stored(self, parameter: Parameter, array: np.ndarray) -> Symbol:
-        if (narrowed := self.narrowed.get(parameter.name)) is None:
-            return super().stored(parameter, array)
-        values = self.initializer(narrowed.values, parameter.name)
-        scale = None if narrowed.scale is None else self.initializer(narrowed.scale, f"{parameter.name}.scale")
-        self.tables[wide := self.widen(values, scale)] = values, scale
-        return wide
-
-    def lookup(self, table: Symbol, ids: Symbol) -> Symbol:
-        """Only the rows that are read are widened, so a table stays small in memory too."""
-        if table not in self.tables:
-            return super().lookup(table, ids)
-        values, scale = self.tables[table]
-        if scale is not None:
-            scale = self.gather(scale, ids) if len(self.initializers[scale.name]) > 1 else self.squeeze(scale, 0)
-        return self.widen(self.gather(values, ids), scale)
-
+class _CheckingEmitter(Emitter):
     def require_equal(self, a: Symbol, b: Symbol, message: str) -> None:
         """ONNX has no assertion, but a reshape to a wrong size fails on any provider, and gives the node's name."""
-        if a is b or self.frames[1:]:
+        if a == b or self.graph is not self.model.graph:
             return
         differences = self.reduce("sum", self.apply("abs", a - b), 0)
         check = self.reshape(self.literal([0]), [differences + 1])
-        self.checks[check.name] = f"{check.name}{CHECK_MARK}{message}, so their lengths must be equal{CHECK_MARK}"
+        self.graph[-1].name = f"{check.value.name}{CHECK_MARK}{message}, so their lengths must be equal{CHECK_MARK}"
+        self.graph.outputs.append(check.value)  # so that no pass takes it for dead
 
-    def class_names(self, field: Field, value: Value) -> Symbol:
-        return self.gather(self.initializer(np.array(field.classes, object), field.class_name), class_ids(self, value))
+
+def _weight(ops: Emitter, name: str, array: np.ndarray, narrowed: Narrowed | None) -> Symbol:
+    if narrowed is None:
+        return ops.initializer(array, f"weights/{name}")
+    wide = ops.convert(ops.initializer(narrowed.values, f"weights/{name}"), FLOAT)
+    return wide if narrowed.scale is None else wide * ops.initializer(narrowed.scale, f"scales/{name}")
 
 
 def write_model(model: Model, graph: Graph, interface: Interface, path: Path, options: ExportOptions) -> Written:
-    """Unverified. Tensors that do not fit go into `PATH.data`."""
-    signature = interface.signature
+    """Writes the file, unverified. Tensors that do not fit go into `PATH.data`."""
     network, weights = optimized_for_inference(graph, model.weights) if options.optimize else (graph, model.weights)
-    if options.optimize and options.storage == "fp32":  # a row of the folded table has no one scale to round to
-        network, weights = fold_machines(network, weights)
-    writer = _FileWriter(options.target, narrow(network, weights, options.storage))
+    if options.optimize and options.storage == "fp32":  # a row of the fused table has no one scale to round to
+        network, weights = fuse_factorization_machine(network, weights)
+    narrowed = narrow(network, weights, options.storage)
+
+    ops, signature = _CheckingEmitter(options.target), interface.signature
     given = {
-        name: writer.input(name, NUMPY_TYPES[tensor.datatype], [tensor.axis, *tensor.shape])
+        name: ops.input(name, NUMPY_TYPES[tensor.datatype], [tensor.axis, *tensor.shape])
         for name, tensor in signature.input_tensors.items()
     }
-    values = writer.compute(network, weights, interface.encode(writer, given))
+    parameters = {name: _weight(ops, name, weights[name], narrowed.get(name)) for name in network.parameters}
+    values = run_graph(network, ops, interface.encode(ops, given), parameters)
+    checks = list(ops.graph.outputs)
     for field in signature.outputs:
-        writer.give(field.name, values[field.name])
+        ops.output_ports(field.name, values[field.name])
         if field.classes:
-            writer.output(field.class_name, writer.class_names(field, values[field.name]), [field.data.axis])
-    written = writer.model(path.with_name(f"{path.name}.data"))
+            names = ops.initializer(np.array([each.encode() for each in field.classes], object), f"classes/{field.name}")
+            ops.output(ops.gather(names, class_ids(ops, values[field.name])), field.class_name, [field.data.axis])
+    run_passes(ops.model, skip=() if options.optimize else OPTIONAL)
+    for _ in checks:
+        ops.graph.outputs.pop(0)
+
     metadata = {SIGNATURE_KEY: signature.to_json(), SPEC_KEY: model.spec.resolved(), READER_KEY: interface.reader()}
-    onnx.helper.set_model_props(written, {key: json.dumps(each) for key, each in metadata.items()})
-    path.write_bytes(written.SerializeToString())
-    return Written(network, weights, writer.narrowed)
+    ops.model.metadata_props.update({key: json.dumps(each) for key, each in metadata.items()})
+    with staged(path) as draft:
+        save_model(ops.model, draft)
+    return Written(network, weights, narrowed)

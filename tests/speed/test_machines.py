@@ -1,9 +1,9 @@
-"""Folded factorization machines, against the layers as written in float64."""
+"""Fused factorization machines, against the layers as written in float64."""
 
 import numpy as np
 import pytest
 
-from pipeline.backends.onnx.machines import fold_machines
+from pipeline.backends.onnx.passes.fuse_factorization_machine import fuse_factorization_machine
 from pipeline.backends.torch.module import Network
 from tests.support.engines import graph_of, on_onnx, random_weights
 from tests.support.rows import pack, random_rows
@@ -28,7 +28,7 @@ USUAL = {
     "inputs": "words, day, tags", "pairs": "", "linear": "input: all", "out": "input: [pairs, linear], act: sigmoid",
     "more": "", "outputs": "out",
 }  # fmt: skip
-WHOLE, APART = {"pairs.folded.weight"}, {"pairs.folded.weight", "linear.weight", "linear.bias"}
+WHOLE, APART = {"pairs.fused.weight"}, {"pairs.fused.weight", "linear.weight", "linear.bias"}
 CASES = {  # how it differs, and the weights that are left
     "usual": ({}, WHOLE),
     "one input": ({"inputs": "words"}, WHOLE),
@@ -60,12 +60,12 @@ def exact(graph, weights, rows):
 
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
 @pytest.mark.parametrize(("changes", "left"), CASES.values(), ids=CASES)
-def test_folding_keeps_the_outputs(changes, left, target):
+def test_fusing_keeps_the_outputs(changes, left, target):
     graph = graph_of(TEXT.format(**USUAL | changes))
     weights = random_weights(graph)
-    folded, stored = fold_machines(graph, weights)
-    assert set(folded.parameters) == left
-    run, rows = on_onnx(folded, stored, target=target), random_rows(graph, 6, np.random.default_rng(0), 0, 4)
+    fused, stored = fuse_factorization_machine(graph, weights)
+    assert set(fused.parameters) == left
+    run, rows = on_onnx(fused, stored, target=target), random_rows(graph, 6, np.random.default_rng(0), 0, 4)
     full, empty = rows[0] | {"words": list(range(30)), "tags": [1]}, rows[0] | {"words": [], "tags": [], "amounts": []}
     for batch in ([full], [empty], rows, [full, full | {"tags": []}], [full] * 3, [*[empty] * 60, full]):
         got = run(batch)
@@ -79,7 +79,7 @@ def test_the_linear_term_keeps_its_precision_at_any_scale(scale, count):
     graph = graph_of(TEXT.format(**USUAL | {"inputs": "words", "out": "input: [pairs, linear]"}))
     weights = {name: abs(each) * scale * ("linear" in name) for name, each in random_weights(graph).items()}
     rows = [{"words": list(range(30))}] * count
-    got = on_onnx(*fold_machines(graph, weights))(rows)["out"]
+    got = on_onnx(*fuse_factorization_machine(graph, weights))(rows)["out"]
     np.testing.assert_allclose(got, exact(graph, weights, rows)["out"], rtol=1e-6)
 
 
@@ -91,7 +91,7 @@ def test_over_sequences(terms):
         out: {{op: add, input: [{terms}], act: sigmoid}}
     """)
     weights = random_weights(graph)
-    run = on_onnx(*fold_machines(graph, weights))
+    run = on_onnx(*fuse_factorization_machine(graph, weights))
     for samples in ([[]], [[], []], [[[1, 4]]], [[[0, 2, 5], []], [], [[3, 4]]]):
         rows = [{"bags": each, "ones": [[0.5]] * len(each)} for each in samples]
         got = [step for sample in run(rows)["out"] for step in sample]

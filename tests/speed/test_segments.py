@@ -1,9 +1,10 @@
 """Each way in which an exported graph sums packed rows, against numpy."""
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 
-from pipeline.backends.onnx.model import all_nodes, build_model
+from pipeline.backends.onnx.model import build_model
 from pipeline.compiler.passes import optimized
 from tests.support.engines import graph_of, on_onnx, on_torch, random_weights
 
@@ -32,8 +33,8 @@ def test_a_sample_that_is_not_finite_leaves_the_others_alone():
 
 def operators(text, **options):
     graph = graph_of(text)
-    nodes = build_model(graph, random_weights(graph), **options).graph.node
-    return [each.op_type for each in nodes], {each.op_type for each in all_nodes(nodes)}
+    found = ir.from_proto(build_model(graph, random_weights(graph), **options)).graph
+    return [each.op_type for each in found], {each.op_type for each in found.all_nodes()}
 
 
 def test_counts_that_are_known_need_no_branch_and_no_scatter():
@@ -52,7 +53,7 @@ def test_towers_share_their_padding():
         f"x{n}: {{op: scale, input: xs, by: {n}}}\nh{n}: {{op: lstm, input: x{n}, size: 2}}\n" for n in range(5)
     )
     found, _ = operators(towers + "out: {op: concat, input: [h0, h1, h2, h3, h4]}")
-    assert (found.count("LSTM"), found.count("If")) == (5, 2)
+    assert (found.count("LSTM"), found.count("If")) == (5, 0)
 
 
 @pytest.mark.parametrize("cell", ["lstm", "gru", "rnn"])

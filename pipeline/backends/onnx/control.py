@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-import onnx
-from onnx import helper
+import onnx_ir as ir
 
 from pipeline.backends.onnx.builder import BOOL, INT, Symbol
 from pipeline.backends.onnx.tensors import OnnxTensorOps
@@ -14,21 +13,20 @@ from pipeline.ir.ops.tensors import Extent
 class OnnxControlOps(OnnxTensorOps, ControlOps):
     def while_loop(self, count: Extent, body: Body, state: Sequence[Symbol]) -> tuple[list[Symbol], list[Symbol]]:
         """What a `Loop` stacks keeps its shape, so ragged rows are padded to their bound, or else go in a list."""
-        step, going = self.fresh("step", INT), self.fresh("going", BOOL)
+        step, going = self.fresh("step", INT, []), self.fresh("going", BOOL, [])
         carried = [self.fresh("state", each.dtype) for each in state]
-        with self.subgraph([step, going, *carried]) as nodes:
+        with self.subgraph([step, going, *carried]) as graph:
             turn = body(step, carried)
+            self.output(going if turn.again is None else turn.again, shape=[])
             unbounded = [each.data for each in turn.emit if isinstance(each, RaggedRows) and each.most is None]
-            lists = [self.carried("list", each.dtype) for each in unbounded]
-            longer = [self.node("SequenceInsert", *pair) for pair in zip(lists, unbounded, strict=True)]
-            stacked = [self.export(tensor) for each in turn.emit for tensor in self._to_stack(each)]
-            again, *after = map(self.export, [going if turn.again is None else turn.again, *turn.state])
-        inputs = [step.info([]), going.info([]), *(each.info() for each in carried), *map(_list_info, lists)]
-        outputs = [again.info([]), *(each.info() for each in after), *map(_list_info, longer)]
-        graph = helper.make_graph(nodes, step.name, inputs, outputs + [each.info() for each in stacked])
+            lists = [self._appended(rows) for rows in unbounded]
+            stacked = [tensor for each in turn.emit for tensor in self._to_stack(each)]
+            outputs = [*turn.state, *lists, *stacked]
+            for each in outputs:
+                self.output(each)
         given = [self.extent(count), self.literal(True, BOOL), *state, *map(self._empty_list, lists)]
-        results = self.nodes("Loop", given, [each.dtype for each in (*after, *lists, *stacked)], body=graph)
-        filled, stacks = iter(results[len(state) :]), iter(results[len(state) + len(lists) :])
+        results = self.nodes("Loop", given, [each.dtype for each in outputs], body=graph)
+        filled, stacks = map(_as_list, results[len(state) :]), iter(results[len(state) + len(lists) :])
 
         def collected(emitted: Symbol | RaggedRows) -> Symbol:
             if not isinstance(emitted, RaggedRows):
@@ -39,9 +37,14 @@ class OnnxControlOps(OnnxTensorOps, ControlOps):
 
         return results[: len(state)], list(map(collected, turn.emit))
 
+    def _appended(self, rows: Symbol) -> Symbol:
+        """Gives the loop's body a list as one more input, and adds rows to it."""
+        earlier = _as_list(self.fresh("list", rows.dtype))
+        self.graph.inputs.append(earlier.value)
+        return _as_list(self.node("SequenceInsert", earlier, rows))
+
     def _empty_list(self, like: Symbol) -> Symbol:
-        [empty] = self.nodes("SequenceEmpty", [], [like.dtype], dtype=helper.np_dtype_to_tensor_dtype(like.dtype))
-        return empty
+        return _as_list(*self.nodes("SequenceEmpty", [], [like.dtype], dtype=like.value.dtype))
 
     def _to_stack(self, emitted: Symbol | RaggedRows) -> list[Symbol]:
         if not isinstance(emitted, RaggedRows):
@@ -61,5 +64,6 @@ class OnnxControlOps(OnnxTensorOps, ControlOps):
         return lambda index: self.slice(x, self.gather(ends - counts, index), self.gather(ends, index))
 
 
-def _list_info(symbol: Symbol) -> onnx.ValueInfoProto:
-    return helper.make_tensor_sequence_value_info(symbol.name, helper.np_dtype_to_tensor_dtype(symbol.dtype), None)
+def _as_list(symbol: Symbol) -> Symbol:
+    symbol.value.type = ir.SequenceType(ir.TensorType(ir.DataType.from_numpy(symbol.dtype)))
+    return symbol

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import helper
+import onnx_ir as ir
 
 from pipeline.backends.onnx.builder import BOOL, DTYPES, INT, Builder, Symbol
 from pipeline.ir.ops.tensors import Extent, Function, Reduction, TensorOps
@@ -15,10 +15,6 @@ END = np.iinfo(np.int64).max
 
 class OnnxTensorOps(Builder, TensorOps):
     training = False
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.filled_with: dict[Symbol, float] = {}  # tells sequences of one fixed length
 
     def extent(self, size: Extent) -> Symbol:
         return size if isinstance(size, Symbol) else self.literal(size)
@@ -33,17 +29,17 @@ class OnnxTensorOps(Builder, TensorOps):
     def convert(self, x: Symbol, dtype: Any) -> Symbol:
         """`cast` to any numpy type."""
         wanted = np.dtype(dtype)
-        return (
-            x if x.dtype == wanted else self.node("Cast", x, dtype=wanted, to=helper.np_dtype_to_tensor_dtype(wanted))
-        )
+        return x if x.dtype == wanted else self.node("Cast", x, dtype=wanted, to=ir.DataType.from_numpy(wanted))
+
+    def shape(self, x: Symbol, **axes: int) -> Symbol:
+        """The sizes as a vector. `start` and `end` choose the axes."""
+        return self.node("Shape", x, dtype=INT, **axes)
 
     def constant(self, values: Any, dtype: DType = "float") -> Symbol:
         return self.literal(values, DTYPES[dtype])
 
     def full(self, shape: Sequence[Extent], value: float, dtype: DType = "float") -> Symbol:
-        filled = self.broadcast(self.constant(value, dtype), shape)
-        self.filled_with[filled] = value
-        return filled
+        return self.broadcast(self.constant(value, dtype), shape)
 
     def arange(self, count: Extent) -> Symbol:
         return self.node("Range", self.literal(0), self.extent(count), self.literal(1))
@@ -61,7 +57,7 @@ class OnnxTensorOps(Builder, TensorOps):
         return x
 
     def size(self, x: Symbol, axis: int = 0) -> Symbol:
-        return self.node("Gather", self.node("Shape", x, dtype=INT), self.literal(axis))
+        return self.node("Gather", self.shape(x), self.literal(axis))
 
     def reshape(self, x: Symbol, shape: Sequence[Extent]) -> Symbol:
         inferred = any(isinstance(each, int) and each == -1 for each in shape)
@@ -97,12 +93,11 @@ class OnnxTensorOps(Builder, TensorOps):
 
     def scatter(self, reduction: str, x: Symbol, indices: Symbol, count: Extent, fill: float) -> Symbol:
         """ScatterElements, because ScatterND races on repeated indices."""
-        row = self.node("Shape", x, dtype=INT, start=1)
         rows = self.node("Flatten", x, axis=1)
         start = self.broadcast(self.like(fill, x), [count, self.size(rows, 1)])
-        cells = self.node("Expand", self.unsqueeze(indices, 1), self.node("Shape", rows, dtype=INT))
+        cells = self.node("Expand", self.unsqueeze(indices, 1), self.shape(rows))
         filled = self.node("ScatterElements", start, cells, rows, axis=0, reduction=reduction)
-        return self.node("Reshape", filled, self.concat([self.extents([count]), row]), allowzero=1)
+        return self.node("Reshape", filled, self.concat([self.extents([count]), self.shape(x, start=1)]), allowzero=1)
 
     def scatter_add(self, x: Symbol, indices: Symbol, count: Extent) -> Symbol:
         return self.scatter("add", x, indices, count, 0)
@@ -169,7 +164,8 @@ class OnnxTensorOps(Builder, TensorOps):
 
     def attend(self, queries: Symbol, keys: Symbol, values: Symbol, mask: Symbol, scale: float, drop: float) -> Symbol:
         scores = (queries * scale) @ self.transpose(keys, [0, 1, 3, 2])
-        return self.softmax(scores + self.where(mask, self.constant(0), -1e30)) @ values
+        mixed = self.softmax(scores + self.where(mask, self.constant(0), -1e30)) @ values
+        return mixed * self.reduce("max", self.cast(mask, "float"), -1, keep=True)  # zeros where no key is seen
 
     def translate(self, x: Symbol, table: Mapping[Any, int], default: int) -> Symbol:
         """The number that a table has for each string or integer."""

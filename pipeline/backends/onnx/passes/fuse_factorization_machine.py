@@ -1,9 +1,8 @@
-"""A factorization machine over binary rows, and any linear term that is added to it, as one lookup in one table.
+"""Fuses a factorization machine over binary rows, and a linear term that is added to it, into one table.
 
-A feature's row is `[v | w | |v|²]`, with the last two times `TINY`. A batch needs only the sums of those rows, as `x²`
-is `x`. For one sample the count of nodes is all the cost, and fewer are needed to sum the rows' dot products over all
-pairs. The table's last two rows join those pairs: `[0 | bias * TINY | 0]`, and `[0 | 1 / TINY | 0]`, whose products
-with the others make the linear term.
+This pass rewrites the typed graph. A feature's row is `[v | w | |v|²]`, with the last two times `TINY`. A batch needs
+only the sums of those rows, as `x²` is `x`. Two more rows, `[0 | bias * TINY | 0]` and `[0 | 1 / TINY | 0]`, are for
+`score_one_sample_by_pairs`.
 """
 
 from collections import Counter
@@ -14,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from pipeline.backends.onnx.builder import Symbol
-from pipeline.backends.onnx.sparse import TableRows
+from pipeline.backends.onnx.ops import OnnxOps
 from pipeline.compiler.passes.rewriting import only_read_once, rewritten
 from pipeline.ir.graph import Graph, Node
 from pipeline.ir.layer import Activated, Weights
-from pipeline.ir.ops.network import Entries
 from pipeline.ir.options import Ref
 from pipeline.ir.parameters import DEFAULT, ZEROS, Parameter
 from pipeline.ir.values import Value
@@ -28,8 +26,8 @@ from pipeline.layers.linear import FactorizationMachine, FullyConnected
 TINY = 2.0**-24  # scaling by it is exact, and the product of two values so scaled is far below float32's rounding
 
 
-class FoldedMachine(Activated):
-    op = "folded_machine"
+class FusedFactorizationMachine(Activated):
+    op = "fused_factorization_machine"
 
     input: Ref
     factors: int
@@ -37,44 +35,33 @@ class FoldedMachine(Activated):
     sigmoid: bool  # of the sum, which onnxruntime fuses with a product only if they are in one branch
 
     def forward(self, ops: Any, weights: Weights, input: Value) -> Value:
-        sums, table = ops.sums_of(Entries(input.data, input.counts, None)), weights["weight"]
-
-        def finished(total: Symbol) -> list[Symbol]:
-            return [ops.apply("sigmoid", total) if self.sigmoid else total]
-
-        if not sums.rows.branches:
-            return input.with_data(*finished(self._from_sums(ops, *sums.moments(table, squares=False))))
-        ids = ops.concat([*(part.data for part in sums.parts), ops.literal([-2, -1])])
-
-        def of_several() -> list[Symbol]:
-            rows = TableRows(ops, sums.rows.lengths, ops.slice(ids, 0, -2))
-            rows.tables.append((table, False))
-            return finished(self._from_sums(ops, *rows.of_several()))
-
-        results = sums.rows.by_count(lambda: finished(self._from_pairs(ops, ops.lookup(table, ids))), of_several)
-        return input.with_data(*results)
-
-    def _from_pairs(self, ops: Any, rows: Symbol) -> Symbol:
-        before = ops.node("CumSum", rows, ops.literal(0), exclusive=1)
-        return ops.node("Gemm", *(ops.node("Flatten", each, axis=0) for each in (before, rows)), transB=1)
-
-    def _from_sums(self, ops: Any, sums: Symbol) -> Symbol:
-        of_squares, of_sums = [[0.5]] * self.factors + [[0], [0]], [[0]] * self.factors + [[1 / TINY], [-0.5 / TINY]]
-        return (sums * sums) @ ops.constant(of_squares) + sums @ ops.constant(of_sums) + self.offset
+        sums = ops.sparse_matmul(input.data, input.counts, None, weights["weight"])
+        return input.with_data(*ops.composite("ScoreSums", [sums.dtype], sums, self.factors, self.offset, self.sigmoid))
 
 
-def _folded_table(vectors: np.ndarray, linear: np.ndarray | float, bias: float) -> np.ndarray:
+def score_sums(ops: OnnxOps, sums: Symbol, factors: int, offset: float, sigmoid: bool) -> Symbol:
+    """[samples, 1]: the scores, from the sums of each sample's rows of the fused table."""
+    of_squares = ops.constant([[0.5]] * factors + [[0], [0]])
+    of_sums = ops.constant([[0]] * factors + [[1 / TINY], [-0.5 / TINY]])
+    total = (sums * sums) @ of_squares + sums @ of_sums + offset
+    return ops.apply("sigmoid", total) if sigmoid else total
+
+
+def _fused_table(vectors: np.ndarray, linear: np.ndarray | float, bias: float) -> np.ndarray:
     table = np.zeros(np.add(vectors.shape, 2), np.float32)
-    table[:-2, :-2], table[:-2, -2:-1], table[:-2, -1] = vectors, linear, np.einsum("ij,ij->i", vectors, vectors)
+    table[:-2, :-2] = vectors
+    table[:-2, -2:-1] = linear
+    table[:-2, -1] = np.einsum("ij,ij->i", vectors, vectors)
     table[-2:, -2] = bias, TINY**-2
     table[:, -2:] *= TINY
     return table
 
 
-def fold_machines(graph: Graph, weights: Mapping[str, np.ndarray]) -> tuple[Graph, Mapping[str, np.ndarray]]:
-    """The result runs on the ONNX backend only. The folded weights get new names."""
+def fuse_factorization_machine(graph: Graph, weights: Weights) -> tuple[Graph, Weights]:
+    """The result runs on the ONNX backend only. The fused weights get new names."""
     nodes, parameters, stored = dict(graph.nodes), dict(graph.parameters), dict(weights)
-    uses, private = Counter(each for node in nodes.values() for each in node.parameters.values()), only_read_once(graph)
+    uses = Counter(each for node in nodes.values() for each in node.parameters.values())
+    private = only_read_once(graph)
     for name, node in graph.nodes.items():
         machine = node.layer
         if not isinstance(machine, FactorizationMachine):
@@ -84,11 +71,11 @@ def fold_machines(graph: Graph, weights: Mapping[str, np.ndarray]) -> tuple[Grap
             continue
         linear = _take_linear_term(node, nodes, private)
         own = {role: weights[each] for role, each in linear.parameters.items()} if linear else {}
-        bias, table = float(np.sum(own.get("bias", 0))), f"{name}.folded.weight"
-        stored[table] = _folded_table(weights[vectors], own["weight"].reshape(-1, 1) if own else 0, bias)
+        bias, table = float(np.sum(own.get("bias", 0))), f"{name}.fused.weight"
+        stored[table] = _fused_table(weights[vectors], own["weight"].reshape(-1, 1) if own else 0, bias)
         parameters[table] = Parameter(table, stored[table].shape, ZEROS, DEFAULT, by_row=True)
         sigmoid = linear is not None and _take_sigmoid(node, nodes)
-        layer = FoldedMachine.model_construct(**dict(machine), offset=bias, sigmoid=sigmoid)
+        layer = FusedFactorizationMachine.model_construct(**dict(machine), offset=bias, sigmoid=sigmoid)
         nodes[name] = replace(node, layer=layer, parameters={"weight": table})
     return rewritten(graph, nodes, parameters), stored
 
@@ -120,7 +107,7 @@ def _take_linear_term(machine: Node, nodes: dict[str, Node], private: set[str]) 
 
 
 def _take_sigmoid(machine: Node, nodes: dict[str, Node]) -> bool:
-    """Likewise the sum's sigmoid, if the machine is now its only term, and no loss may want its logits."""
+    """Takes the sigmoid off that sum, if the machine is now its only term, and no loss may want its logits."""
     total = _reader(machine, nodes)
     assert total is not None and isinstance(total.layer, Add)
     if total.layer.act != "sigmoid" or total.layer.input[1:] or total.parameters or _reader(total, nodes):

@@ -1,4 +1,4 @@
-"""Cells as ONNX's own LSTM, GRU and RNN where the target can run them, and as a `Loop` where it cannot."""
+"""Runs a cell as ONNX's LSTM, GRU or RNN operator, if the target has a kernel for it. Other cells become a `Loop`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,10 +6,32 @@ from typing import Any
 import numpy as np
 
 from pipeline.backends.onnx.builder import Symbol
-from pipeline.backends.onnx.padding import by_time, packed
-from pipeline.ir.cells import Cell, CellWeights, GruCell, LstmCell, recur_by_loop
+from pipeline.backends.onnx.ops import OnnxOps
+from pipeline.backends.onnx.passes.rewriting import rule
+from pipeline.ir.cells import Cell, CellWeights, GruCell, LstmCell
+from pipeline.ir.segments import gather_or_zero
 
 ACTIVATIONS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu"}
+
+
+@rule("Recur")
+def use_recurrent_operators(
+    ops: OnnxOps, cell: Cell, x: Symbol, lengths: Symbol, weights: CellWeights, reverse: bool, final: bool
+) -> Symbol | None:
+    target = ops.model.meta["target"]
+    if not _has_kernel(cell, weights, target):
+        return None
+    steps, count = ops.pad_steps(x, lengths, reverse), ops.size(lengths)
+    if final and target == "cpu":
+        # Given the lengths, the operator's own last state is each sequence's, and zero for an empty one.
+        given = None if lengths.fill else ops.convert(ops.at_least_one_row(lengths), np.int32)
+        _, last = _operator(ops, cell, steps, given, weights)
+        return ops.slice(ops.squeeze(last, 0), 0, count)
+    states, _ = _operator(ops, cell, steps, None, weights)
+    if final:
+        places = (lengths - 1) * count + ops.arange(count)
+        return gather_or_zero(ops, ops.reshape(states, [-1, cell.size]), places, lengths > 0)
+    return ops.pack_steps(ops.squeeze(states, 1), lengths, reverse, cell.size)
 
 
 def _activations(cell: Cell) -> list[str]:
@@ -18,7 +40,7 @@ def _activations(cell: Cell) -> list[str]:
     return [cell.gate_act, cell.act] if isinstance(cell, GruCell) else [cell.act]
 
 
-def _has_operator(cell: Cell, weights: CellWeights, target: str) -> bool:
+def _has_kernel(cell: Cell, weights: CellWeights, target: str) -> bool:
     if target == "cuda":  # its provider runs only what cuDNN has
         standard = _activations(cell) == _activations(type(cell)(cell.size))
         return standard and weights.peepholes is None and not (isinstance(cell, GruCell) and cell.reset == "before")
@@ -28,22 +50,8 @@ def _has_operator(cell: Cell, weights: CellWeights, target: str) -> bool:
     return all(name in ACTIVATIONS for name in _activations(cell))
 
 
-def recur(ops: Any, cell: Cell, x: Symbol, lengths: Symbol, weights: CellWeights, reverse: bool, final: bool) -> Symbol:
-    fused = _has_operator(cell, weights, ops.target)
-    if final and fused and ops.target == "cpu":
-        # Given the lengths, the operator's own last state is each sequence's, and zero for an empty one.
-        given = None if ops.filled_with.get(lengths) else ops.convert(lengths, np.int32)
-        return ops.squeeze(_operator(ops, cell, by_time(ops, x, lengths, reverse), given, weights, final=True), 0)
-    if fused:
-        padded = ops.squeeze(_operator(ops, cell, by_time(ops, x, lengths, reverse), None, weights, final=False), 1)
-        states = packed(ops, padded, lengths, cell.size, reverse)
-    else:
-        states = recur_by_loop(ops, cell, x, lengths, weights, reverse)
-    return ops.segment_reduce("first" if reverse else "last", states, lengths) if final else states
-
-
-def _operator(ops: Any, cell: Cell, steps: Symbol, lengths: Symbol | None, weights: CellWeights, final: bool) -> Symbol:
-    """The operator's Y or, if final, its Y_h."""
+def _operator(ops: OnnxOps, cell: Cell, steps: Symbol, lengths: Symbol | None, weights: CellWeights) -> list[Symbol]:
+    """The operator's Y and Y_h. onnxruntime rearranges the weights once, when it loads the file."""
     size, width = cell.size, cell.gates * cell.size
     op, order, signs = "RNN", [0], [1.0]
     attributes: dict[str, Any] = {"activations": [ACTIVATIONS[name] for name in _activations(cell)]}
@@ -67,13 +75,8 @@ def _operator(ops: Any, cell: Cell, steps: Symbol, lengths: Symbol | None, weigh
         input_weight = ops.node("EyeLike", ops.full([width, width], 0))
     bias = ops.full([width], 0) if weights.bias is None else arranged(weights.bias)
     second = ops.full([width], 0) if weights.candidate_bias is None else ops.pad(weights.candidate_bias, 2 * size, 0)
-    inputs = [
-        steps,
-        matrix(input_weight),
-        matrix(weights.recurrent),
-        ops.unsqueeze(ops.concat([bias, second]), 0),
-        lengths,
-    ]
+    biases = ops.unsqueeze(ops.concat([bias, second]), 0)
+    inputs = [steps, matrix(input_weight), matrix(weights.recurrent), biases, lengths]
     if weights.peepholes is not None:
         inputs += [None, None, ops.unsqueeze(blocks(weights.peepholes, [0, 2, 1]), 0)]
-    return ops.nodes(op, inputs, [steps.dtype] * (1 + final), hidden_size=size, **attributes)[-1]
+    return ops.nodes(op, inputs, [steps.dtype] * 2, hidden_size=size, **attributes)
