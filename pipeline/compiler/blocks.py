@@ -3,13 +3,13 @@
 Inside a block `$name` is the name of the use. A layer whose name holds it is called just that.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
 
 from pipeline.compiler.schema.document import Block
-from pipeline.compiler.structure import declared_names
+from pipeline.compiler.structure import declared_names, size_references
 from pipeline.compiler.validation import suggest_word, validate
 from pipeline.ir.options import Abbreviated, Ref
 from pipeline.layers import all_layers, find_layer
@@ -29,15 +29,17 @@ class _Argument(str):
 def _as_argument(value: Any) -> Any:
     if isinstance(value, list):
         return [_as_argument(each) for each in value]
+    if isinstance(value, dict):
+        return {key: _as_argument(each) for key, each in value.items()}
     return _Argument(value) if isinstance(value, str) else value
 
 
 class Blocks:
-    def __init__(self, section: Tree, expander: Expander) -> None:
+    def __init__(self, section: Tree, expander: Expander, inputs: Collection[str] = ()) -> None:
         if not isinstance(section.value, dict):
             refuse("`blocks` maps names to blocks", section.at)
         self.written: dict[str, Tree] = section.value
-        self.expander = expander
+        self.expander, self.inputs = expander, inputs
         for name, tree in self.written.items():
             validate(Block, tree, f"the block `{name}`")
             if find_layer(name):
@@ -101,6 +103,9 @@ class Blocks:
 
     def rename_in_layer(self, layer: Tree, rename: Callable[[Any], Any]) -> None:
         op = _op(layer)
+        for reference in size_references(layer):
+            if str(reference.value["of"].value) not in self.inputs:  # an input comes before a block's own layer
+                _rename_refs(reference.value["of"], Ref, rename)
         if op in self.written:
             for key, argument in layer.value.items():
                 if key != "op":

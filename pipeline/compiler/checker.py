@@ -8,7 +8,8 @@ from functools import partial
 from pipeline.compiler.data import data_problems
 from pipeline.compiler.initialisation import with_normal_start
 from pipeline.compiler.spec import Spec
-from pipeline.compiler.structure import declared_names, ordered, parse_layers
+from pipeline.compiler.structure import declared_names, ordered, parse_layer, parse_layers, size_references
+from pipeline.compiler.symbolic import infer, substituted
 from pipeline.compiler.validation import distinct
 from pipeline.ir.graph import Graph, Pairing
 from pipeline.ir.layer import Activated, Layer
@@ -18,7 +19,7 @@ from pipeline.ir.objectives import Metric
 from pipeline.ir.parameters import Parameter, Weight
 from pipeline.ir.parts import Part
 from pipeline.ir.scope import Context, Scope, locate_reference
-from pipeline.ir.sizes import same_shape
+from pipeline.ir.sizes import same_shape, symbolic
 from pipeline.ir.types import Type
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
 from pipeline.syntax.tree import Tree, refuse
@@ -33,7 +34,7 @@ def check(spec: Spec, sizes: Mapping[str, int] | None = None) -> Graph:
         checker.context.types[name] = replace(declared.static_type(name, (sizes or {}).get(name)), name=name)
         checker.context.declared_at[name] = spec.locate("inputs", name)
     inputs = dict(checker.context.types)
-    layers = parse_layers(spec.tree.value["layers"], checker.size_of, checker.problems)
+    layers = parse_layers(spec.tree.value["layers"], inputs, checker.problems)
     layers |= {name: replace(layers[name], layer=None) for name in checker.claim_names(layers)}
     checker.add_layers(layers)
     outputs = checker.outputs(spec.tree.get("outputs"), layers)
@@ -84,6 +85,7 @@ class Checker:
         maker = {inner: name for name, each in written.items() for inner, _ in declared_names(each.tree)}
         maker = {name: each for name, each in maker.items() if name not in types} | {name: name for name in written}
         reads = {name: [str(ref) for _, ref in layer.references()] for name, layer in layers.items()}
+        sized = {name: _size_sources(written[name]) for name in layers}
 
         def on_cycle(names: list[str]) -> None:
             circle = " reads ".join(f"`{name}`" for name in [*names, names[0]])
@@ -93,14 +95,15 @@ class Checker:
                 Diagnostic(message, written[names[0]].tree.head, fix=fix, code="cycle", layer=names[0])
             )
 
-        for name in ordered({name: [maker.get(ref, ref) for ref in refs] for name, refs in reads.items()}, on_cycle):
+        needs = {name: [maker.get(ref, ref) for ref in (*reads[name], *sized[name])] for name in layers}
+        for name in ordered(needs, on_cycle):
             tree = written[name].tree
             for key, ref in layers[name].references():
                 if ref not in types and (ref not in maker or maker[ref] in types):
                     self.report_unknown(name, ref, locate_reference(tree, key, ref), maker.get(ref))
             if all(ref in types for ref in reads[name]):
                 try:
-                    self.add(name, layers[name], tree)
+                    self.add(name, self.with_sizes(name, layers[name], tree, sized[name]), tree)
                 except PipelineError as error:
                     self.problems += error.diagnostics
 
@@ -132,11 +135,21 @@ class Checker:
             raise PipelineError  # its causes have been reported
         return Graph(given, nodes, tuple(nodes), dict(self.parameters), tuple(inner.pairings))
 
-    def size_of(self, name: Tree) -> int:
-        inputs = self.context.declared_at
-        if str(name.value) not in inputs:
-            refuse(f"`of` takes the name of an input, not `{name.plain()}`", name.at, suggest(str(name.value), inputs))
-        return self.context.types[str(name.value)].size
+    def with_sizes(self, name: str, layer: Layer, tree: Tree, sources: Mapping[str, Location]) -> Layer:
+        """The layer, with the size of each other layer that its options name with `{of: NAME}`."""
+        types = self.context.types
+        for source, at in sources.items():
+            if source not in self.names:
+                message = f"`of` names `{source}`, but no input or layer has that name"
+                refuse(message, at, suggest(source, self.names), code="unknown-name")
+            if source not in types and self.problems:
+                raise PipelineError  # most likely it has failed, which has been reported
+            if source not in types:
+                refuse(f"`of` names `{source}`, which `{name}` cannot read", at, code="inner-name")
+        if not sources:
+            return layer
+        parse_layer(name, tree, types)  # refuses a size that the option cannot have
+        return substituted(layer, lambda each: types[each].size if each in types else symbolic(each))
 
     def add(self, own_name: str, layer: Layer, tree: Tree) -> None:
         inner = layer.inner if isinstance(layer, Nested) else {}
@@ -150,7 +163,7 @@ class Checker:
         given = {name: types[name] for name in reads}
         if not layer.takes_dense_parts:
             given = {name: replace(type, dense_parts=()) for name, type in given.items()}
-        type = replace(layer.infer(scope, **layer.bind(given)), name=scope.name)
+        type = replace(infer(layer, scope, given), name=scope.name)
         _check_shared_options(scope, type.kind, type.depth)
         for parameter in scope.parameters.values():
             self.declare(scope, parameter)
@@ -201,6 +214,16 @@ class Checker:
                     Diagnostic(f"the output `{name}` is a metric", item.at, fix=fix, code="bad-output")
                 )
         return tuple(dict.fromkeys(str(item.value) for item in items))
+
+
+def _size_sources(written: Written) -> dict[str, Location]:
+    """The values outside a layer whose sizes it takes, or the layers inside it do, and where each is named."""
+    names = (each.value["of"] for each in size_references(written.tree))
+    found = {str(name.plain()): name.at for name in names}
+    for inner in written.layer.inner.values() if isinstance(written.layer, Nested) else ():
+        found |= _size_sources(inner)
+    own = {name for name, _ in declared_names(written.tree)} if found else ()
+    return {name: at for name, at in found.items() if name not in own}
 
 
 def _check_shared_options(scope: Scope, kind: str, depth: int) -> None:

@@ -79,7 +79,8 @@ def build_spec(written: Tree, overrides: Sequence[str], folder: Path, name: str)
     tree = Tree({key: expander.expand(section, {}) for key, section in sections.items()}, written.at)
     layers = tree.value["layers"] if "layers" in sections else Tree(None, written.at)
     if blocks and isinstance(layers.value, dict):
-        layers.value = Blocks(blocks, expander).expand(layers.value)
+        inputs = tree.nearest(["inputs"]).value
+        layers.value = Blocks(blocks, expander, inputs if isinstance(inputs, dict) else ()).expand(layers.value)
     try:
         document = validate(Document, tree, "the spec")
     except PipelineError as error:

@@ -3,24 +3,38 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from pipeline.compiler.symbolic import MANY_DIVISORS, map_sizes
 from pipeline.compiler.validation import distinct, suggest_word, validate
 from pipeline.ir.layer import Layer
 from pipeline.ir.nested import Nested, Written
-from pipeline.ir.sizes import Pending
+from pipeline.ir.sizes import is_known, symbolic
+from pipeline.ir.types import Type
 from pipeline.layers import all_layers, find_layer
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
 from pipeline.syntax.tree import Tree, refuse
 
 
-def parse_layer(name: str, tree: Tree, size_of: Callable[[Tree], int]) -> Layer:
-    """`size_of` settles an option written `{of: INPUT}` or `{of: INPUT, plus: N}`."""
+def size_references(tree: Tree) -> Iterator[Tree]:
+    """The options within a layer that are written `{of: NAME}` or `{of: NAME, plus: N}`, but not its own layers'."""
+    if isinstance(tree.value, list):
+        for each in tree.value:
+            yield from size_references(each)
+    elif isinstance(tree.value, dict) and tree.value.keys() in ({"of"}, {"of", "plus"}):
+        yield tree
+    elif isinstance(tree.value, dict):
+        for key, each in tree.value.items():
+            yield from size_references(each) if key not in ("layers", "each", "weights") else ()
+
+
+def parse_layer(name: str, tree: Tree, types: Mapping[str, Type]) -> Layer:
+    """`{of: NAME}` becomes the size in `types`, or else a symbolic size."""
     try:
-        return _parse_layer(name, tree, size_of)
+        return _parse_layer(name, tree, types)
     except PipelineError as error:
         raise PipelineError(*(replace(each, layer=name) for each in error.diagnostics)) from None
 
 
-def _parse_layer(name: str, tree: Tree, size_of: Callable[[Tree], int]) -> Layer:
+def _parse_layer(name: str, tree: Tree, types: Mapping[str, Type]) -> Layer:
     op = tree.get("op")
     if op is None:
         fix = f"For example:  {name}: {{op: fc, input: x, size: 16}}"
@@ -29,34 +43,41 @@ def _parse_layer(name: str, tree: Tree, size_of: Callable[[Tree], int]) -> Layer
         refuse(f"the layer `{name}` needs an `op`", tree.head, fix, code="missing-key")
     kind = find_layer(str(op.value))
     if kind is None:
-        refuse(
-            f"there is no op `{op.plain()}`", op.at, suggest_word(str(op.value), list(all_layers())), code="unknown-op"
-        )
-    options = {}
-    for key, option in tree.value.items():
-        if key != "op":
-            sized = isinstance(option.value, dict) and option.value.keys() in ({"of"}, {"of", "plus"})
-            options[key] = size_of(option.value["of"]) + _extra(option.get("plus")) if sized else option.plain()
-    return validate(kind, tree, f"`{name}` ({kind.op})", options)
+        fix_op = suggest_word(str(op.value), list(all_layers()))
+        refuse(f"there is no op `{op.plain()}`", op.at, fix_op, code="unknown-op")
+    options, stand_ins = tree, dict[int, int]()
+    if any(size_references(tree)):
+        options = tree.copy()
+        for reference in size_references(options):
+            size = reference.value = _size(reference, types)
+            if not is_known(size):  # pydantic validates a number in its place
+                reference.value = MANY_DIVISORS * (len(stand_ins) + 1)
+                stand_ins[reference.value] = size
+    plain = {key: value for key, value in options.plain().items() if key != "op"}
+    layer = validate(kind, tree if stand_ins else options, f"`{name}` ({kind.op})", plain)
+    return map_sizes(layer, lambda size: stand_ins.get(size, size)) if stand_ins else layer
 
 
-def _extra(plus: Tree | None) -> int:
+def _size(reference: Tree, types: Mapping[str, Type]) -> int:
+    name, plus = str(reference.value["of"].plain()), reference.get("plus")
     if plus and type(plus.value) is not int:
         refuse(f"`plus` should be a whole number, but is `{plus.plain()}`", plus.at, code="bad-value")
-    return plus.value if plus else 0
+    if name in types and types[name].kind == "metric":
+        refuse(f"`of` names the metric `{name}`, which has no size", reference.at, code="bad-value")
+    return (types[name].size if name in types else symbolic(name)) + (plus.value if plus else 0)
 
 
-def parse_layers(layers: Tree | None, size_of: Callable[[Tree], int], problems: list[Diagnostic]) -> dict[str, Written]:
+def parse_layers(layers: Tree | None, inputs: Mapping[str, Type], problems: list[Diagnostic]) -> dict[str, Written]:
     """Every layer of a mapping, and those inside them. What is wrong with their options is added to `problems`."""
     found = {}
     for name, tree in _entries(layers):
         layer = None
         try:
-            layer = parse_layer(name, tree, size_of)
+            layer = parse_layer(name, tree, inputs)
         except PipelineError as error:
             problems += error.diagnostics
         if isinstance(layer, Nested):
-            layer = layer.with_inner(parse_layers(tree.get("layers"), size_of, problems))
+            layer = layer.with_inner(parse_layers(tree.get("layers"), inputs, problems))
         found[name] = Written(layer, tree)
     return {
         name: replace(each, layer=each.layer.completed(found)) if isinstance(each.layer, Nested) else each
@@ -67,7 +88,7 @@ def parse_layers(layers: Tree | None, size_of: Callable[[Tree], int], problems: 
 def layer_problems(layers: Tree) -> list[Diagnostic]:
     """What is wrong with the layers' own options, for a spec that cannot be checked further."""
     problems: list[Diagnostic] = []
-    parse_layers(layers, lambda _: Pending("size"), problems)
+    parse_layers(layers, {}, problems)
     return distinct(problems)
 
 

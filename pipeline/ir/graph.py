@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pipeline.ir.node import Node
 from pipeline.ir.ops import Ops
 from pipeline.ir.parameters import Parameter
-from pipeline.ir.sizes import Pending
+from pipeline.ir.sizes import is_known
 from pipeline.ir.sparse import merged
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Tensor, Value
@@ -42,9 +42,9 @@ class Graph:
 
     @property
     def parameter_count(self) -> int | None:
-        """Stored values, shared ones once; None while a size is pending."""
+        """Stored values, shared ones once; None while a size is symbolic."""
         sizes = [parameter.size for parameter in self.parameters.values()]
-        return None if any(isinstance(size, Pending) for size in sizes) else sum(sizes)
+        return sum(sizes) if is_known(*sizes) else None
 
     @property
     def mixes_rows(self) -> bool:

@@ -2,10 +2,8 @@
 
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetCoreSchemaHandler, WrapValidator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetCoreSchemaHandler, model_validator
 from pydantic_core import core_schema
-
-from pipeline.ir.sizes import Pending
 
 Item = TypeVar("Item")
 
@@ -44,15 +42,15 @@ def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _size(value: Any, validate: Any) -> int:
+def _not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a whole number")
-    return value if isinstance(value, Pending) else validate(value)
+    return value
 
 
 OneOrMore = Annotated[list[Item], Field(min_length=1), BeforeValidator(listed)]
 Refs = OneOrMore[Ref]
-Size = Annotated[int, Field(gt=0, lt=2**40), WrapValidator(_size)]
+Size = Annotated[int, Field(gt=0, lt=2**40), BeforeValidator(_not_a_flag)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]

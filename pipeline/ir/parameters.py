@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from pipeline.ir.options import Abbreviated, NonNegative, Positive
+from pipeline.ir.sizes import is_known
 
 
 class Init(Abbreviated):
@@ -45,6 +46,8 @@ def normal(std: float) -> Init:
 @lru_cache
 def fan_in(inputs: int) -> Init:
     """Uniform within 1/sqrt(inputs), as torch starts its layers."""
+    if not is_known(inputs):
+        return normal(1.0)  # never used: weights are made only once all sizes are known
     return Init.model_construct(min=-1 / math.sqrt(inputs), max=1 / math.sqrt(inputs))
 
 

@@ -9,7 +9,7 @@ from pipeline.ir.node import Computation, Node
 from pipeline.ir.options import Ref
 from pipeline.ir.parameters import DEFAULT, ZEROS, Bias, Init, Parameter, Weight
 from pipeline.ir.parts import LossPart, Part
-from pipeline.ir.sizes import Pending, same_shape, same_size
+from pipeline.ir.sizes import is_known, same_shape, same_size
 from pipeline.ir.types import Kind, Level, Type
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
 from pipeline.syntax.tree import Tree
@@ -181,7 +181,7 @@ class Scope:
             raise self.problem(message, type, fix=fix, code="one-step")
         if root.name not in self.context.declared_at:
             fix = f"`{root.name}` leaves one row for each sample. Read the sequence that it was made from instead."
-        elif root.kind == "dense" and root.size > 1 and not isinstance(root.size, Pending):
+        elif root.kind == "dense" and is_known(root.size) and root.size > 1:
             fix = (
                 f"To read the {root.size} values as {root.size} steps, add:  "
                 f"steps: {{op: to_sequence, input: {root.name}, width: 1}}  and use `steps` in place of `{root.name}`."

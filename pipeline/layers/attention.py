@@ -21,15 +21,15 @@ from pipeline.ir.segments import (
     starts,
     to_padded,
 )
-from pipeline.ir.sizes import Pending
+from pipeline.ir.sizes import divisible
 from pipeline.ir.traits import PURE, Traits
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 
 
 def _require_heads(scope: Scope, heads: int, size: int, what: str) -> None:
-    if size % heads and not isinstance(size, Pending):
-        fits = [str(count) for count in range(1, min(size, 32) + 1) if size % count == 0]
+    if not divisible(size, heads):
+        fits = [str(count) for count in range(1, 33) if size % count == 0]
         message = f"cannot share the {size} values of {what} among {heads} heads"
         raise scope.problem(message, option="heads", fix=f"Numbers of heads that fit: {', '.join(fits)}.")
 

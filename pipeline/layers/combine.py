@@ -12,7 +12,7 @@ from pipeline.ir.options import Ref, Refs
 from pipeline.ir.parameters import Bias
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, shaped
-from pipeline.ir.sizes import same_size
+from pipeline.ir.sizes import at_least, same_size
 from pipeline.ir.sparse import as_sparse, densify, join
 from pipeline.ir.traits import PURE, STACKABLE
 from pipeline.ir.types import Type, dense
@@ -114,9 +114,8 @@ class Choose(Activated, op="choose", traits=PURE):
 
     def infer(self, scope: Scope, input: list[Type], by: Type) -> Type:
         scope.require_kind(by, "dense", "ids")
-        if not same_size(by.size, len(input)) and not (
-            by.size < len(input) if by.kind == "ids" else _is_share(by, input)
-        ):
+        fits = at_least(len(input), by.size) if by.kind == "ids" else same_size(by.size, len(input))
+        if not fits and not _is_share(by, input):
             message = f"has {len(input)} inputs to choose from, but `{by.name}` is {by}"
             raise scope.problem(
                 message, by, fix=f"Give `{by.name}` `size: {len(input)}`.", code="size", resize=len(input)
@@ -154,18 +153,17 @@ class Slice(Activated, op="slice", traits=STACKABLE):
         starts = dict(enumerate(per_axis(self.start, 1)))
         sizes = dict(enumerate(per_axis(self.size, 1) if self.size else []))
         first = [starts.get(axis, 0) for axis in range(len(input.shape))]
-        return [
-            (at, sizes.get(axis, input.shape[axis] - at if at else input.shape[axis])) for axis, at in enumerate(first)
-        ]
+        return [(at, sizes.get(axis, input.shape[axis] - at)) for axis, at in enumerate(first)]
 
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_dense(input)
         for option in ("start", "size"):
             require_axis(scope, input, len(per_axis(getattr(self, option), 1)) - 1, option)
         for axis, ((start, size), width) in enumerate(zip(self.box(input), input.shape, strict=True)):
-            if size < 1 or start + size > width:
+            if not (at_least(size, 1) and at_least(width, start + size)):
                 place = f" on axis {axis}" if input.shape[1:] else ""
-                message = f"needs at least {start + max(size, 1)} values{place}, but `{input.name}` has {width}"
+                needed = start + (size if at_least(size, 1) else 1)
+                message = f"needs at least {needed} values{place}, but `{input.name}` has {width}"
                 raise scope.problem(message, input, option="start", code="size")
         return dense(*(size for _, size in self.box(input)), levels=input.levels)
 

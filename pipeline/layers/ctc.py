@@ -10,12 +10,11 @@ from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import count_where, flat, positions, previous, steps_per_sample
-from pipeline.ir.sizes import Pending, same_size
+from pipeline.ir.sizes import at_least, same_size
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Level, Type, ids
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.losses import Likelihood, safe_log
-from pipeline.layers.sequences import one_fewer
 
 
 class Frames(Layer):
@@ -28,11 +27,11 @@ class Frames(Layer):
     def check_frames(self, scope: Scope, input: Type) -> None:
         scope.require_sequence(input)
         scope.require_dense(input)
-        if input.size < 2:
+        if not at_least(input.size, 2):
             raise scope.problem(
                 f"needs a class for the blank and at least one more, but `{input.name}` has 1", input, code="size"
             )
-        if self.blank_of(input) >= input.size:
+        if not at_least(input.size - 1, self.blank_of(input)):
             message = f"has the blank {self.blank}, but `{input.name}` has only {input.size} classes"
             raise scope.problem(message, input, option="blank", fix=f"The last class is {input.size - 1}.")
 
@@ -60,9 +59,9 @@ class Ctc(Frames, Likelihood, op="ctc", traits=PURE):
         scope.require_kind(label, "ids")
         # The label's range may leave out the blank only if that is the last class, and must, if no blank is named.
         fitting = [input.size - 1] if self.blank is None else [input.size]
-        if self.blank == input.size - 1:
+        if self.blank is not None and same_size(self.blank, input.size - 1):
             fitting.append(input.size - 1)
-        if not isinstance(input.size, Pending) and not any(same_size(label.size, each) for each in fitting):
+        if not any(same_size(label.size, each) for each in fitting):
             message = f"reads `{input.name}`, of size {input.size}, as `{label.name}`, which has {label.size} symbols"
             if self.blank is None:
                 fix = f"Give `{input.name}` `size: {label.size + 1}`: a class for each symbol, and one for the blank."
@@ -93,7 +92,7 @@ class CtcDecode(Frames, op="ctc_decode", traits=PURE):
 
     def infer(self, scope: Scope, input: Type) -> Type:
         self.check_frames(scope, input)
-        symbols = one_fewer(input.size) if self.blank_of(input) == input.size - 1 else input.size
+        symbols = input.size - 1 if self.blank_of(input) == input.size - 1 else input.size
         return ids(symbols, (scope.new_level(),))
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:

@@ -11,7 +11,7 @@ from pipeline.ir.options import Fraction, Ref, Size
 from pipeline.ir.parameters import ONES, Bias, Weight, constant
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, shaped
-from pipeline.ir.sizes import Pending
+from pipeline.ir.sizes import at_least, divisible
 from pipeline.ir.traits import PURE, STACKABLE, Traits
 from pipeline.ir.types import Type, ids
 from pipeline.ir.values import Value
@@ -96,7 +96,7 @@ class Prelu(Hidden, op="prelu", traits=PURE):
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_dense(input)
         count = self.slopes or input.shape[0]
-        if input.size % count and not isinstance(input.size, Pending):
+        if not divisible(input.size, count):
             message = f"cannot share the {input.size} values of `{input.name}` equally among {count} slopes"
             raise scope.problem(message, input, option="slopes", code="size")
         scope.parameter("weight", [count], self.weight, constant(0.25))
@@ -184,7 +184,7 @@ class Equals(Layer, op="equals", traits=PURE):
 
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_kind(input, "ids")
-        if self.value >= input.size and not isinstance(input.size, Pending):
+        if not at_least(input.size, self.value + 1):
             scope.warn(f"is always 0, because the ids of `{input.name}` are below {input.size}", input, option="value")
         return ids(2, input.levels)
 

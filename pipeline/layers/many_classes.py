@@ -12,14 +12,13 @@ from pipeline.ir.options import NonNegative, Ref, Size
 from pipeline.ir.parameters import Bias, fan_in
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, row_count
-from pipeline.ir.sizes import Pending, same_size
+from pipeline.ir.sizes import at_least, same_size
 from pipeline.ir.sparse import as_sparse, entry_values
 from pipeline.ir.traits import PURE, Traits
 from pipeline.ir.types import Level, Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.losses import safe_log
 from pipeline.layers.matrices import MatrixForEachInput
-from pipeline.layers.sequences import one_fewer
 
 
 def _products(ops: Ops, x: Tensor, table: Tensor, chosen: Tensor) -> Tensor:
@@ -51,7 +50,7 @@ class ScoresSomeRows(MatrixForEachInput, Loss):
 
     def declare_rows(self, scope: Scope, input: list[Type], label: Type, rows: int) -> tuple[Level, ...]:
         scope.require_dense(*input)
-        if label.size > self.count(label) and not isinstance(label.size, Pending):
+        if not at_least(self.count(label), label.size):
             message = f"has {self.classes} classes, but `{label.name}` has {label.size}"
             raise scope.problem(message, label, option="classes", fix="Leave out `classes`.", code="size")
         self.check_keys(scope)
@@ -153,9 +152,9 @@ class HierarchicalSigmoid(ScoresSomeRows, op="hierarchical_sigmoid", traits=PURE
     def check(self, scope: Scope, input: list[Type], label: Type) -> tuple[Level, ...]:
         scope.require_kind(label, "ids")
         classes = self.count(label)
-        if classes < 2:
+        if not at_least(classes, 2):
             raise scope.problem("needs at least 2 classes", label, option="classes", code="size")
-        return self.declare_rows(scope, input, label, one_fewer(classes))
+        return self.declare_rows(scope, input, label, classes - 1)
 
     def cost(self, ops: Ops, weights: Weights, input: list[Value], label: Value) -> Value:
         nodes, turns, on_path = _paths(ops, label.data, self.count(label.type))

@@ -9,7 +9,7 @@ from pydantic import NonNegativeInt
 from pipeline.ir.objectives import Goal, Tally, WeightedMetric, ratio
 from pipeline.ir.options import Ref, Size
 from pipeline.ir.scope import Scope
-from pipeline.ir.sizes import same_size
+from pipeline.ir.sizes import at_least, same_size
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Value
 from pipeline.layers.losses import check_label, is_binary
@@ -85,7 +85,7 @@ class PrecisionRecall(Classified, op="precision_recall", goal="max"):
     """The class to report on."""
 
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
-        if self.positive is not None and self.positive >= label.size:
+        if self.positive is not None and not at_least(label.size, self.positive + 1):
             raise scope.problem(f"has no class {self.positive}", label, option="positive")
         return super().check(scope, input, label)
 

@@ -6,7 +6,7 @@ from pipeline.ir.options import NonNegative, Ref, Size
 from pipeline.ir.parameters import Bias, Weight, fan_in
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat
-from pipeline.ir.sizes import Pending, same_size
+from pipeline.ir.sizes import divisible, same_size
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Value
@@ -71,10 +71,10 @@ class Cosine(Activated, op="cosine", traits=PURE):
 
     def infer(self, scope: Scope, a: Type, b: Type) -> Type:
         scope.require_dense(a, b)
-        if b.size % a.size and not isinstance(a.size + b.size, Pending):
+        if not divisible(b.size, a.size):
             message = f"needs the size of `{b.name}`, {b.size}, to be {a.size} or a multiple of it"
             raise scope.problem(message, b, a, code="size")
-        return dense(max(1, b.size // a.size), levels=scope.same_steps(a, b))
+        return dense(b.size // a.size, levels=scope.same_steps(a, b))
 
     def forward(self, ops: Ops, weights: Weights, a: Value, b: Value) -> Value:
         one = ops.unsqueeze(flat(ops, a), 1)

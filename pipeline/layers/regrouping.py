@@ -9,7 +9,6 @@ from pipeline.ir.options import Ref, Refs, Size
 from pipeline.ir.parameters import Bias
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import gather_or_zero, interleave, positions, repeat_rows, row_count, spans, starts, take_rows
-from pipeline.ir.sizes import Pending
 from pipeline.ir.sparse import entry_values
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
@@ -31,9 +30,8 @@ class ReshapeSteps(AlongTime, op="reshape_steps", traits=PURE):
         scope.require_dense(input)
         width, length = self.width or input.size, self.fixed_length(input)
         scope.bias([width], self.bias)
-        if length and not isinstance(input.size * width, Pending):
-            return dense(width, levels=self.with_new_lengths(scope, input, parts_needed(length * input.size, width)))
-        return dense(width, levels=self.with_new_lengths(scope, input))
+        steps = length and parts_needed(length * input.size, width)
+        return dense(width, levels=self.with_new_lengths(scope, input, steps))
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         outer, lengths = self.sequences(ops, input)

@@ -7,6 +7,7 @@ import numpy as np
 from pipeline.ir.objectives import Metric, Tally, ratio
 from pipeline.ir.options import OneOrMore, Ref
 from pipeline.ir.scope import Scope
+from pipeline.ir.sizes import same_size
 from pipeline.ir.types import Type
 from pipeline.ir.values import Value
 from pipeline.layers.metrics import f1_figures
@@ -47,7 +48,7 @@ class ChunkF1(Metric, op="chunk_f1", goal="max"):
             if tag != OUTSIDE and not _TAG.fullmatch(tag):
                 fix = f"Write `I-{tag}` if each run of it is a chunk, or `{OUTSIDE}` if it is in none."
                 raise scope.problem(f"cannot tell what place the tag `{tag}` has in a chunk", option="tags", fix=fix)
-        if len(self.tags) != label.size:
+        if not same_size(len(self.tags), label.size):
             message = f"names {len(self.tags)} tags, but `{label.name}` has {label.size}; unnamed ids count as outside"
             scope.warn(message, label, option="tags", fix="Use one list as `tags` here and as the label's `classes`.")
 

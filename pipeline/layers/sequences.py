@@ -20,7 +20,7 @@ from pipeline.ir.segments import (
     steps_per_sample,
     take_rows,
 )
-from pipeline.ir.sizes import Pending
+from pipeline.ir.sizes import divisible
 from pipeline.ir.traits import PURE, STACKABLE
 from pipeline.ir.types import Level, Type, dense
 from pipeline.ir.values import Tensor, Value
@@ -58,10 +58,6 @@ def parts_needed(total: Tensor, size: int) -> Tensor:
     return (total + (size - 1)) // size
 
 
-def one_fewer(size: int) -> int:
-    return Pending(f"{size}-1") if isinstance(size, Pending) else size - 1
-
-
 def add_bias(scope: Scope, type: Type, bias: Bias) -> None:
     """Declare the bias of a layer that otherwise passes on rows of any kind."""
     if bias:
@@ -91,10 +87,8 @@ class ToSequence(Activated, op="to_sequence", traits=PURE):
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_dense(input)
         scope.require_depth(input, 0, 1)
-        if isinstance(input.size, Pending):
-            return dense(self.width, levels=(*input.levels, scope.new_level(input.depth)))
-        if input.size % self.width:
-            fits = [str(n) for n in range(1, min(input.size, 1000) + 1) if input.size % n == 0][:12]
+        if not divisible(input.size, self.width):
+            fits = [str(n) for n in range(1, 1001) if input.size % n == 0][:12]
             message = f"cannot cut the {input.size} values of `{input.name}` into steps of {self.width}"
             raise scope.problem(message, input, option="width", fix=f"Widths that fit: {', '.join(fits)}.", code="size")
         return dense(self.width, levels=(*input.levels, scope.new_level(input.depth, input.size // self.width)))

@@ -26,7 +26,7 @@ class Reshape(Activated, op="reshape", traits=PURE):
 
     def shape_for(self, input: Type) -> list[int]:
         given = math.prod(size for size in self.shape if size != -1)
-        return [(input.size if given == 1 else input.size // given) if size == -1 else size for size in self.shape]
+        return [input.size // given if size == -1 else size for size in self.shape]
 
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_dense(input)

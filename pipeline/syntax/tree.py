@@ -1,7 +1,7 @@
 """Values that remember where they were written."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
@@ -25,6 +25,12 @@ class Tree:
         if isinstance(self.value, list):
             return [each.plain() for each in self.value]
         return self.value
+
+    def copy(self) -> "Tree":
+        """A copy whose values can be changed."""
+        if isinstance(self.value, dict):
+            return replace(self, value={key: each.copy() for key, each in self.value.items()})
+        return replace(self, value=[each.copy() for each in self.value] if isinstance(self.value, list) else self.value)
 
     def get(self, key: str | int) -> "Tree | None":
         if isinstance(self.value, dict):

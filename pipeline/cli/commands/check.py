@@ -7,7 +7,7 @@ from typing import Any
 from pipeline.api import specs
 from pipeline.cli.arguments import JsonOption, SetOption, SpecArgument
 from pipeline.ir.graph import Graph
-from pipeline.ir.sizes import Pending
+from pipeline.ir.sizes import is_known
 from pipeline.ir.types import Type
 
 
@@ -20,7 +20,7 @@ def check(spec: SpecArgument, overrides: SetOption = None, as_json: JsonOption =
 
 
 def _known(size: int) -> int | None:
-    return None if isinstance(size, Pending) else size
+    return size if is_known(size) else None
 
 
 def _own_parameters(graph: Graph) -> dict[str, int]:
@@ -55,8 +55,8 @@ def _table(graph: Graph) -> str:
     rows = [("name", "op", "type", "parameters")]
     rows += [(name, "input", str(type), "") for name, type in graph.inputs.items()]
     for name, node in graph.nodes.items():
-        count = "waits on data" if isinstance(own[name], Pending) else f"{own[name]:,}" if own[name] else ""
-        rows.append((name, node.written.op, str(node.type), count))
+        count = f"{own[name]:,}" if is_known(own[name]) else "waits on data"
+        rows.append((name, node.written.op, str(node.type), count if own[name] else ""))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = [f"{a:<{widths[0]}}  {b:<{widths[1]}}  {c:<{widths[2]}}  {d:>{widths[3]}}".rstrip() for a, b, c, d in rows]
     total = graph.parameter_count

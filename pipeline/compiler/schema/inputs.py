@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictI
 
 from pipeline.compiler.schema.column_names import ColumnNames, range_ends, unescape_dots
 from pipeline.ir.options import Abbreviated, OneOrMore, Options, Size
-from pipeline.ir.sizes import Pending
+from pipeline.ir.sizes import symbolic
 from pipeline.ir.types import Level, Type
 
 DatePart = Literal["year", "quarter", "month", "day", "weekday", "day_of_year", "hour", "minute"]
@@ -253,10 +253,10 @@ class Input(Options):
         return 1 if (alone or self.fill is not None) and not self.width else None
 
     def static_type(self, name: str, fitted_size: int | None) -> Type:
-        """`fitted_size` comes from fitted encoders. Without it, a size that waits on data is `Pending`."""
+        """`fitted_size` comes from fitted encoders. Without it, a size that waits on data is symbolic."""
         lengths = [self.window, None][: self.depth]
         if self.adds_level and not self.has_tokens and not self.has_header_range:
             lengths[-1] = self.part_count
         levels = tuple(Level(name, axis, length) for axis, length in enumerate(lengths))
-        size = self.size or self._implied_size() or fitted_size or Pending(name)
+        size = self.size or self._implied_size() or fitted_size or symbolic(name)
         return Type(self.type, tuple(self.shape or [size]), levels, valued=self.values, name=name)

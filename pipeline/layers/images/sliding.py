@@ -7,6 +7,7 @@ from typing import Literal
 from pipeline.ir.layer import Activated
 from pipeline.ir.ops import Ops
 from pipeline.ir.scope import Scope
+from pipeline.ir.sizes import is_known
 from pipeline.ir.types import Type
 from pipeline.ir.values import Tensor, Value
 from pipeline.ir.windows import Sweep, Window, extent
@@ -32,7 +33,7 @@ def require_image(scope: Scope, input: Type, axes: int | None = None) -> None:
 
 
 def _likely_shape(size: int) -> list[int]:
-    for channels in (1, 3):
+    for channels in (1, 3) if is_known(size) else ():
         side = math.isqrt(size // channels)
         if channels * side * side == size:
             return [channels, side, side]

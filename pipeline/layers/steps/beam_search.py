@@ -14,7 +14,7 @@ from pipeline.ir.options import Ref, Size
 from pipeline.ir.samples import take_samples
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, sample_count
-from pipeline.ir.sizes import same_size
+from pipeline.ir.sizes import at_least, same_size
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, ids
 from pipeline.ir.values import Tensor, Value
@@ -107,13 +107,13 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
 
     def infer(self, scope: Scope, outer: Mapping[str, Type]) -> Type:
         self._check_options(scope)
-        size = self.size or self.size_of(self.result, outer)
+        size = self.size or self.size_of(self.result, {**scope.context.types, **outer})
         if size is None:
             raise scope.problem(
                 f"needs a `size`, the number of ids, since `{self.result}` has no such option", code="missing-key"
             )
         for key in ("start", "end"):
-            if getattr(self, key) >= size:
+            if not at_least(size - 1, getattr(self, key)):
                 raise scope.problem(f"has `{key}: {getattr(self, key)}`, but its ids end at {size - 1}", option=key)
         body = self.check_body(scope, {**outer, self.word: replace(ids(size), name=self.word)})
         chances = body.graph.type_of(self.result)
@@ -153,7 +153,7 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
             raise scope.problem(message, option="word", fix=fix)
         if self.word in {*self.memories, *self.makers()}:
             raise scope.problem(f"has a layer or memory called `{self.word}`, which is its `word`", option="word")
-        if (self.results or 0) > self.beam:
+        if not at_least(self.beam, self.results or 0):
             raise scope.problem(f"cannot give {self.results} results from a beam of {self.beam}", option="results")
 
     def narrowed(self, node: Node, needed: Collection[str]) -> Node:

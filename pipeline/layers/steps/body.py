@@ -19,7 +19,7 @@ from pipeline.ir.ops.tensors import Extent
 from pipeline.ir.options import Abbreviated, Ref, Size
 from pipeline.ir.parameters import DEFAULT, ZEROS, Bias, Weight
 from pipeline.ir.scope import Scope
-from pipeline.ir.sizes import same_size
+from pipeline.ir.sizes import SymbolicSize, at_least, same_size, symbolic
 from pipeline.ir.sparse import merged
 from pipeline.ir.traits import Traits
 from pipeline.ir.types import Level, Type, dense, ids
@@ -183,22 +183,25 @@ class Stepping(Nested):
             node, layer=self, reads=reads, parameters={name: name for name in self.body.graph.parameters} | boots
         )
 
-    def size_of(self, name: str, known: Mapping[str, Type]) -> int | None:
-        """A value's size, as far as the spec says it before the layers are checked."""
-        seen = set()
-        while name in self.memories and name not in seen and name not in known:
-            seen.add(name)
-            memory = self.memories[name]
-            if memory.size:
-                return memory.size
-            name = str(memory.boot or memory.previous)
-        if name in known:
+    def size_of(self, name: str, known: Mapping[str, Type], seen: Collection[str] = ()) -> int | None:
+        """A value's size, as far as the spec says it before the layers are checked. `seen` stops circles."""
+        if name in known and name not in self.memories:
             return known[name].size
-        makers = self.makers()
-        if name in makers and makers[name] is None:
+        if name in seen:
+            return None
+        seen, makers = {*seen, name}, self.makers()
+        if memory := self.memories.get(name):
+            size: int | None = memory.size or symbolic(str(memory.boot or memory.previous))
+        elif name in makers and makers[name] is None:
             raise PipelineError  # that layer's options have been reported
-        maker = makers.get(name)
-        return maker.size_of(maker.result, known) if isinstance(maker, Stepping) else getattr(maker, "size", None)
+        elif isinstance(maker := makers.get(name), Stepping):
+            return maker.size_of(maker.result, known, seen - {name})
+        else:
+            size = getattr(maker, "size", None)
+        if not isinstance(size, SymbolicSize):
+            return size
+        sources = {each: self.size_of(each, known, seen) for each in size.variables}
+        return None if None in sources.values() else size.evaluate(sources.get)
 
     def check_body(self, scope: Scope, known: Mapping[str, Type]) -> Body:
         """`known` has the types of the step's own values, and of those outside."""
@@ -232,7 +235,7 @@ class Stepping(Nested):
                     message, boot, option=at, fix="Give both one size.", code="memory-boot", memory=name
                 )
             return boot
-        size = self.size_of(name, known)
+        size = self.size_of(name, {**scope.context.types, **known})
         if size is None:
             message = f"cannot tell the size of its memory `{name}`, since `{memory.previous}` has no `size` option"
             raise scope.problem(
@@ -243,7 +246,7 @@ class Stepping(Nested):
                 memory=name,
             )
         if memory.boot_id is not None:
-            if memory.boot_id >= size:
+            if not at_least(size - 1, memory.boot_id):
                 message = f"boots `{name}` with the id {memory.boot_id}, but its ids end at {size - 1}"
                 raise scope.problem(message, option=(*at, "boot_id"))
             return ids(size)
