@@ -66,7 +66,8 @@ def write_model(model: Model, graph: Graph, interface: Interface, path: Path, op
     for field in signature.outputs:
         ops.output_ports(field.name, values[field.name])
         if field.classes:
-            names = ops.initializer(np.array([each.encode() for each in field.classes], object), f"classes/{field.name}")
+            encoded = np.array([each.encode() for each in field.classes], object)
+            names = ops.initializer(encoded, f"classes/{field.name}")
             ops.output(ops.gather(names, class_ids(ops, values[field.name])), field.class_name, [field.data.axis])
     run_passes(ops.model, skip=() if options.optimize else OPTIONAL)
     for _ in checks:

@@ -169,6 +169,11 @@ class Builder:
             return Call(node.op_type, _map_leaves(attributes["arguments"], type(...), lambda _: next(inputs)), {})
         return Call(node.op_type, tuple(inputs), attributes)
 
+    def copy(self, node: Any) -> Symbol:
+        """Emits a standard node with one output again."""
+        op, arguments, attributes = self.read(node)
+        return self.node(op, *arguments, dtype=node.outputs[0].dtype.numpy(), **attributes)
+
     def output(self, symbol: Symbol, name: str | None = None, shape: Sequence[int | str] | None = None) -> None:
         """Makes a copy of a value the next output of the graph that is being built."""
         copy = self.node("Identity", symbol).value

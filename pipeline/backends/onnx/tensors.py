@@ -35,6 +35,12 @@ class OnnxTensorOps(Builder, TensorOps):
         """The sizes as a vector. `start` and `end` choose the axes."""
         return self.node("Shape", x, dtype=INT, **axes)
 
+    def shape_with(self, x: Symbol, axis: int, sizes: Sequence[Extent]) -> Symbol:
+        """The shape of x, with `sizes` in place of one axis."""
+        before = [self.shape(x, end=axis)] if axis else []
+        after = [self.shape(x, start=axis + 1)] if axis != -1 else []
+        return self.concat([*before, self.extents(sizes), *after])
+
     def constant(self, values: Any, dtype: DType = "float") -> Symbol:
         return self.literal(values, DTYPES[dtype])
 
