@@ -1,31 +1,42 @@
 """`python -m benchmarks`: the tables of docs/performance.md."""
 
 import argparse
-import warnings
+from pathlib import Path
 
+import onnxruntime
 import torch
 
 from benchmarks import epochs, inference, scaling, training_steps
+from benchmarks.processes import Runs, Settings
 from benchmarks.workloads import WORKLOADS
 
-PARTS = {"steps": training_steps.report, "epochs": epochs.report, "inference": inference.report}
+PARTS = {"steps": training_steps, "epochs": epochs, "inference": inference, "scaling": scaling}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Time pipeline against hand-written PyTorch.")
-    parser.add_argument("--part", choices=[*PARTS, "scaling"], action="append", help="by default, all")
+    parser.add_argument("--part", choices=PARTS, action="append", help="by default, all")
     parser.add_argument("--workload", choices=WORKLOADS, action="append", help="by default, all")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--seconds", type=float, default=8, help="the least time for each comparison")
+    parser.add_argument("--seconds", type=float, default=Settings.seconds, help="the least that a run is timed for")
+    parser.add_argument("--runs", type=int, default=Settings.runs, help="fresh processes for each side")
+    parser.add_argument("--no-compile", action="store_true", help="leave out the sides that use torch.compile")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT", help="time another checkout in place of PyTorch")
     given = parser.parse_args()
-    warnings.filterwarnings("ignore", module="torch")  # the baselines' own
+    if given.runs < 1:
+        parser.error("--runs must be at least 1")
+    if given.against and not (given.against / "pipeline/__init__.py").is_file():
+        parser.error(f"{given.against} is not a checkout of this project")
+    if given.against and "scaling" in (given.part or ()):
+        parser.error("the part `scaling` compares nothing with another checkout")
+    against = given.against and given.against.resolve()
+    settings = Settings(given.device, given.seconds, given.runs, not given.no_compile, against)
     machine = torch.cuda.get_device_name() if given.device == "cuda" else f"{torch.get_num_threads()} CPU threads"
-    print(f"torch {torch.__version__}, {machine}\n")
-    for part in given.part or [*PARTS, "scaling"]:
-        if part == "scaling":
-            scaling.report(given.device, given.seconds)
-        else:
-            PARTS[part]([WORKLOADS[name] for name in given.workload or WORKLOADS], given.device, given.seconds)
+    versions = f"torch {torch.__version__}, onnxruntime {onnxruntime.__version__}"
+    print(f"{versions}, {machine}. Median (range) of {given.runs} runs.\n")
+    workloads, runs = [WORKLOADS[name] for name in given.workload or WORKLOADS], Runs(given.runs)
+    for part in given.part or [name for name in PARTS if not (against and name == "scaling")]:
+        PARTS[part].report(workloads, settings, runs)
 
 
 if __name__ == "__main__":

@@ -1,43 +1,34 @@
-"""Whole epochs from a Parquet file, through the training loop, against the same steps with their batches in memory.
+"""Training through the `pipeline run` command, from a Parquet file, against hand-written steps with no data loading."""
 
-A run reads, checks and encodes its file once. That is timed apart, and counted in the first epoch's ratio.
-"""
-
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.timing import figure, interleaved, print_table
-from benchmarks.workloads import Batch, Workload
-from pipeline.data import fit_encoders, open_splits
-from pipeline.ir.graph import Graph
-from pipeline.training import Trainer
-from pipeline.training.checkpoint import RunState
-from pipeline.training.events import Events
-from pipeline.training.loop import Loop
-from pipeline.training.monitor import Monitor
-from pipeline.training.progress import Display
-from pipeline.training.schedule import Position
+import pipeline
+from benchmarks.processes import Runs, Settings, Side
+from benchmarks.timing import print_table, speedup, spread
+from benchmarks.training_steps import our_step, times_of, torch_sides
+from benchmarks.workloads import SPECS, Batch, Inputs, Workload, grouped_lengths
 
-STEPS = {"towers.yaml": 300, "horizons.yaml": 60, "clicks.yaml": 300, "text.yaml": 6}
+EPOCHS = 3
+# In an epoch, for each second that a run is to be timed for.
+STEPS = {"towers.yaml": 300, "horizons.yaml": 50, "clicks.yaml": 600, "text.yaml": 4, "transformer.yaml": 8}
+LEGACY_CONFIGS = {"clicks": "clicks_legacy.py"}
+COMMAND = [sys.executable, "-P", "-m", "pipeline"]  # -P: PYTHONPATH names the checkout, whatever the working folder
 
 
-class _LoopWithoutCheckpoints(Loop):
-    """A run spends at most 5% of its time on them, but it ends with one, which would fill a short epoch."""
-
-    def _save(self) -> None:
-        pass
-
-
-def _table(graph: Graph, batch: Batch) -> pa.Table:
+def _table(graph: pipeline.Graph, batch: Batch) -> pa.Table:
     columns = {}
     for name, type in graph.inputs.items():
-        values = batch.get(name, batch.get(f"{name}.ids"))
-        assert values is not None
+        values = batch[f"{name}.ids" if type.kind == "sparse" else name]
         counts = batch.get(f"{name}.counts", batch.get(f"{name}.lengths"))
         if type.kind == "dense":
             counts = np.full(len(values), type.size)
@@ -46,35 +37,59 @@ def _table(graph: Graph, batch: Batch) -> pa.Table:
     return pa.table(columns)
 
 
-def _row(workload: Workload, device: str, seconds: float, folder: Path) -> list[str]:
-    path = folder / "rows.parquet"
-    spec, graph = workload.load(f"data.train={path}", "train.epochs=1")
-    size = spec.train.batch_size
-    pq.write_table(_table(graph, workload.batches(graph, size * STEPS[workload.file], 1)[0]), path)
-    trainer, encoders = Trainer(graph, spec.train, device=device), fit_encoders(spec)
-    splits = open_splits(spec, encoders, graph)
-    batches = list(splits.train.batches(size, spec.train.seed))
+def _run_command(inputs: Inputs, config: str | None, settings: Settings) -> tuple[float, float]:
+    """Milliseconds for a step, from the end of the first epoch to that of the last; and seconds for the command."""
+    spec, graph = inputs.load()
+    steps = max(1, round(STEPS[inputs.file] * settings.seconds))
+    (batch,) = inputs.batches(graph, spec.train.batch_size * steps, 1)
+    with tempfile.TemporaryDirectory() as folder:
+        source, data = SPECS / inputs.file, Path(folder, "rows.parquet")
+        pq.write_table(_table(graph, batch), data)
+        if config:
+            subprocess.run([*COMMAND, "convert", SPECS / config, "-o", f"{folder}/converted", "--no-data"], check=True)
+            source = Path(folder, "converted/spec.yaml")
+        command = [*COMMAND, "run", source, "--out", f"{folder}/run", "--device", settings.device]
+        command += ["--set", f"data.train={data}", "--set", f"train.epochs={EPOCHS}"]
+        start = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+            lines = [(time.perf_counter(), line) for line in process.stdout]
+        seconds = time.perf_counter() - start
+    ends = [moment for moment, line in lines if line.startswith("epoch ")]
+    if process.returncode or len(ends) != EPOCHS:
+        raise RuntimeError("".join(line for _, line in lines))
+    return 1000 * (ends[-1] - ends[0]) / (EPOCHS - 1) / steps, seconds
 
-    def steps(_: int) -> None:
-        for batch in batches:
-            trainer.step(batch.arrays, size)
 
-    def epoch(_: int) -> None:
-        trainer.done = Position()
-        state, monitor = RunState(trainer, {}), Monitor(spec, graph)
-        _LoopWithoutCheckpoints(state, splits, monitor, folder, Events(None), Display(quiet=True)).run()
-
-    alone, whole, reading = interleaved([steps, epoch, lambda _: open_splits(spec, encoders, graph)], seconds)
-    ratios = (f"{each / alone:.2f}" for each in (whole, whole + reading))
-    return [workload.name, f"{splits.train.rows:,}", figure(alone), figure(whole), figure(reading), *ratios]
-
-
-def _rows(workloads: Sequence[Workload], device: str, seconds: float) -> Iterator[list[str]]:
+def _cases(workloads: Sequence[Workload]) -> Iterator[tuple[str, Workload, str | None]]:
+    """A name, a workload and a legacy config to convert, once for each file of rows."""
+    seen = set()
     for workload in workloads:
-        with tempfile.TemporaryDirectory() as folder:
-            yield _row(workload, device, seconds, Path(folder))
+        inputs = workload.inputs
+        if inputs not in seen and not workload.overrides and inputs.lengths is not grouped_lengths:
+            seen.add(inputs)
+            yield workload.name, workload, None
+            if workload.name in LEGACY_CONFIGS:
+                yield f"{workload.name}, converted", workload, LEGACY_CONFIGS[workload.name]
 
 
-def report(workloads: Sequence[Workload], device: str, seconds: float) -> None:
-    heading = ["epoch", "rows", "steps alone ms", "epoch ms", "reading ms", "ratio", "ratio with reading"]
-    print_table(heading, _rows(workloads, device, seconds))
+def _rows(workloads: Sequence[Workload], settings: Settings, runs: Runs) -> Iterator[list[str]]:
+    for name, workload, config in _cases(workloads):
+        command = Side(_run_command, (workload.inputs, config, settings))
+        if settings.against:
+            results = runs.of([replace(command, checkout=settings.against), command])
+            other, this = ([step for step, _ in side] for side in results)
+            yield [name, spread(other), spread(this), speedup([other], this)]
+            continue
+        bare = Side(our_step, (workload.inputs, (), settings))
+        *results, commands = runs.of([*torch_sides(workload, settings), bare, command])
+        times = times_of(results)
+        steps, seconds = zip(*commands, strict=True)
+        yield [name, *map(spread, [*times, steps]), speedup(times[:2], steps), spread(seconds)]
+
+
+def report(workloads: Sequence[Workload], settings: Settings, runs: Runs) -> None:
+    if settings.against:
+        columns = ["other checkout", "this checkout", "speed"]
+    else:
+        columns = ["PyTorch", "PyTorch compiled", "pipeline step", "`pipeline run`", "speed", "whole command, s"]
+    print_table(["step in an epoch, ms", *columns], _rows(workloads, settings, runs))

@@ -1,13 +1,15 @@
-"""The exported file in onnxruntime, against the baseline in eager torch and as `torch.onnx.export` traces it.
+"""The exported file as `predict` and `serve` run it, against the baseline in torch and in onnxruntime.
 
-Each takes numpy arrays and gives numpy arrays.
+Each side takes numpy arrays and gives numpy arrays.
 """
 
 import io
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -15,94 +17,117 @@ import torch
 
 import pipeline
 from benchmarks.baselines import Baseline
-from benchmarks.timing import Prepared, Task, figure, interleaved, print_table
+from benchmarks.processes import ROOT, Runs, Settings, Side
+from benchmarks.timing import milliseconds, print_table, speedup, spread
 from benchmarks.workloads import Batch, Workload
 from pipeline.runtime.grouping import run_by_length
 from pipeline.runtime.session import Session
 
-PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": ("CUDAExecutionProvider", {"use_tf32": "0"})}
+
+Call = Callable[[], Sequence[np.ndarray]]  # it answers one batch
+Engine = Callable[[Workload, str, Path, Sequence[Batch]], list[Call]]  # from a device, `prepare`'s folder and batches
 
 
-def _session(model: bytes | Path, device: str) -> onnxruntime.InferenceSession:
-    """The same settings for both files. Threads that spin after a call would slow the next rival."""
+def prepare(workload: Workload, device: str, folder: Path) -> None:
+    """Write the same random weights as our exported file, and for the baseline."""
+    torch.manual_seed(0)
+    module = pipeline.torch_module(workload.inputs.load()[0])
+    with torch.no_grad():
+        for each in module.parameters():  # equal weights would let onnxruntime merge towers
+            each.normal_(0, max(0.1, len(each) ** -0.5))
+        baseline = workload.baseline()
+        baseline.load(module.tensors())
+    torch.save(baseline.state_dict(), folder / "baseline.pt")
+    module.save(folder / "run")
+    pipeline.export(folder / "run", folder / "model.onnx", target="cuda" if device == "cuda" else "cpu")
+
+
+def _loaded(baseline: type[Baseline], folder: Path) -> Baseline:
+    model = baseline().eval()
+    model.load_state_dict(torch.load(folder / "baseline.pt"))
+    return model
+
+
+def eager(
+    workload: Workload, device: str, folder: Path, batches: Sequence[Batch], compiled: bool = False
+) -> list[Call]:
+    torch.backends.cudnn.allow_tf32 = False
+    model = _loaded(workload.baseline_for(device), folder).to(device)
+    if compiled:
+        model.use_compiler(device)
+
+    @torch.inference_mode()
+    def answer(tensors: list[Any]) -> list[np.ndarray]:
+        return [output.cpu().numpy() for output in model(*(each.to(device) for each in tensors))]
+
+    return [partial(answer, model.tensors(batch)[0]) for batch in batches]
+
+
+def compiled(workload: Workload, device: str, folder: Path, batches: Sequence[Batch]) -> list[Call]:
+    return eager(workload, device, folder, batches, compiled=True)
+
+
+def traced(workload: Workload, device: str, folder: Path, batches: Sequence[Batch]) -> list[Call]:
+    """The baseline through `torch.onnx.export`, for this batch size alone."""
+    model, file = _loaded(workload.baseline, folder), io.BytesIO()
+    inputs = [model.tensors(batch)[0] for batch in batches]
+    names = [f"input_{number}" for number in range(len(inputs[0]))]
+    axes = {name: {0: f"{name}_steps"} for name in names} if model.is_time_major else None
+    torch.onnx.export(model, tuple(inputs[0]), file, dynamo=False, input_names=names, dynamic_axes=axes)
     options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    return onnxruntime.InferenceSession(model, options, providers=[PROVIDERS[device]])
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # as in our sessions
+    session = onnxruntime.InferenceSession(file.getvalue(), options, [PROVIDERS[device]], enable_fallback=False)
+    if device == "cuda" and "CUDAExecutionProvider" not in session.get_providers():
+        raise RuntimeError("onnxruntime's CUDA provider did not load")
+    feeds = [{name: each.numpy() for name, each in zip(names, tensors, strict=True)} for tensors in inputs]
+    return [partial(session.run, None, feed) for feed in feeds]
 
 
-def _traced(baseline: Baseline, batch: Batch) -> bytes:
-    inputs, file = baseline.tensors(batch)[0], io.BytesIO()
-    axes = {
-        f"input_{n}": {axis: f"axis_{n}_{axis}" for axis in baseline.dynamic_axes if axis < each.ndim}
-        for n, each in enumerate(inputs)
-    }
-    torch.onnx.export(baseline, tuple(inputs), file, dynamo=False, input_names=list(axes), dynamic_axes=axes)  # type: ignore[arg-type]
-    return file.getvalue()
+def ours(workload: Workload, device: str, folder: Path, batches: Sequence[Batch]) -> list[Call]:
+    session = Session(folder / "model.onnx", device)
+    feeds = [{name: batch[name] for name in session.signature.input_tensors} for batch in batches]
+    return [lambda feed=feed: list(run_by_length(session, feed).values()) for feed in feeds]
 
 
-class Rivals:
-    def __init__(self, workload: Workload, device: str, folder: Path) -> None:
-        module = pipeline.torch_module(workload.load()[0])
-        with torch.no_grad():
-            for each in module.parameters():  # equal weights would let onnxruntime merge towers
-                each.normal_(0, 0.1)
-            self.baseline = workload.baseline().eval()
-            self.baseline.load(module.tensors())
-        module.save(folder)
-        pipeline.export(folder, folder / "model.onnx", target="cuda" if device == "cuda" else "cpu")
-        self.device, self.graph, self.ours = device, module.graph, _session(folder / "model.onnx", device)
-        self.served = Session(folder / "model.onnx", device)
-        self.traced = _session(_traced(self.baseline, workload.batches(self.graph, 2, 1)[0]), device)
-        self.baseline.to(device)
-
-    def tasks(self, batches: Sequence[Batch], grouped: bool = False) -> list[Task]:
-        """Eager, traced and ours, which are first shown to give the same answers. Each takes the batches in turn.
-
-        With `grouped`, ours is not the bare file, but the file as `predict` and `serve` run it.
-        """
-        arrays = [[each.numpy() for each in self.baseline.tensors(batch)[0]] for batch in batches]
-        theirs = [{f"input_{n}": each for n, each in enumerate(inputs)} for inputs in arrays]
-        ours = [{each.name: batch[each.name] for each in self.ours.get_inputs()} for batch in batches]
-
-        @torch.inference_mode()
-        def eager(feed: Batch) -> list[np.ndarray]:
-            return [
-                y.cpu().numpy() for y in self.baseline(*(torch.from_numpy(x).to(self.device) for x in feed.values()))
-            ]
-
-        def fed(run: Callable[[Batch], object], feeds: Sequence[Batch]) -> Task:
-            """With copies, which are in the cache as a request's arrays would be."""
-            return Prepared(lambda number: {name: x.copy() for name, x in feeds[number % len(feeds)].items()}, run)
-
-        found = [
-            fed(eager, theirs),
-            fed(partial(self.traced.run, None), theirs),
-            fed(self._grouped if grouped else partial(self.ours.run, None), ours),
-        ]
-        for task in found[1:]:
-            np.testing.assert_allclose(np.array(task(0)), found[0](0), atol=1e-3 if self.device == "cuda" else 1e-5)
-        return found
-
-    def _grouped(self, feed: Batch) -> list[np.ndarray]:
-        return list(run_by_length(self.served, feed).values())
+def _time(engine: Engine, workload: Workload, folder: Path, settings: Settings) -> list[tuple[float, np.ndarray]]:
+    """For a batch of one and a larger one: the milliseconds, and all outputs for the first batch."""
+    graph, found = workload.inputs.load()[1], []
+    for rows in (1, workload.inference_rows or 1):
+        calls = engine(workload, settings.device, folder, workload.inputs.timed_batches(graph, rows))
+        time = milliseconds(lambda n, calls=calls: calls[n % len(calls)](), settings.seconds / 3, len(calls))
+        found.append((time, np.array(calls[0]())))
+    return found
 
 
-def _rows(workloads: Sequence[Workload], device: str, seconds: float) -> Iterator[list[str]]:
+def _sides(workload: Workload, settings: Settings, scratch: Path) -> list[Side | None]:
+    """Ours is the last."""
+
+    def prepared(checkout: Path) -> Side:
+        folder = Path(tempfile.mkdtemp(dir=scratch))
+        Side(prepare, (workload, settings.device, folder), checkout).run()
+        return Side(_time, (ours, workload, folder, settings), checkout)
+
+    own = prepared(ROOT)
+    if settings.against:
+        return [prepared(settings.against), own]
+    others = [Side(_time, (engine, *own.arguments[1:])) for engine in (eager, compiled, traced)]
+    return [others[0], replace(others[1], may_fail=True) if settings.compile else None, others[2], own]
+
+
+def _rows(workloads: Sequence[Workload], settings: Settings, runs: Runs) -> Iterator[list[str]]:
     for workload in workloads:
-        with tempfile.TemporaryDirectory() as folder:
-            rivals = Rivals(workload, device, Path(folder))
-        for rows in (1, 256):
-            batches = workload.batches(rivals.graph, rows, max(1, workload.distinct_rows // rows))
-            cases = {workload.name: rivals.tasks(batches)}
-            if batches[1:]:
-                cases[f"{workload.name}, same ids"] = rivals.tasks(batches[:1])
-            if np.ptp(workload.lengths(np.random.default_rng(0), rows)):
-                cases[f"{workload.name}, grouped"] = rivals.tasks(batches, grouped=True)
-            for name, tasks in cases.items():
-                times = interleaved(tasks, seconds, turn=0.02)
-                yield [name, str(rows), *map(figure, times), *(f"{each / times[2]:.2f}x" for each in times[:2])]
+        with tempfile.TemporaryDirectory() as scratch:
+            results = runs.of(_sides(workload, settings, Path(scratch)))
+        for place, rows in enumerate((1, workload.inference_rows)):
+            times = [[run[place][0] for run in side] for side in results]
+            *answers, own = (side[0][place][1] for side in results if side)
+            for answer in answers:
+                np.testing.assert_allclose(own, answer, atol=1e-4, err_msg=workload.name)
+            yield [workload.name, str(rows), *map(spread, times), speedup(times[:-1], times[-1])]
 
 
-def report(workloads: Sequence[Workload], device: str, seconds: float) -> None:
-    heading = ["inference", "batch", "eager ms", "traced ms", "pipeline ms", "against eager", "against traced"]
-    print_table(heading, _rows(workloads, device, seconds))
+def report(workloads: Sequence[Workload], settings: Settings, runs: Runs) -> None:
+    sides = ["PyTorch", "PyTorch compiled", "PyTorch exported", "pipeline"]
+    heading = ["inference, ms", "batch", *(["other checkout", "this checkout"] if settings.against else sides), "speed"]
+    print_table(heading, _rows([each for each in workloads if each.inference_rows], settings, runs))

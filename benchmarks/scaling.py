@@ -1,34 +1,42 @@
 """How a step grows with a table's width, and a check with the count of layers."""
 
+import statistics
 import subprocess
 import sys
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Sequence
 
-from benchmarks.timing import Task, figure, interleaved, print_table
-from benchmarks.training_steps import our_step
-from benchmarks.workloads import WORKLOADS
-from pipeline.compiler.checker import check
-from pipeline.compiler.spec import parse_spec
+import pipeline
+from benchmarks.processes import ROOT, Runs, Settings, Side
+from benchmarks.timing import milliseconds, print_table, spread
+from benchmarks.training_steps import our_step, times_of
+from benchmarks.workloads import WORKLOADS, Workload
 
-EXAMPLE = Path(__file__).parents[1] / "specs" / "flights_horizons.yaml"
+EXAMPLE = "specs/flights_horizons.yaml"
 
 
-def _checking(layers: int) -> Task:
+def _checking(layers: int) -> float:
     """Each layer is written out, so that reading the YAML counts too."""
     lines = [f"  l{n + 1}: {{op: fc, input: [l{n}, l{n // 2}], size: 8, act: relu}}" for n in range(layers)]
     text = "\n".join(["inputs: {l0: {type: dense, size: 8}}", "layers:", *lines])
-    return lambda _: check(parse_spec(text))
+    return milliseconds(lambda _: pipeline.check(pipeline.parse(text)), 0)
 
 
-def report(device: str, seconds: float) -> None:
-    widths = (replace(WORKLOADS["clicks"], overrides=(f"width={width}",)) for width in (10**6, 10**7))
-    pairs = {
-        "`clicks` step, 1 million wide": interleaved([our_step(each, device) for each in widths], seconds, cycle=4),
-        "check of 1,000 layers": interleaved([_checking(1000), _checking(10_000)], seconds),
-    }
-    rows = ([name, figure(small), figure(large), f"{large / small:.2f}"] for name, (small, large) in pairs.items())
-    print_table(["", "ms", "ms at 10x", "ratio"], rows)
+def _check_command() -> float:
     command = [sys.executable, "-m", "pipeline", "check", EXAMPLE]
-    (time,) = interleaved([lambda _: subprocess.run(command, capture_output=True, check=True)], seconds)
-    print(f"`pipeline check specs/{EXAMPLE.name}` takes {figure(time)} ms, from the start of the process to its end.\n")
+    return milliseconds(lambda _: subprocess.run(command, cwd=ROOT, capture_output=True, check=True), 0)
+
+
+def report(_: Sequence[Workload], settings: Settings, runs: Runs) -> None:
+    clicks = WORKLOADS["clicks"].inputs
+    steps = [Side(our_step, (clicks, (f"width={width}",), settings)) for width in (10**6, 10**7)]
+    pairs = {
+        "`clicks` step, 1 million wide": times_of(runs.of(steps)),
+        "check of 1,000 layers": runs.of([Side(_checking, (layers,)) for layers in (1000, 10_000)]),
+    }
+    rows = (
+        [name, spread(small), spread(large), f"{statistics.median(large) / statistics.median(small):.2f}"]
+        for name, (small, large) in pairs.items()
+    )
+    print_table(["scaling, ms", "as named", "at 10x", "ratio"], rows)
+    (times,) = runs.of([Side(_check_command, ())])
+    print(f"`pipeline check {EXAMPLE}` takes {spread(times)} ms, from the start of the process to its end.\n")

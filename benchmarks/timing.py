@@ -1,67 +1,59 @@
-"""Times rivals in turns, so that a noisy machine slows them alike, and prints tables as Markdown."""
+"""Timing a task in this process, and printing figures as Markdown."""
 
 import math
-import random
+import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
 
-FEWEST_TURNS = 5
+BLOCK_SECONDS = 0.05  # the least that is timed at once; a GPU is waited for only at its end
 
 Task = Callable[[int], object]  # it takes the number of the call
 
 
-@dataclass(frozen=True)
-class Prepared:
-    """A task whose argument is made from the number of the call, off the clock."""
+def milliseconds(task: Task, seconds: float, cycle: int = 1) -> float:
+    """The time of a call: the median over blocks of calls, after a warm-up. `cycle` is how many batches there are."""
+    calls = 0
 
-    prepare: Callable[[int], Any]
-    run: Callable[[Any], object]
+    def block(count: int) -> float:
+        nonlocal calls
+        start = time.perf_counter()
+        for number in range(calls, calls + count):
+            task(number)
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        calls += count
+        return (time.perf_counter() - start) / count
 
-    def __call__(self, number: int) -> object:
-        return self.run(self.prepare(number))
-
-
-def _turn(task: Task, first: int, calls: int) -> float:
-    timed, seconds = task if isinstance(task, Prepared) else Prepared(int, task), 0.0
-    for number in range(first, first + calls):
-        given, start = timed.prepare(number), time.perf_counter()
-        timed.run(given)
-        seconds += time.perf_counter() - start
-    start = time.perf_counter()
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return (seconds + time.perf_counter() - start) / calls
-
-
-def interleaved(tasks: Sequence[Task], seconds: float, cycle: int = 1, turn: float = 0.25) -> list[float]:
-    """For each task, its milliseconds for a call. In a round each has a turn, which is whole cycles of calls.
-
-    A turn lasts at least `turn` seconds: long enough to fill the caches again, yet short beside the machine's changes.
-    Its time is divided by its round's geometric mean, which takes out the drift, and then the median is taken.
-    """
-    for task in tasks:
-        _turn(task, 0, max(cycle, 2))  # compiles and allocates
-    calls = [cycle * math.ceil(turn / cycle / _turn(task, 0, cycle)) for task in tasks]
-    times: list[list[float]] = [[] for _ in tasks]
-    end, order = time.monotonic() + seconds, random.Random(0)
-    while len(times[0]) < FEWEST_TURNS or time.monotonic() < end:
-        for each in order.sample(range(len(tasks)), len(tasks)):  # so that none always runs in another's wake
-            times[each].append(_turn(tasks[each], len(times[each]) * calls[each], calls[each]))
-    paces = np.exp(np.log(times).mean(0))
-    return (np.median(times / paces, 1) * np.median(paces) * 1000).tolist()
+    block(max(cycle, 3))  # compiles, allocates, and shows every shape once
+    times = [block(cycle)]
+    count = cycle * math.ceil(BLOCK_SECONDS / cycle / times[0])
+    end = time.monotonic() + seconds - cycle * times[0]
+    while time.monotonic() < end:
+        times.append(block(count))
+    return 1000 * statistics.median(times)
 
 
 def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def spread(values: Sequence[float]) -> str:
+    """The median and the range of some runs; a dash for none."""
+    if not values:
+        return "-"
+    return f"{figure(statistics.median(values))} ({figure(min(values))} to {figure(max(values))})"
+
+
+def speedup(baselines: Iterable[Sequence[float]], ours: Sequence[float]) -> str:
+    """The median of the fastest baseline over ours."""
+    medians = [statistics.median(each) for each in baselines if each]
+    return f"{min(medians) / statistics.median(ours):.2f}x" if medians and ours else "-"
 
 
 def print_table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print("| " + " | ".join(heading) + " |\n|---" + "|--:" * (len(heading) - 1) + "|")
+    print("| " + " | ".join(heading) + " |\n|---" + "|--:" * (len(heading) - 1) + "|", flush=True)
     for row in rows:
         print("| " + " | ".join(row) + " |", flush=True)
     print()
