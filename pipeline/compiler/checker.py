@@ -1,12 +1,14 @@
 """Gives every value a type, or reports all independent mistakes at once."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from pipeline.compiler.data import data_problems
+from pipeline.compiler.data import data_problems, data_warnings
 from pipeline.compiler.initialisation import with_normal_start
+from pipeline.compiler.outputs import with_default_outputs
+from pipeline.compiler.schema.inputs import Input, Vocabulary
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.structure import declared_names, ordered, parse_layer, parse_layers, size_references
 from pipeline.compiler.symbolic import infer, substituted
@@ -17,21 +19,26 @@ from pipeline.ir.nested import Nested, Written
 from pipeline.ir.node import Node
 from pipeline.ir.objectives import Metric
 from pipeline.ir.parameters import Parameter, Weight
-from pipeline.ir.parts import Part
-from pipeline.ir.scope import Context, Scope, locate_reference
+from pipeline.ir.scope import ONE_VOCABULARY, Context, Scope, locate_reference
 from pipeline.ir.sizes import same_shape, symbolic
-from pipeline.ir.types import Type
+from pipeline.ir.types import IdSpace, Type
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
 from pipeline.syntax.tree import Tree, refuse
 
 MAX_PROBLEMS = 50
 
 
-def check(spec: Spec, sizes: Mapping[str, int] | None = None) -> Graph:
-    """`sizes` gives the inputs whose size was fitted to data."""
+def check(
+    spec: Spec, sizes: Mapping[str, int] | None = None, unknown_ids: Mapping[str, Sequence[int]] | None = None
+) -> Graph:
+    """`sizes` and `unknown_ids` are those of the inputs, once their encoders have been fitted."""
     checker = Checker()
     for name, declared in spec.inputs.items():
-        checker.context.types[name] = replace(declared.static_type(name, (sizes or {}).get(name)), name=name)
+        type = declared.static_type(name, (sizes or {}).get(name))
+        unknown = tuple((unknown_ids or {}).get(name, ()))
+        checker.context.types[name] = replace(
+            type, name=name, id_spaces=_id_spaces(name, declared), unknown_ids=unknown
+        )
         checker.context.declared_at[name] = spec.locate("inputs", name)
     inputs = dict(checker.context.types)
     layers = parse_layers(spec.tree.value["layers"], inputs, checker.problems)
@@ -39,14 +46,34 @@ def check(spec: Spec, sizes: Mapping[str, int] | None = None) -> Graph:
     checker.add_layers(layers)
     outputs = checker.outputs(spec.tree.get("outputs"), layers)
     checker.problems += data_problems(spec)
+    if sizes is None:  # a model that has been trained with this mistake still opens
+        checker.problems += [
+            replace(each, severity="error") for each in checker.warnings if each.code == "two-vocabularies"
+        ]
     if checker.problems:
         found = sorted(distinct(checker.problems), key=lambda each: each.at.line if each.at else 0)
         raise PipelineError(*found[:MAX_PROBLEMS])
-    warnings = tuple(distinct(checker.warnings))
+    warnings = tuple(checker.warnings)
     parameters = checker.parameters
     if spec.document.init == "normal":
         parameters = {name: with_normal_start(each) for name, each in parameters.items()}
-    return Graph(inputs, checker.context.nodes, outputs, parameters, tuple(checker.pairings), warnings)
+    graph = Graph(inputs, checker.context.nodes, outputs, parameters, tuple(checker.pairings), warnings)
+    if not spec.tree.get("outputs"):
+        graph = with_default_outputs(graph)
+    return replace(graph, warnings=(*distinct(graph.warnings), *data_warnings(spec, graph)))
+
+
+def _id_spaces(name: str, declared: Input) -> tuple[IdSpace, ...]:
+    """How an input's categories get their ids, where the spec says so."""
+    words = declared.vocabulary or declared.classes
+    if declared.hash or not words or declared.buckets:
+        return (IdSpace(name, declared.hash),) if declared.hash else ()
+    if isinstance(words, Vocabulary) and words.file and words.unknown is None:
+        words = words.file
+    if words != "auto" and not (isinstance(words, Vocabulary) and not words.file):
+        return (IdSpace(name, str(words)),)
+    cells = declared.column_names(name), declared.offsets, declared.tokenize, declared.split, declared.max_length
+    return (IdSpace(name, str((words, cells)), by_frequency=bool(declared.vocabulary)),)
 
 
 class Checker:
@@ -128,7 +155,7 @@ class Checker:
         own.update(name for name in given if name in outer.types and given[name].levels != outer.types[name].levels)
         visible = {name: node for name, node in outer.nodes.items() if name not in own}
         types = {name: type for name, type in outer.types.items() if name not in own} | dict(given)
-        inner.context, inner.pairings = Context(types, dict(visible), outer.declared_at), []
+        inner.context, inner.pairings = replace(outer, types=types, nodes=dict(visible)), []
         inner.add_layers(layers)
         nodes = {name: node for name, node in inner.context.nodes.items() if name not in visible}
         if not layers.keys() <= nodes.keys():
@@ -185,6 +212,8 @@ class Checker:
             other = "it also" if user == scope.name else f"`{user}`"
             message = f"needs the weight `{new.name}` to be {list(new.shape)}, but {other} needs {list(old.shape)}"
             fix = "A shared weight has one shape. Make the sizes equal, or give the weights different names."
+            if new.name in self.context.tables:
+                fix = f"{ONE_VOCABULARY} Or give the weights different names."
             raise scope.problem(message, option="weight", fix=fix, code="shared-shape")
         settings = {key: getattr(new.options, key) for key in new.options.model_fields_set & set(Weight.model_fields)}
         for key in settings.keys() & old.options.model_fields_set:
@@ -198,7 +227,7 @@ class Checker:
     def outputs(self, written: Tree | None, layers: Mapping[str, Written]) -> tuple[str, ...]:
         nodes = self.context.nodes
         if written is None:
-            return _default_outputs(nodes)
+            return ()
         items = written.value if isinstance(written.value, list) else [written]
         for item in items:
             name = str(item.value)
@@ -239,14 +268,3 @@ def _check_shared_options(scope: Scope, kind: str, depth: int) -> None:
     if act == "sequence_softmax" and not depth:
         fix = "For a softmax over the values of one row, use `act: softmax`."
         raise scope.problem("has no steps for a `sequence_softmax` to run over", option="act", fix=fix, code="no-steps")
-
-
-def _default_outputs(nodes: Mapping[str, Node]) -> tuple[str, ...]:
-    """What the losses judge, and the last layers that lead to no loss or metric."""
-    parts = {name for name, node in nodes.items() if isinstance(node.layer, Part) and not node.layer.is_loss}
-    read = {name for node in nodes.values() if node.name not in parts for name in node.reads}
-    read |= parts | {name for part in parts & read for name in nodes[part].reads}
-    losses = [node.written for node in nodes.values() if node.layer.is_loss]
-    judged = {ref for loss in losses for key, ref in loss.references() if key not in ("label", "sample_weight")}
-    values = [name for name, node in nodes.items() if not node.layer.is_loss and node.type.kind != "metric"]
-    return tuple(name for name in values if name in judged or name not in read)

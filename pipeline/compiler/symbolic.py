@@ -1,7 +1,7 @@
 """Types a layer whose inputs or options have symbolic sizes, even if its type rule needs numbers."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -27,7 +27,7 @@ def map_sizes(value: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(value, dict):
         return {key: map_sizes(each, change) for key, each in value.items()}
     if isinstance(value, Type | Level):
-        return replace(value, **map_sizes({each.name: getattr(value, each.name) for each in fields(value)}, change))
+        return replace(value, **map_sizes(vars(value), change))
     if isinstance(value, BaseModel):
         given = {key: getattr(value, key) for key in value.model_fields_set}
         changed = map_sizes(given, change)

@@ -15,6 +15,8 @@ from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
 from pipeline.syntax.tree import Tree
 
 KIND_WORDS = {"dense": "dense values", "ids": "ids", "sparse": "sparse rows", "metric": "a metric"}
+ONE_VOCABULARY = "For a word to have one id in both, give both the same `vocabulary` file or list, or the same `hash`."
+OPTIMIZER_SETTINGS = ("learning_rate", "momentum", "l1", "l2", "clip", "update")
 
 
 @dataclass
@@ -24,6 +26,7 @@ class Context:
     types: dict[str, Type] = field(default_factory=dict)
     nodes: dict[str, Node] = field(default_factory=dict)
     declared_at: dict[str, Location] = field(default_factory=dict)  # of inputs
+    tables: dict[str, Type] = field(default_factory=dict)  # by parameter: the first ids that pick its rows
 
     def root(self, name: str) -> str:
         """The input that a value is computed from, or else the layer at which its sequence depth last changed."""
@@ -60,11 +63,48 @@ class Scope:
         *,
         by_row: bool = False,
         statistic: bool = False,
+        rows_for: Type | None = None,
     ) -> None:
-        """Declare a stored tensor, which `forward` finds as `weights[role]`. See `Parameter` for the flags."""
+        """Declare a stored tensor, which `forward` finds as `weights[role]`. See `Parameter` for the flags.
+
+        `rows_for` is the value that it has a row for each column or id of. Ids or sparse rows imply `by_row`.
+        """
         options = options or DEFAULT
         name = options.name or f"{self.name}.{role}"
+        if rows_for and rows_for.kind != "dense":
+            by_row = True
+            self.share_table(name, rows_for)
         self.parameters[role] = Parameter(name, tuple(shape), options.init or init, options, by_row, statistic)
+        if statistic or options.frozen:
+            for key in (*OPTIMIZER_SETTINGS, "frozen") if statistic else OPTIMIZER_SETTINGS:
+                if getattr(options, key) != getattr(DEFAULT, key):
+                    message = f"gives `{name}` a `{key}`, which has no effect: the optimiser does not update it"
+                    self.warn(message, option=role.partition(".")[0], code="no-effect")
+
+    def share_table(self, parameter: str, ids: Type) -> None:
+        """Declare that these ids pick a parameter's rows. All that do must come from one vocabulary."""
+        if ids.id_spaces:
+            self.same_vocabulary(self.context.tables.setdefault(parameter, ids), ids, f"the rows of `{parameter}`")
+
+    def same_vocabulary(self, a: Type, b: Type, shared: str) -> None:
+        """Report two values in which one id may stand for different words. `shared` is what the ids meet in."""
+        for left, right in zip(a.id_spaces, b.id_spaces, strict=False):
+            if left != right:
+                is_sure = left.by_frequency or right.by_frequency  # two files or sorted lists may hold the same words
+                message = (
+                    f"uses {shared} for the ids of both `{left.input}` and `{right.input}`, "
+                    f"which {'have' if is_sure else 'may have'} different vocabularies"
+                )
+                self.warn(
+                    message, b, fix=ONE_VOCABULARY, code="two-vocabularies" if is_sure else "vocabularies-may-differ"
+                )
+
+    def unused(self, option: str, reason: str) -> None:
+        """Warn that an option has no effect here, unless it has its default value."""
+        if getattr(self.layer, option) != type(self.layer).model_fields[option].default:
+            self.warn(
+                f"has `{option}`, which has no effect: {reason}", option=option, fix="Leave it out.", code="no-effect"
+            )
 
     def bias(self, shape: Sequence[int], given: Bias, role: str = "bias", init: Init = ZEROS) -> None:
         """Declare a parameter that the spec can switch off; `forward` uses `weights.get(role)`."""

@@ -17,6 +17,15 @@ class Level:
 
 
 @dataclass(frozen=True)
+class IdSpace:
+    """The way in which an input's categories get their ids. In equal spaces, a category has the same id."""
+
+    input: str = field(compare=False)
+    definition: str | int  # the words, their file, the cells that they are taken from, or the range of a hash
+    by_frequency: bool = False  # the order of the words depends on how often each occurs
+
+
+@dataclass(frozen=True)
 class Type:
     """What one row holds, and how rows are grouped into samples.
 
@@ -30,6 +39,8 @@ class Type:
     dense_parts: tuple[tuple[int, int], ...] = ()  # (offset, width) of dense columns held apart within a sparse row
     scored: bool = False  # beams: each sub-sequence of ids has a score
     name: str = field(default="", compare=False)  # the input or layer that has this type; set by the checker
+    id_spaces: tuple[IdSpace, ...] = field(default=(), compare=False)  # of ids from encoders; several after a concat
+    unknown_ids: tuple[int, ...] = field(default=(), compare=False)  # the ids that stand for any unknown word
 
     @property
     def size(self) -> int:

@@ -47,6 +47,8 @@ class BatchNorm(Activated, op="batch_norm", traits=Traits(has_state=True)):
         scope.bias(channels, self.bias)
         scope.parameter("mean", channels, self.mean, ZEROS, statistic=True)
         scope.parameter("variance", channels, self.variance, ONES, statistic=True)
+        for option in ("momentum", "unbiased") if self.statistics == "batch" else ():
+            scope.unused(option, "with `statistics: batch`, the running averages are not used")
         return input
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:

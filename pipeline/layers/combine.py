@@ -52,7 +52,8 @@ class Concat(Activated, op="concat", traits=STACKABLE):
             own = ((0, each.size),) if each.kind == "dense" else each.dense_parts
             parts += [(offset + start, size) for start, size in own]
         valued = bool(parts) or any(each.valued for each in input)
-        return Type("sparse", (width,), levels, valued, tuple(parts))
+        spaces = tuple(space for each in input for space in each.id_spaces)
+        return Type("sparse", (width,), levels, valued, tuple(parts), id_spaces=spaces)
 
     def forward(self, ops: Ops, weights: Weights, input: list[Value]) -> Value:
         types = [each.type for each in input]

@@ -75,6 +75,8 @@ class Affine(Activated, op="affine", traits=PURE):
 
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_dense(input)
+        if self.per == "channel" and len(input.shape) == 1:
+            scope.unused("per", f"each value of the vector `{input.name}` is a channel")
         per_channel = (input.shape[0], *[1] * len(input.shape[1:]))
         shape = {"element": input.shape, "channel": per_channel, "row": (1,)}[self.per]
         scope.parameter("weight", shape, self.weight, ONES)

@@ -45,8 +45,9 @@ class FullyConnected(MatrixForEachInput, Activated, op="fc", traits=STACKABLE_WI
         for each, (_, role, options) in zip(input, self.matrices, strict=True):
             if is_transposed(options):
                 scope.parameter(role, (self.size, each.size), options, init)
+                scope.share_table(scope.parameters[role].name, each)
             else:
-                scope.parameter(role, (each.size, self.size), options, init, by_row=each.kind != "dense")
+                scope.parameter(role, (each.size, self.size), options, init, rows_for=each)
         scope.bias([self.size], self.bias)
         return dense(self.size, levels=levels)
 
@@ -80,7 +81,7 @@ class Embedding(Activated, op="embedding", traits=PURE):
 
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_kind(input, "ids", "sparse")
-        scope.parameter("weight", (input.size, self.size), self.weight, normal(1.0), by_row=True)
+        scope.parameter("weight", (input.size, self.size), self.weight, normal(1.0), rows_for=input)
         return dense(self.size, levels=input.levels)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
@@ -98,7 +99,7 @@ class FactorizationMachine(Activated, op="factorization_machine", traits=PURE):
     weight: Weight | None = None
 
     def infer(self, scope: Scope, input: Type) -> Type:
-        scope.parameter("weight", (input.size, self.factors), self.weight, normal(0.01), by_row=input.kind != "dense")
+        scope.parameter("weight", (input.size, self.factors), self.weight, normal(0.01), rows_for=input)
         return dense(1, levels=input.levels)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:

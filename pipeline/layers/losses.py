@@ -13,7 +13,7 @@ from pipeline.ir.sparse import densify
 from pipeline.ir.traits import PURE, STACKABLE
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Tensor, Value
-from pipeline.layers.linear import FullyConnected
+from pipeline.layers.linear import FullyConnected, is_transposed
 
 TINY = 1e-37  # keeps the logarithm of a probability that has underflowed finite
 
@@ -28,6 +28,10 @@ def check_label(scope: Scope, input: Type, label: Type, *, binary: bool = False)
         raise scope.problem(
             message, input, label, fix=f"Give `{input.name}` `size: {label.size}`.", code="size", resize=label.size
         )
+    if isinstance(producer := scope.producer(input), FullyConnected):  # it may be tied to an embedding
+        for _, _, options in producer.matrices:
+            if options and options.name and is_transposed(options):
+                scope.share_table(options.name, label)
     return levels
 
 
@@ -94,6 +98,8 @@ class CrossEntropy(Likelihood, op="cross_entropy", traits=STACKABLE):
         levels = check_label(scope, input, label)
         if self.normalizer_penalty is None:
             self.require_probabilities(scope, input, "softmax")
+        elif isinstance(producer := scope.producer(input), Activated) and producer.act == "softmax" and not self.logits:
+            scope.unused("normalizer_penalty", f"the softmax of `{input.name}` already sums to 1")
         return levels
 
     def cost(self, ops: Ops, weights: Weights, input: Value, label: Value) -> Value:

@@ -12,7 +12,7 @@ from pipeline.ir.options import NonNegative, Ref, Size
 from pipeline.ir.parameters import Bias, fan_in
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, row_count
-from pipeline.ir.sizes import at_least, same_size
+from pipeline.ir.sizes import at_least, is_known, same_size
 from pipeline.ir.sparse import as_sparse, entry_values
 from pipeline.ir.traits import PURE, Traits
 from pipeline.ir.types import Level, Type, dense
@@ -90,7 +90,10 @@ class Nce(ScoresSomeRows, op="nce", traits=Traits(random_in_training=True)):
             raise scope.problem(f"has {classes} classes, but `noise` lists {len(self.noise)}", label, option="noise")
         if self.noise is not None and not any(self.noise):
             raise scope.problem("can draw no class: `noise` is all zeros", option="noise")
-        return self.declare_rows(scope, input, label, classes)
+        levels = self.declare_rows(scope, input, label, classes)
+        for _, role, _ in self.matrices:
+            scope.share_table(scope.parameters[role].name, label)
+        return levels
 
     def cost(self, ops: Ops, weights: Weights, input: list[Value], label: Value) -> Value:
         classes, rows = self.count(label.type), [flat(ops, each) for each in input]
@@ -154,6 +157,8 @@ class HierarchicalSigmoid(ScoresSomeRows, op="hierarchical_sigmoid", traits=PURE
         classes = self.count(label)
         if not at_least(classes, 2):
             raise scope.problem("needs at least 2 classes", label, option="classes", code="size")
+        if is_known(classes) and classes.bit_count() == 1:
+            scope.unused("pad_paths", f"with {classes} classes, all paths are equally long")
         return self.declare_rows(scope, input, label, classes - 1)
 
     def cost(self, ops: Ops, weights: Weights, input: list[Value], label: Value) -> Value:

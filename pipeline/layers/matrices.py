@@ -36,3 +36,5 @@ class MatrixForEachInput(Layer):
         keys = [key for key, _, _ in self.matrices]
         for key in self.weights.keys() - keys:
             raise scope.problem(f"has no input `{key}`", option="weights", fix=suggest(key, keys))
+        if len(self.weights) == len(keys):
+            scope.unused("weight", "`weights` replaces it for every input")

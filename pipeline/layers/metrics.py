@@ -14,6 +14,8 @@ from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Value
 from pipeline.layers.losses import check_label, is_binary
 
+EVEN_ODDS = 0.5  # between two classes this threshold picks the better, whether the scores are probabilities or not
+
 
 def table(value: Value) -> np.ndarray:
     """[rows, size] for a dense or sparse value."""
@@ -25,16 +27,31 @@ def table(value: Value) -> np.ndarray:
     return found
 
 
+def known_ids(label: Value) -> np.ndarray:
+    """A label's ids, with -1, which no prediction equals, for each unknown word."""
+    return np.where(np.isin(label.data, label.type.unknown_ids), -1, label.data)
+
+
+def _known_classes(count: int, label: Value) -> np.ndarray:
+    """[count]: whether each class is not one that stands for unknown words."""
+    return ~np.isin(np.arange(count), label.type.unknown_ids)
+
+
 class Classified(WeightedMetric):
-    """A metric on predicted classes. With a dense or sparse label, each column is a yes-or-no answer of its own."""
+    """A metric on predicted classes. With a dense or sparse label, each column is a yes-or-no answer of its own.
+
+    A label that its vocabulary does not know is never answered rightly, not even by "unknown".
+    """
 
     input: Ref
     """Scores for each class, one probability of class 1, or ids."""
     label: Ref
-    threshold: float = 0.5
-    """Where a yes-or-no answer turns to yes."""
+    threshold: float = EVEN_ODDS
+    """The score above which a yes-or-no answer is yes. Of two classes, it is compared with the score of class 1."""
 
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
+        if input.kind == "ids" or (label.kind == "ids" and not at_least(2, input.size)):
+            scope.unused("threshold", "the answer is the best class, and not yes or no")
         if input.kind == "ids":
             scope.require_kind(label, "ids")
             return scope.same_steps(input, label)
@@ -44,7 +61,9 @@ class Classified(WeightedMetric):
         if input.type.kind == "ids":
             return input.data
         scores = table(input)
-        return scores.argmax(1) if input.type.size > 1 else (scores[:, 0] > self.threshold).astype(np.int64)
+        if input.type.size == 1 or (input.type.size == 2 and self.threshold != EVEN_ODDS):
+            return (scores[:, -1] > self.threshold).astype(np.int64)
+        return scores.argmax(1)
 
 
 class Accuracy(Classified, op="accuracy", goal="max"):
@@ -53,14 +72,23 @@ class Accuracy(Classified, op="accuracy", goal="max"):
     top_k: Size = 1
     """An answer is right if the label is among this many best classes."""
 
+    def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
+        if label.kind != "ids" or input.kind == "ids" or input.size == 1:
+            scope.unused("top_k", "it needs a score for each class, and an id as the label")
+        elif self.top_k != 1 and input.size == 2:
+            scope.unused("threshold", "with `top_k`, both classes count as answers")
+        return super().check(scope, input, label)
+
     def tally(self, input: Value, label: Value, sample_weight: Value | None = None) -> Tally:
         if label.type.kind != "ids":
-            right = ((table(input) > self.threshold) == (table(label) > 0.5)).mean(1)
+            true = table(label) > 0.5
+            is_unknown = true & ~_known_classes(label.type.size, label)
+            right = (((table(input) > self.threshold) == true) & ~is_unknown).mean(1)
         elif self.top_k == 1 or input.type.kind == "ids" or is_binary(input.type, label.type):
-            right = self.best(input) == label.data
+            right = self.best(input) == known_ids(label)
         else:
             ranked = np.argsort(-table(input), axis=1, kind="stable")[:, : self.top_k]
-            right = (ranked == label.data[:, None]).any(1)
+            right = (ranked == known_ids(label)[:, None]).any(1)
         weight = self.row_weights(label if label.counts is None else input, sample_weight)
         return Tally([weight @ right, weight.sum()])
 
@@ -78,7 +106,8 @@ class ErrorRate(Accuracy, op="error_rate", goal="min"):
 class PrecisionRecall(Classified, op="precision_recall", goal="max"):
     """Precision, recall and F1 of one class or, without `positive`, their macro and micro averages.
 
-    A precision or recall of no cases is 1. Macro F1 is the F1 of the two macro averages.
+    A precision or recall of no cases is 1. Macro F1 is the F1 of the two macro averages. The class of unknown words
+    scores 0, and is left out of the macro averages if it never occurs.
     """
 
     positive: NonNegativeInt | None = None
@@ -90,26 +119,32 @@ class PrecisionRecall(Classified, op="precision_recall", goal="max"):
         return super().check(scope, input, label)
 
     def tally(self, input: Value, label: Value, sample_weight: Value | None = None) -> Tally:
-        weight = self.row_weights(input, sample_weight)
-        if label.type.kind != "ids":
-            said, true = table(input) > self.threshold, table(label) > 0.5
-            return Tally([weight @ (said & true), weight @ said, weight @ true])
-        said, classes = self.best(input), max(input.type.size, label.type.size)
-        hits = np.bincount(said, weight * (said == label.data), classes)
-        return Tally([hits, np.bincount(said, weight, classes), np.bincount(label.data, weight, classes)])
+        weight, classes = self.row_weights(input, sample_weight), max(input.type.size, label.type.size)
+        if label.type.kind == "ids":
+            best = self.best(input)
+            hits = np.bincount(best, weight * (best == label.data), classes)
+            said, true = np.bincount(best, weight, classes), np.bincount(label.data, weight, classes)
+        else:
+            is_said, is_true = table(input) > self.threshold, table(label) > 0.5
+            hits, said, true = weight @ (is_said & is_true), weight @ is_said, weight @ is_true
+        is_known = _known_classes(classes, label)
+        return Tally([hits * is_known, said, true, is_known])
 
     def result(self, tally: Tally) -> dict[str, float]:
-        hits, said, true = tally.totals
-        precision, recall = ([ratio(a, b, 1.0) for a, b in zip(hits, whole, strict=True)] for whole in (said, true))
+        hits, said, true, known = tally.totals
+        if_no_cases = (known > 0).astype(np.float64)
+        precision, recall = (np.array(list(map(ratio, hits, whole, if_no_cases))) for whole in (said, true))
         if self.positive is not None:
             return f1_figures(precision[self.positive], recall[self.positive])
         micro = ratio(hits.sum(), said.sum(), 1.0), ratio(hits.sum(), true.sum(), 1.0)
-        return f1_figures(float(np.mean(precision)), float(np.mean(recall)), "macro_") | f1_figures(*micro, "micro_")
+        counted = known + said + true > 0
+        macro = precision[counted].mean(), recall[counted].mean()
+        return f1_figures(*macro, "macro_") | f1_figures(*micro, "micro_")
 
 
 def f1_figures(precision: float, recall: float, prefix: str = "") -> dict[str, float]:
     f1 = ratio(2 * precision * recall, precision + recall, 0.0)
-    return {f"{prefix}precision": precision, f"{prefix}recall": recall, f"{prefix}f1": f1}
+    return {f"{prefix}precision": float(precision), f"{prefix}recall": float(recall), f"{prefix}f1": f1}
 
 
 class ScoreTally(Tally):

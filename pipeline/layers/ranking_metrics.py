@@ -9,7 +9,7 @@ from pipeline.ir.options import Ref, Size
 from pipeline.ir.scope import Scope
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Value
-from pipeline.layers.metrics import table
+from pipeline.layers.metrics import known_ids, table
 from pipeline.layers.ranking import check_grades
 from pipeline.layers.selection import require_scores
 from pipeline.layers.sequence_metrics import sample_of_each_step
@@ -83,7 +83,8 @@ class PairOrder(WeightedMetric, op="pair_order", goal="max"):
     ) -> Tally:
         columns = table(input)[:, -1].copy(), label.data.reshape(-1).copy(), self.row_weights(input, sample_weight)
         if query:
-            return RowTally(query.data.copy(), *columns)
+            is_known = known_ids(query) >= 0  # unknown queries share an id, but are not one query
+            return RowTally(*(column[is_known] for column in (query.data, *columns)))
         return Tally(_count_pairs(sample_of_each_step(input), *columns))
 
     def result(self, tally: Tally) -> dict[str, float]:

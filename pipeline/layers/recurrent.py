@@ -60,6 +60,7 @@ class Recurrent(Hidden):
         width, init = gates * self.size, fan_in(self.size)
         if self.projected:
             scope.require_dense(input)
+            scope.unused("input_weight", "the input is `projected`")
             if not same_size(input.size, width):
                 message = f"takes {gates} x {self.size} projected values, but `{input.name}` has {input.size}"
                 fix = "Leave out `projected`, and the layer makes its own projection."
@@ -67,7 +68,7 @@ class Recurrent(Hidden):
         elif self.input_order != self.cell_order:
             raise scope.problem("has a `gate_order`, which applies only to a `projected` input", option="gate_order")
         else:
-            scope.parameter("input_weight", (input.size, width), self.input_weight, init, by_row=input.kind != "dense")
+            scope.parameter("input_weight", (input.size, width), self.input_weight, init, rows_for=input)
         scope.parameter("weight", (self.size, width), self.weight, init)
         scope.bias([width], self.bias, init=init)
         return dense(self.size, levels=input.levels)
@@ -146,4 +147,6 @@ class Gru(Recurrent, op="gru", traits=STACKABLE_WITH_WEIGHTS):
         type = super().infer(scope, input)
         if self.bias and self.reset == "after":
             scope.parameter("candidate_bias", [self.size], self.candidate_bias, fan_in(self.size))
+        else:
+            scope.unused("candidate_bias", "there is one only with a `bias` and `reset: after`")
         return type

@@ -27,6 +27,8 @@ class Reduce(Activated, op="reduce", traits=PURE):
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_dense(input)
         require_axis(scope, input, self.axis or 0, "axis")
+        if len(input.shape) == 1:
+            scope.unused("axis", f"`{input.name}` has only one")
         kept = [size for axis, size in enumerate(input.shape) if self.axis not in (None, axis)]
         return dense(*(kept or [1]), levels=input.levels)
 
@@ -50,6 +52,8 @@ class Normalize(Activated, op="normalize", traits=PURE):
 
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_dense(input)
+        if len(input.shape) == 1:
+            scope.unused("over", f"the channels of the vector `{input.name}` are its whole row")
         return input
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:

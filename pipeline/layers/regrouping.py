@@ -7,7 +7,7 @@ from pipeline.ir.layer import Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref, Refs, Size
 from pipeline.ir.parameters import Bias
-from pipeline.ir.scope import Scope
+from pipeline.ir.scope import ONE_VOCABULARY, Scope
 from pipeline.ir.segments import gather_or_zero, interleave, positions, repeat_rows, row_count, spans, starts, take_rows
 from pipeline.ir.sparse import entry_values
 from pipeline.ir.traits import PURE
@@ -26,7 +26,7 @@ class ReshapeSteps(AlongTime, op="reshape_steps", traits=PURE):
     bias: Bias = False
 
     def infer(self, scope: Scope, input: Type) -> Type:
-        scope.require_sequence(input)
+        self.require_steps(scope, input)
         scope.require_dense(input)
         width, length = self.width or input.size, self.fixed_length(input)
         scope.bias([width], self.bias)
@@ -55,10 +55,14 @@ class ConcatSteps(AlongTime, op="concat_steps", traits=PURE):
     def infer(self, scope: Scope, input: list[Type]) -> Type:
         deep = max(input, key=lambda each: each.depth)
         outer = self.outer_levels(deep)
+        self.check_level(scope, deep)
         for each in input:
             scope.require_kind(each, input[0].kind)
             if each.kind != "dense":
-                scope.require_size(each, input[0].size, fix="Give both the same `size` or vocabulary.")
+                scope.require_size(
+                    each, input[0].size, fix=ONE_VOCABULARY if each.id_spaces else "Give both one `size`."
+                )
+                scope.same_vocabulary(input[0], each, "one sequence")
             if outer:
                 scope.require_sequence(each)
                 scope.pair(each.with_levels(each.levels[:1]), deep.with_levels(outer))

@@ -72,6 +72,8 @@ class TopSteps(AlongTime, op="top_steps", traits=PURE):
 
     def infer(self, scope: Scope, input: Type) -> Type:
         require_scores(scope, input)
+        self.check_level(scope, input)
+        scope.unused("clip_gradient", "positions have no gradient")
         return dense(self.k, levels=self.outer_levels(input))
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
@@ -125,7 +127,7 @@ class SliceSteps(AlongTime, op="slice_steps", traits=PURE):
     bias: Bias = False
 
     def infer(self, scope: Scope, input: Type, **bounds: Type) -> Type:
-        scope.require_sequence(input)
+        self.require_steps(scope, input)
         if self.last is not None and self.length is not None:
             raise scope.problem("has both `last` and `length`", option="length", fix="Give one of them.")
         for option in ("first", "last", "length"):

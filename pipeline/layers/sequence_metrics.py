@@ -1,6 +1,7 @@
 """Metrics on whole sequences of ids. A nested sequence counts as one."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.sizes import same_size
 from pipeline.ir.types import Type
 from pipeline.ir.values import Value
-from pipeline.layers.metrics import f1_figures
+from pipeline.layers.metrics import f1_figures, known_ids
 
 OUTSIDE = "O"
 _TAG = re.compile(r"([BIESLU])(?:[-_](.+))?")
@@ -91,7 +92,7 @@ class EditDistance(Metric, op="edit_distance", goal="min"):
 
     def tally(self, input: Value, label: Value) -> Tally:
         totals = np.zeros(7)
-        for said, true in zip(_by_sample(input), _by_sample(label), strict=True):
+        for said, true in zip(_by_sample(input), _by_sample(replace(label, data=known_ids(label))), strict=True):
             edits = _edits(true, said)
             totals += [*np.divide(edits, max(len(said), len(true), 1)), any(edits), 1, sum(edits), len(true)]
         return Tally(totals)

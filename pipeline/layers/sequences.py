@@ -1,6 +1,7 @@
 """Layers that make, pool and spread sequences."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 from pipeline.ir.layer import Activated, Weights
@@ -34,6 +35,14 @@ class AlongTime(Activated):
 
     level: Literal["all", "inner"] = "all"
     """On a nested sequence: take all of a sample's steps as one sequence, or each sub-sequence by itself."""
+
+    def require_steps(self, scope: Scope, input: Type) -> None:
+        scope.require_sequence(input)
+        self.check_level(scope, input)
+
+    def check_level(self, scope: Scope, input: Type) -> None:
+        if input.depth < 2:
+            scope.unused("level", f"`{input.name}` is not a nested sequence")
 
     def outer_levels(self, input: Type) -> tuple[Level, ...]:
         """The levels of a value that has one row for each of those sequences."""
@@ -116,7 +125,7 @@ class Pool(AlongTime, op="pool", traits=STACKABLE):
             raise scope.problem(
                 f"needs a sequence, but `{input.name}` is one image per sample", input, fix=fix, code="pools-image"
             )
-        scope.require_sequence(input)
+        self.require_steps(scope, input)
         if input.kind != "ids" or self.how not in ("first", "last"):
             scope.require_dense(input)
         add_bias(scope, input, self.bias)
@@ -127,7 +136,7 @@ class Pool(AlongTime, op="pool", traits=STACKABLE):
             raise scope.problem("has no runs to align", option="align", fix="Give it a `stride`, or leave out `align`.")
         else:
             levels = self.outer_levels(input)
-        return Type(input.kind, input.shape, levels)
+        return replace(input, levels=levels, scored=False)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         outer, lengths = self.sequences(ops, input)

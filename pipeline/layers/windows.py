@@ -44,10 +44,12 @@ class ContextWindow(AlongTime, op="context_window", traits=PURE):
         return -(self.length // 2) if self.start is None else self.start
 
     def infer(self, scope: Scope, input: Type) -> Type:
-        scope.require_sequence(input)
+        self.require_steps(scope, input)
         scope.require_dense(input)
         if rows := sum(_overhang(self.offset, self.length)):
             scope.bias([rows, input.size], self.padding, "padding")
+        else:
+            scope.unused("padding", "the window never reaches past the ends")
         return dense(input.size * self.length, levels=input.levels)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
@@ -67,7 +69,7 @@ class RowConv(AlongTime, op="row_conv", traits=PURE):
     weight: Weight | None = None
 
     def infer(self, scope: Scope, input: Type) -> Type:
-        scope.require_sequence(input)
+        self.require_steps(scope, input)
         scope.require_dense(input)
         scope.parameter("weight", (self.length, input.size), self.weight, fan_in(self.length))
         return dense(input.size, levels=input.levels)

@@ -49,6 +49,8 @@ class Convolution(Sliding, op="conv", traits=PURE):
     def infer(self, scope: Scope, input: Type, weight_from: Type | None = None) -> Type:
         sizes = self._enlarged(scope, input) if self.transposed else self.checked_stops(scope, input)
         given, window = input.shape[0], self.window(input)
+        if window.cells == 1:
+            scope.unused("dilation", "the kernel is one pixel")
         if given % self.groups or self.channels % self.groups:
             common = math.gcd(given, self.channels)
             fits = ", ".join([str(n) for n in range(1, min(common, 10_000) + 1) if common % n == 0][:12])

@@ -62,6 +62,8 @@ class PriorBoxes(Layer, op="prior_boxes", traits=PURE):
     def infer(self, scope: Scope, input: Type, image: Type) -> Type:
         require_image(scope, input, 2)
         require_image(scope, image, 2)
+        if not (self.max_size and self.aspect_ratios):
+            scope.unused("larger_square", "it applies only with both `max_size` and `aspect_ratios`")
         return dense(math.prod(input.shape[1:]) * len(self.sides), PRIOR_SIZE, levels=input.levels)
 
     def forward(self, ops: Ops, weights: Weights, input: Value, image: Value) -> Value:

@@ -13,6 +13,7 @@ from pipeline.ir.ops.control import Iteration
 from pipeline.ir.options import NonNegative, Ref
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, longest, to_padded
+from pipeline.ir.sizes import same_size
 from pipeline.ir.traits import Traits
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Tensor, Value
@@ -24,7 +25,7 @@ LEAST_OVERLAP = 1e-6  # boxes that share less do not meet at all
 
 def check_objects(scope: Scope, label: Type) -> None:
     scope.require_dense(label)
-    if label.depth != 1 or label.size not in (5, 6):
+    if label.depth != 1 or not any(same_size(label.size, each) for each in (5, 6)):
         message = f"needs a sequence of objects, each (class, x1, y1, x2, y2), but `{label.name}` is {label}"
         raise scope.problem(
             message, label, fix="Declare it as `{type: dense, size: 5, sequence: true}`.", code="needs-objects"
@@ -53,6 +54,8 @@ class MultiboxLoss(BoxHeads, Loss, op="multibox_loss", traits=Traits(mixes_rows=
     ) -> tuple[Level, ...]:
         self.check_heads(scope, offsets, scores, priors)
         check_objects(scope, label)
+        if not self.negatives:
+            scope.unused("negative_overlap", "`negatives` is 0")
         return ()
 
     def cost(
@@ -141,6 +144,8 @@ class MeanAveragePrecision(Metric, op="mean_average_precision", goal="max"):
                 f"needs the result of `detections`, but `{input.name}` is {input}", input, code="needs-detections"
             )
         check_objects(scope, label)
+        if label.size == 5:
+            scope.unused("count_difficult", f"`{label.name}` has no sixth value to mark an object as difficult")
 
     def tally(self, input: Value, label: Value) -> DetectionTally:
         objects = label.data.reshape(-1, label.type.size)

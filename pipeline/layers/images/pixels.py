@@ -44,6 +44,8 @@ class Resize(Activated, op="resize", traits=PURE):
     def infer(self, scope: Scope, input: Type) -> Type:
         require_image(scope, input)
         require_one_per_axis(scope, input, "size")
+        if self.how == "nearest":
+            scope.unused("align_corners", "it applies only to `how: linear`")
         return dense(input.shape[0], *self.sizes_for(input), levels=input.levels)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:

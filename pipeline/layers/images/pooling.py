@@ -36,6 +36,10 @@ class ImagePool(Tiling, op="image_pool", traits=PURE):
                 message = f"has windows wholly outside the image, which give {POOLING_FILL[self.how]:.2g}"
                 scope.warn(message, input, option="padding", fix="Use less padding, or `round: down`.")
                 break
+        if self.how == "max" or (self.padding in (0, "valid") and self.round == "down"):
+            scope.unused("count_padding", "it applies only to a mean with padding")
+        for option in ("stride", "round") if self.kernel is None and self.padding in (0, "valid") else ():
+            scope.unused(option, "without a `kernel`, the one window is the whole image")
         return dense(input.shape[0], *stops, levels=input.levels)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:

@@ -134,6 +134,8 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
             )
         checked = scope.layer = self.with_body(body.select([self.result]))
         checked._plan = schedule(checked.body, [self.word], generating=True)
+        if any(key != "like" for key, _ in checked.references()):
+            scope.unused("like", "the step reads other values from outside, which give the samples")
         if not any(checked.references()):
             fix = "Add `like:` with the name of an input, and it generates for each of that input's samples."
             raise scope.problem(
@@ -153,6 +155,8 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
             raise scope.problem(message, option="word", fix=fix)
         if self.word in {*self.memories, *self.makers()}:
             raise scope.problem(f"has a layer or memory called `{self.word}`, which is its `word`", option="word")
+        if self.beam == 1:
+            scope.unused("drop_finished", "with `beam: 1`, the search ends with its first finished sequence")
         if not at_least(self.beam, self.results or 0):
             raise scope.problem(f"cannot give {self.results} results from a beam of {self.beam}", option="results")
 

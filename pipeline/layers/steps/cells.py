@@ -55,6 +55,7 @@ class StepCell(Hidden):
             )
         if self.projected:
             scope.require_dense(*input)
+            scope.unused("input_weight", "the input is `projected`")
             if not same_size(input[0].size, self.width):
                 gates, given = len(self.cell_order), input[0]
                 message = f"takes {gates} x {self.size} projected values, but `{given.name}` has {given.size}"
@@ -65,7 +66,7 @@ class StepCell(Hidden):
         else:
             for each, role in zip(input, self.roles, strict=True):
                 shape = each.size, self.width
-                scope.parameter(role, shape, self.input_weight, fan_in(self.size), by_row=each.kind != "dense")
+                scope.parameter(role, shape, self.input_weight, fan_in(self.size), rows_for=each)
         scope.bias([self.width], self.bias, init=fan_in(self.size))
         return dense(self.size, levels=scope.same_steps(*input, state))
 
@@ -131,6 +132,8 @@ class GruStep(StepCell, op="gru_cell", traits=PURE):
         scope.parameter("weight", (self.size, self.width), self.weight, fan_in(self.size))
         if self.bias and self.reset == "after":
             scope.parameter("candidate_bias", [self.size], self.candidate_bias, fan_in(self.size))
+        else:
+            scope.unused("candidate_bias", "there is one only with a `bias` and `reset: after`")
         return type
 
     def forward(self, ops: Ops, weights: Weights, input: list[Value], state: Value) -> Value:

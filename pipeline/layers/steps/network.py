@@ -94,6 +94,8 @@ class StepNetwork(Stepping, op="step_network", traits=PURE):
             scope.require_sequence(outer[source])
             steps[name] = replace(outer[source], levels=outer[source].levels[1:], scored=False, name=name)
         body = self.check_body(scope, {**outer, **steps})
+        if not self.memories:
+            scope.unused("reverse", "without `memories`, no step depends on another")
         # The result must not wait for a sequence that it does not read, such as the labels of a loss.
         read = body.select([self.result]).graph.inputs
         leader = next((name for name in self.each if name in read), next(iter(self.each)))

@@ -1,0 +1,58 @@
+"""The outputs of a spec that has no `outputs`."""
+
+from dataclasses import replace
+
+from pipeline.ir.graph import Graph
+from pipeline.ir.node import Node
+from pipeline.ir.parts import Part
+from pipeline.syntax.diagnostics import Diagnostic
+
+LABEL_FIELDS = {"label", "labels"}
+
+
+def with_default_outputs(graph: Graph) -> Graph:
+    """The outputs are the predictions that the losses judge, and the last layers that lead to no loss or metric."""
+    nodes, judged, warnings = graph.nodes, set[str](), list(graph.warnings)
+    for loss in (nodes[name] for name in graph.losses):
+        references = list(loss.written.references())
+        names = {str(ref) for key, ref in references if key not in {*LABEL_FIELDS, "sample_weight"}}
+        if LABEL_FIELDS.isdisjoint(key for key, _ in references):
+            names = _predictions_behind(graph, names)
+            warnings += [_guess_warning(loss, names)] if names else []
+        judged |= names
+    parts = {name for name, node in nodes.items() if isinstance(node.layer, Part) and not node.layer.is_loss}
+    read = {name for node in nodes.values() if node.name not in parts for name in node.reads}
+    read |= parts | {name for part in parts & read for name in nodes[part].reads}
+    values = [name for name, node in nodes.items() if not node.layer.is_loss and node.type.kind != "metric"]
+    outputs = tuple(name for name in values if name in judged or name not in read)
+    return replace(graph, outputs=outputs, warnings=tuple(warnings))
+
+
+def _predictions_behind(graph: Graph, costs: set[str]) -> set[str]:
+    """The last learned values before a hand-made loss compares them with its labels.
+
+    A label is an input that no weight is applied to. If there is none, as in an autoencoder, any input may be one.
+    """
+    used = graph.ancestors(costs)
+    weighted = {name for name, node in graph.nodes.items() if node.parameters and name in used}
+    inputs = used & graph.inputs.keys()
+    compared, learned = inputs - graph.ancestors(weighted) or inputs, set(weighted)
+    for name, node in graph.nodes.items():
+        if name not in weighted and not compared.isdisjoint(node.reads):
+            compared.add(name)
+        if not learned.isdisjoint(node.reads):
+            learned.add(name)
+    reached = set(costs)
+    for name, node in reversed(list(graph.nodes.items())):
+        if name in reached and name in compared:
+            reached.update(node.reads)
+    return (reached & learned) - compared
+
+
+def _guess_warning(loss: Node, names: set[str]) -> Diagnostic:
+    listed = ", ".join(f"`{name}`" for name in sorted(names))
+    message = (
+        f"the spec has no `outputs`, and the loss `{loss.name}` has no label, so its prediction is taken to be {listed}"
+    )
+    fix = "Name what the model should give under `outputs`."
+    return Diagnostic(message, loss.at, fix=fix, severity="warning", code="guessed-outputs", layer=loss.name)

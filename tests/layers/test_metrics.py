@@ -1,0 +1,68 @@
+"""Thresholds, and labels that their vocabulary does not know."""
+
+import numpy as np
+import pytest
+
+from pipeline import parse
+from pipeline.compiler.checker import check
+from pipeline.ir.values import Value
+from tests.support.engines import measure
+
+TWO_CLASSES = "inputs:\n  p: {type: dense, size: 2}\n  y: {type: ids, size: 2}\nlayers:\n  out: "
+INPUTS = """
+inputs:
+  scores: {type: dense, size: 3}
+  label: {type: ids, vocabulary: [tea, jam]}
+  labels: {type: sparse, vocabulary: [tea, jam], split: " "}
+  said: {type: ids, size: 3, sequence: true}
+  text: {type: ids, vocabulary: [tea, jam], sequence: true}
+  grade: {type: ids, size: 2}
+layers:
+  out: """
+
+
+@pytest.mark.parametrize(("threshold", "recall"), [(0.1, 1), (0.3, 2 / 3), (0.5, 1 / 3), (0.95, 0)])
+def test_a_threshold_decides_between_two_classes(threshold, recall):
+    rows = [{"p": [1 - chance, chance], "y": 1} for chance in (0.2, 0.4, 0.9)]
+    options = f"input: p, label: y, threshold: {threshold}"
+    assert measure(f"{TWO_CLASSES}{{op: accuracy, {options}}}", rows) == pytest.approx(recall)
+    found = measure(f"{TWO_CLASSES}{{op: precision_recall, positive: 1, {options}}}", rows)
+    assert found["recall"] == pytest.approx(recall)
+
+
+def result(layer, labels=(0, 2, 2)):
+    """Every prediction has the id of its label. The id 2 is "unknown"."""
+    graph = check(parse(INPUTS + layer), {}, dict.fromkeys(["label", "labels", "text"], (2,)))
+    ids, types = np.array(labels), graph.inputs
+    values = {
+        "scores": Value(types["scores"], np.eye(3)[ids]),
+        "label": Value(types["label"], ids),
+        "labels": Value(types["labels"], ids, counts=np.ones_like(ids)),
+        "said": Value(types["said"], ids, (np.array([3]),)),
+        "text": Value(types["text"], ids, (np.array([3]),)),
+        "grade": Value(types["grade"], np.array([0, 0, 1])),
+    }
+    metric = graph.nodes["out"].layer
+    return metric.result(metric.tally(**metric.bind(values)))
+
+
+@pytest.mark.parametrize(
+    ("layer", "figure", "want"),
+    [
+        ("{op: accuracy, input: scores, label: label}", None, 1 / 3),
+        ("{op: accuracy, input: scores, label: label, top_k: 3}", None, 1 / 3),
+        ("{op: error_rate, input: scores, label: labels}", None, 2 / 9),
+        ("{op: precision_recall, input: scores, label: label}", "micro_recall", 1 / 3),
+        ("{op: precision_recall, input: scores, label: labels}", "micro_precision", 1 / 3),
+        ("{op: precision_recall, input: scores, label: label}", "macro_recall", 2 / 3),
+        ("{op: edit_distance, input: said, label: text}", "edits_per_symbol", 2 / 3),
+        ("{op: pair_order, input: scores, label: grade, query: label}", "accuracy", np.nan),
+    ],
+)
+def test_unknown_is_never_a_hit(layer, figure, want):
+    found = result(layer)
+    assert (found[figure] if figure else found) == pytest.approx(want, nan_ok=True)
+
+
+def test_an_unknown_class_that_never_occurs_is_not_averaged():
+    assert result("{op: precision_recall, input: scores, label: label}", (0, 1, 1))["macro_f1"] == 1
