@@ -20,8 +20,13 @@ from benchmarks.baselines import Baseline
 from benchmarks.processes import ROOT, Runs, Settings, Side
 from benchmarks.timing import milliseconds, print_table, speedup, spread
 from benchmarks.workloads import Batch, Workload
-from pipeline.runtime.grouping import run_by_length
-from pipeline.runtime.session import Session
+
+try:
+    from pipeline.runtime.grouping import run_by_length
+    from pipeline.runtime.session import Session
+except ModuleNotFoundError:  # `--against` release 0.1
+    from pipeline.serving.grouping import run_by_length
+    from pipeline.serving.session import Session
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": ("CUDAExecutionProvider", {"use_tf32": "0"})}
 

@@ -12,7 +12,7 @@ from pipeline.backends.torch.module import Network
 from pipeline.data import Rows, read_rows, sample_rows
 from pipeline.exporting.interface import Interface
 from pipeline.exporting.report import MetricChanges, OutputChange, Speed
-from pipeline.exporting.trials import Trial, rows_wanted
+from pipeline.exporting.trials import TrialBatch, rows_wanted
 from pipeline.ir.graph import Graph
 from pipeline.ir.objectives import Metric
 from pipeline.runtime.grouping import run_by_length
@@ -40,7 +40,7 @@ def output_change(field: Field, got: Arrays, exact: Arrays, samples: int) -> Out
     return OutputChange(field.name, float(apart.max()), float(apart.mean()), changed if is_choice else None)
 
 
-def compare_speed(full: Session, narrow: Session, trial: Trial) -> Speed:
+def compare_speed(full: Session, narrow: Session, trial: TrialBatch) -> Speed:
     """The median time of a run of each. They alternate, so that a busy machine slows both alike."""
     rounds: list[list[float]] = []
     end = time.monotonic() + TIMED_SECONDS
@@ -64,16 +64,15 @@ def compare_metrics(
     if not graph.outputs:
         return None
     needed = model.graph.select([*graph.outputs, *(field.name for field in interface.signature.outputs)])
+    network = Network(graph, model.weights).eval()
     try:
         rows, source = _labelled_rows(model, needed, data, SCORED_BATCHES * rows_wanted(interface.signature))
+        columns = [column for name in interface.inputs for column in interface.encoders[name].columns]
+        feed = interface.feed({column: rows.columns[column] for column in columns})
+        batches = [rows.batch.arrays | run_by_length(session, feed) for session in (full, narrow)]
+        before, after = (_figures(network, batch, rows.batch.samples) for batch in batches)
     except (PipelineError, StopIteration):
         return None
-    columns = [column for name in interface.inputs for column in interface.encoders[name].columns]
-    feed, network = interface.feed({column: rows.columns[column] for column in columns}), Network(graph, model.weights)
-    before, after = (
-        _figures(network.eval(), rows.batch.arrays | run_by_length(session, feed), rows.batch.samples)
-        for session in (full, narrow)
-    )
     return MetricChanges(rows.batch.samples, source, before, after)
 
 

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Storage = Literal["fp32", "fp16", "int8"]
+
 
 @dataclass(frozen=True)
 class ExportOptions:
     target: Literal["cpu", "cuda"] = "cpu"
     """The onnxruntime provider that the graph is written for. Either runs on the CPU."""
-    storage: Literal["fp32", "fp16", "int8"] = "fp32"
+    storage: Storage = "fp32"
     """How matrices and tables are stored."""
     optimize: bool = True
     """Run the compiler's passes."""

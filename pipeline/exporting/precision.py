@@ -1,15 +1,13 @@
-"""Storing weights in fewer bits. Arithmetic stays float32, so a row's answer still does not depend on its batch."""
+"""Storing weights in fewer bits: as float16, or as int8 with scales."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
+from pipeline.exporting.options import Storage
 from pipeline.ir.graph import Graph
 from pipeline.ir.parameters import Parameter
-
-Storage = Literal["fp32", "fp16", "int8"]
 
 SMALLEST = 256  # values; a smaller tensor saves less than the nodes that widen it take
 SHORTEST_ROW = 8  # with fewer values, a scale for each row would take up most of the saving
@@ -32,7 +30,7 @@ class Narrowed:
 
 
 def _to_int8(parameter: Parameter, array: np.ndarray) -> Narrowed:
-    """A scale for each row of a table, filter of a convolution, or column of a matrix."""
+    """Quantize with a scale for each row of a table, filter of a convolution, or column of a matrix."""
     per_row = (parameter.by_row or array.ndim > 2) and array[0].size >= SHORTEST_ROW
     axes = tuple(range(1, array.ndim)) if per_row else (0,)
     largest = np.maximum(array.max(axes, keepdims=True), -array.min(axes, keepdims=True))
@@ -42,12 +40,14 @@ def _to_int8(parameter: Parameter, array: np.ndarray) -> Narrowed:
 
 
 def narrow(graph: Graph, weights: Mapping[str, np.ndarray], storage: Storage) -> dict[str, Narrowed]:
-    """Vectors, such as biases and running statistics, are left out, and so is what the format cannot hold."""
-    found = {}
-    for name, parameter in graph.parameters.items() if storage != "fp32" else ():
+    """The matrices and tables in fewer bits. Vectors and statistics are left out, and what the type cannot hold."""
+    if storage == "fp32":
+        return {}
+    found, limit = {}, np.finfo(np.float16 if storage == "fp16" else np.float32).max
+    for name, parameter in graph.parameters.items():
         array = weights[name]
         if array.ndim < 2 or array.size < SMALLEST or parameter.statistic:
             continue
-        if max(array.max(), -array.min()) <= np.finfo(np.float16 if storage == "fp16" else np.float32).max:
+        if max(array.max(), -array.min()) <= limit:
             found[name] = Narrowed(array.astype(np.float16)) if storage == "fp16" else _to_int8(parameter, array)
     return found

@@ -17,7 +17,9 @@ DATES = ("2013-01-31 06:00", "2024-02-29 23:59", "1999-12-31 00:00")
 
 
 @dataclass(frozen=True)
-class Trial:
+class TrialBatch:
+    """One batch, in the form that each engine takes."""
+
     name: str
     samples: int
     feed: Arrays  # for the file
@@ -26,12 +28,12 @@ class Trial:
 
 
 def rows_wanted(signature: Signature) -> int:
-    """Fewer where a row is as large as an image."""
+    """How many rows to verify on: fewer where a row is as large as an image."""
     values = sum(field.size for field in signature.inputs if field.kind == "dense")
     return max(FEWEST_ROWS, min(MOST_ROWS, MOST_VALUES // max(values, 1)))
 
 
-def trials(interface: Interface, feed: Arrays, real: bool) -> Iterator[Trial]:
+def trials(interface: Interface, feed: Arrays, real: bool) -> Iterator[TrialBatch]:
     """The given rows, then other batch sizes and sequence lengths made from them."""
     fields = interface.signature.inputs
     count = sample_count(fields[0], feed)
@@ -44,21 +46,29 @@ def trials(interface: Interface, feed: Arrays, real: bool) -> Iterator[Trial]:
     for name, each in feeds.items():
         values = interface.encode(NUMPY, each)
         arrays = {port: array for key, value in values.items() for port, array in to_ports(key, value).items()}
-        yield Trial(name, sample_count(fields[0], each), each, arrays, name in unchanged)
+        yield TrialBatch(name, sample_count(fields[0], each), each, arrays, name in unchanged)
 
 
 def made_up_rows(signature: Signature, count: int) -> Arrays:
-    """For a model whose data is not at hand. All sequences of a sample are equally long, so any may be paired."""
+    """Random rows, for a model whose data is not at hand.
+
+    All sequences of a sample are equally long, so that any of them may be paired.
+    """
     rng = np.random.default_rng(0)
+    # For each sequence level, the lengths that inputs must have there.
     fixed = [{field.lengths[level] for field in signature.inputs if field.depth > level} - {None} for level in (0, 1)]
-    return {name: array for field in signature.inputs for name, array in _made_up(field, count, fixed, rng).items()}
+    arrays: Arrays = {}
+    for field in signature.inputs:
+        arrays |= _made_up(field, count, fixed, rng)
+    return arrays
 
 
 def _made_up(field: Field, count: int, fixed: list[set[int | None]], rng: np.random.Generator) -> Arrays:
     arrays = {}
     for level, tier in enumerate(field.tiers[: field.depth]):
         length = field.lengths[level] or next(iter(fixed[level]), None)
-        lengths = arrays[tier.counts or ""] = np.full(count, length) if length else 2 + np.arange(count) % 4
+        lengths = np.full(count, length) if length else 2 + np.arange(count) % 4
+        arrays[tier.counts or ""] = lengths
         count = int(lengths.sum())
     if field.kind == "sparse":
         counts = arrays[f"{field.stem}.counts"] = rng.integers(1, 4, count)

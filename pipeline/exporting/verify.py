@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from pipeline.backends.torch.module import Network
-from pipeline.exporting.trials import Trial
+from pipeline.exporting.trials import TrialBatch
 from pipeline.ir.graph import Graph
 from pipeline.runtime.packed import Arrays, split
 from pipeline.runtime.session import RunError, Session
@@ -15,14 +15,14 @@ from pipeline.runtime.signature import Field
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 TOLERANCE = 1e-4  # of |a - b| / (1 + |b|)
-NUDGES = 4  # pairs of them, in opposite directions
+PERTURBATIONS = 4  # pairs of them, in opposite directions
 
 
 @dataclass
 class Verification:
     compared: list[Field]  # the outputs that are not drawn at random, without their class names
     difference: float = 0.0  # the largest, among rows that agree
-    answers: list[tuple[Trial, Arrays]] = field(default_factory=list)  # the file's
+    answers: list[tuple[TrialBatch, Arrays]] = field(default_factory=list)  # the file's
     warnings: list[Diagnostic] = field(default_factory=list)
 
 
@@ -41,8 +41,8 @@ class Reference:
         finally:
             torch.set_num_threads(threads)
 
-    def answer(self, trial: Trial) -> Arrays | None:
-        """None for rows that we made up and that a layer refuses, as it does a position past a sequence's end."""
+    def answer(self, trial: TrialBatch) -> Arrays | None:
+        """Torch's outputs, or None if a layer refuses made-up rows, as for a position past a sequence's end."""
         try:
             return self(trial.arrays)
         except (PipelineError, IndexError, RuntimeError):
@@ -73,7 +73,7 @@ def distances(field: Field, got: Arrays, want: Arrays, samples: int) -> np.ndarr
     return np.array([distance(field, a, b) for a, b in pairs])
 
 
-def _nudged(graph: Graph, weights: Mapping[str, np.ndarray], arrays: Arrays, size: float) -> Iterator[Arrays]:
+def _perturbed(graph: Graph, weights: Mapping[str, np.ndarray], arrays: Arrays, size: float) -> Iterator[Arrays]:
     """Torch's answers with every number moved a little, as another order of rounding would move it."""
 
     def moved(given: Mapping[str, np.ndarray], rng: np.random.Generator, step: float) -> Arrays:
@@ -84,7 +84,7 @@ def _nudged(graph: Graph, weights: Mapping[str, np.ndarray], arrays: Arrays, siz
         }
 
     used = {name: weights[name] for name in graph.parameters}
-    for seed in range(NUDGES):
+    for seed in range(PERTURBATIONS):
         for step in (size, -size):
             rng = np.random.default_rng(seed)
             reference = Reference(graph, moved(used, rng, step))
@@ -93,14 +93,16 @@ def _nudged(graph: Graph, weights: Mapping[str, np.ndarray], arrays: Arrays, siz
             yield reference(arrays | moved(fractions, rng, step))
 
 
-def verify(session: Session, graph: Graph, weights: Mapping[str, np.ndarray], trials: Iterable[Trial]) -> Verification:
+def verify(
+    session: Session, graph: Graph, weights: Mapping[str, np.ndarray], trials: Iterable[TrialBatch]
+) -> Verification:
     """Raise unless the file gives torch's answers.
 
     A near tie can flip an argmax or a beam, and some networks magnify rounding. So a row that differs passes if
     torch's own answer for it moves as far when the weights move by a tenth of the tolerance.
     """
-    drawn = {name for name, node in graph.nodes.items() if node.layer.is_random}
-    random = [name for name in graph.outputs if drawn and drawn & graph.ancestors([name])]
+    random_layers = {name for name, node in graph.nodes.items() if node.layer.is_random}
+    random = [name for name in graph.outputs if random_layers and random_layers & graph.ancestors([name])]
     result = Verification([replace(each, classes=()) for each in session.signature.outputs if each.name not in random])
     reference, unstable = Reference(graph, weights), 0
     for trial in trials:
@@ -112,12 +114,12 @@ def verify(session: Session, graph: Graph, weights: Mapping[str, np.ndarray], tr
             difference = distance(output, got, want)
             if difference > TOLERANCE:
                 _require_samples(output, got, want, trial)
-                others = others or list(_nudged(graph, weights, trial.arrays, TOLERANCE / 10))
+                others = others or list(_perturbed(graph, weights, trial.arrays, TOLERANCE / 10))
                 apart = distances(output, got, want, trial.samples)
                 spread = np.max([distances(output, other, want, trial.samples) for other in others], axis=0)
-                if (wrong := np.flatnonzero(apart > np.maximum(TOLERANCE, spread))).size:
-                    how = "in its ids or lengths" if np.isinf(apart[wrong[0]]) else f"by {apart[wrong[0]]:.1e}"
-                    raise _failure(f"`{output.name}` differs from torch {how}, in row {wrong[0] + 1} of {trial.name}")
+                for row in np.flatnonzero(apart > np.maximum(TOLERANCE, spread)):
+                    how = "in its ids or lengths" if np.isinf(apart[row]) else f"by {apart[row]:.1e}"
+                    raise _failure(f"`{output.name}` differs from torch {how}, in row {row + 1} of {trial.name}")
                 unstable += int((apart > TOLERANCE).sum())
                 difference = float(apart[apart <= TOLERANCE].max(initial=0))
             result.difference = max(result.difference, difference)
@@ -132,7 +134,7 @@ def verify(session: Session, graph: Graph, weights: Mapping[str, np.ndarray], tr
     return result
 
 
-def require_finite(session: Session, answers: list[tuple[Trial, Arrays]], storage: str) -> None:
+def require_finite(session: Session, answers: list[tuple[TrialBatch, Arrays]], storage: str) -> None:
     """Raise if a file overflows with narrow products, where it gave finite `answers` with float32 ones."""
     for trial, before in answers:
         for name, after in _run(session, trial).items():
@@ -140,14 +142,14 @@ def require_finite(session: Session, answers: list[tuple[Trial, Arrays]], storag
                 raise _failure(f"`{name}` overflows in {storage}, in {trial.name}", "Standardize the inputs.")
 
 
-def _run(session: Session, trial: Trial) -> Arrays:
+def _run(session: Session, trial: TrialBatch) -> Arrays:
     try:
         return session(trial.feed)
     except RunError as error:
         raise _failure(f"it cannot run {trial.name}", error.reason) from None
 
 
-def _require_samples(output: Field, got: Arrays, want: Arrays, trial: Trial) -> None:
+def _require_samples(output: Field, got: Arrays, want: Arrays, trial: TrialBatch) -> None:
     head = output.tiers[0].tensors[0].name
     if got[head].shape != want[head].shape:
         raise _failure(f"`{head}` has shape {got[head].shape} for {trial.name}, and {want[head].shape} in torch")

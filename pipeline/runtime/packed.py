@@ -23,7 +23,7 @@ def join(batches: Sequence[Arrays]) -> Arrays:
 
 
 def split(fields: Iterable[Field], arrays: Arrays, samples: Sequence[int]) -> list[Arrays]:
-    """Consecutive batches with these numbers of samples."""
+    """Cut a batch into consecutive ones with these numbers of samples."""
     if len(samples) == 1:
         return [arrays]
     parts: list[Arrays] = [{} for _ in samples]
@@ -56,6 +56,7 @@ def take(
                 old = new = taken[tier.counts]
                 if resize and level < field.depth and not field.lengths[level]:
                     new = taken[tier.counts] = np.where(old > 0, resize(old), 0)
-                steps = np.arange(new.sum()) - offsets_of(new)[:-1].repeat(new)
-                chosen = offsets_of(arrays[tier.counts])[chosen].repeat(new) + steps % old.repeat(new)
+                starts = offsets_of(arrays[tier.counts])[chosen]
+                positions = np.arange(new.sum()) - offsets_of(new)[:-1].repeat(new)
+                chosen = starts.repeat(new) + positions % old.repeat(new)  # the items of the next tier
     return taken

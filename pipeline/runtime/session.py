@@ -67,7 +67,7 @@ class Session:
 
     @cached_property
     def cost(self) -> Cost:
-        return getattr(self.signature, "cost", None) or Cost.of_spec(json.loads(self.metadata[SPEC_KEY]))
+        return self.signature.cost or Cost.of_spec(json.loads(self.metadata[SPEC_KEY]))
 
     @cached_property
     def encoders(self) -> Encoders:

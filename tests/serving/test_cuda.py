@@ -24,6 +24,7 @@ CELLS = {
     "op: lstm, state_act: relu": "other activations",
 }
 no_gpu = pytest.mark.skipif(has_gpu(), reason="is about a machine without a GPU")
+has_provider = pytest.mark.skipif(CUDA not in onnxruntime.get_available_providers(), reason="needs onnxruntime-gpu")
 
 
 def export_cell(folder, cell, target):
@@ -68,7 +69,7 @@ def test_a_provider_that_does_not_load_is_an_error(raw, working_gpu, capsys):
 
 
 @no_gpu
-@pytest.mark.skipif(CUDA not in onnxruntime.get_available_providers(), reason="needs the GPU build")
+@has_provider
 def test_with_a_driver_that_cannot_be_used_auto_takes_the_cpu_and_cuda_names_the_cause(cli, raw, monkeypatch):
     monkeypatch.setattr(devices, "has_gpu", lambda: True)
     cause = devices.probe_failure().message
@@ -125,6 +126,7 @@ def test_an_io_binding_gives_the_same_answers(plain):
 
 
 @pytest.mark.gpu
+@has_provider
 @pytest.mark.parametrize("cell", CELLS)
 def test_cells_run_on_the_gpu(tmp_path, cell):
     path, rows = export_cell(tmp_path, cell, "cuda"), read_rows(tmp_path / "rows.jsonl")
@@ -134,6 +136,7 @@ def test_cells_run_on_the_gpu(tmp_path, cell):
 
 
 @pytest.mark.gpu
+@has_provider
 def test_strings_go_in_and_out_of_a_gpu_session(raw):
     assert_same(answers(Session(raw.path, "cuda"), raw.rows), answers(Session(raw.path), raw.rows))
 

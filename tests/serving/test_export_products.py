@@ -3,10 +3,12 @@
 import numpy as np
 import onnx
 import onnx_ir
+import onnxruntime
 import pytest
 
 import pipeline
 from pipeline.api.export import export
+from pipeline.runtime.devices import CUDA
 from pipeline.runtime.packed import take
 from pipeline.runtime.session import RunError, Session
 from pipeline.syntax.diagnostics import PipelineError
@@ -120,6 +122,7 @@ def test_small_matrices_stay_float_and_it_says_so(cli, tmp_path):
 
 
 @pytest.mark.gpu
+@pytest.mark.skipif(CUDA not in onnxruntime.get_available_providers(), reason="needs onnxruntime-gpu")
 def test_fp16_runs_on_the_gpu(wide):
     _, _, reports, feed = wide
     on_gpu = Session(reports["fp16"].path, "cuda")
