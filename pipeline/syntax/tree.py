@@ -24,7 +24,7 @@ class Tree:
             return {key: each.plain() for key, each in self.value.items()}
         if isinstance(self.value, list):
             return [each.plain() for each in self.value]
-        return self.value
+        return str(self.value) if isinstance(self.value, str) else self.value  # pydantic 2.9 refuses a subclass
 
     def copy(self) -> "Tree":
         """A copy whose values can be changed."""
