@@ -15,7 +15,7 @@ from pipeline.compiler.symbolic import infer, substituted
 from pipeline.compiler.validation import distinct
 from pipeline.ir.graph import Graph, Pairing
 from pipeline.ir.layer import Activated, Layer
-from pipeline.ir.nested import Nested, Written
+from pipeline.ir.nested import Nested, ParsedLayer
 from pipeline.ir.node import Node
 from pipeline.ir.objectives import Metric
 from pipeline.ir.parameters import Parameter, Weight
@@ -89,7 +89,7 @@ class Checker:
         self.names: list[str] = []  # all in the spec
         self.unknown_at: set[Location] = set()
 
-    def claim_names(self, layers: Mapping[str, Written]) -> set[str]:
+    def claim_names(self, layers: Mapping[str, ParsedLayer]) -> set[str]:
         """Report each name that is given twice, inside step networks too. Gives the layers that do so."""
         first = {name: ("input", at) for name, at in self.context.declared_at.items()}
         claims = [(name, each.tree.head, name) for name, each in layers.items()]
@@ -106,7 +106,7 @@ class Checker:
         self.names = list(first)
         return refused
 
-    def add_layers(self, written: Mapping[str, Written]) -> None:
+    def add_layers(self, written: Mapping[str, ParsedLayer]) -> None:
         layers = {name: each.layer for name, each in written.items() if each.layer}
         types = self.context.types
         maker = {inner: name for name, each in written.items() for inner, _ in declared_names(each.tree)}
@@ -147,7 +147,7 @@ class Checker:
         close = suggest(ref, (each for each in self.names if each != name)) if shown else None
         self.problems.append(Diagnostic(message, at, fix=close, code="unknown-name", layer=name))
 
-    def check_inner(self, layers: Mapping[str, Written], given: Mapping[str, Type]) -> Graph:
+    def check_inner(self, layers: Mapping[str, ParsedLayer], given: Mapping[str, Type]) -> Graph:
         """See `Scope.check_inner`. Parameters are shared with the rest of the spec."""
         outer, inner = self.context, copy.copy(self)
         own = {*layers, *(name for each in layers.values() for name, _ in declared_names(each.tree))}
@@ -224,7 +224,7 @@ class Checker:
         by_row = old.by_row and new.by_row
         self.parameters[new.name] = replace(old, options=options, init=options.init or old.init, by_row=by_row)
 
-    def outputs(self, written: Tree | None, layers: Mapping[str, Written]) -> tuple[str, ...]:
+    def outputs(self, written: Tree | None, layers: Mapping[str, ParsedLayer]) -> tuple[str, ...]:
         nodes = self.context.nodes
         if written is None:
             return ()
@@ -245,7 +245,7 @@ class Checker:
         return tuple(dict.fromkeys(str(item.value) for item in items))
 
 
-def _size_sources(written: Written) -> dict[str, Location]:
+def _size_sources(written: ParsedLayer) -> dict[str, Location]:
     """The values outside a layer whose sizes it takes, or the layers inside it do, and where each is named."""
     names = (each.value["of"] for each in size_references(written.tree))
     found = {str(name.plain()): name.at for name in names}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pipeline.compiler.symbolic import MANY_DIVISORS, map_sizes
 from pipeline.compiler.validation import distinct, suggest_word, validate
 from pipeline.ir.layer import Layer
-from pipeline.ir.nested import Nested, Written
+from pipeline.ir.nested import Nested, ParsedLayer
 from pipeline.ir.sizes import is_known, symbolic
 from pipeline.ir.types import Type
 from pipeline.layers import all_layers, find_layer
@@ -67,7 +67,7 @@ def _size(reference: Tree, types: Mapping[str, Type]) -> int:
     return (types[name].size if name in types else symbolic(name)) + (plus.value if plus else 0)
 
 
-def parse_layers(layers: Tree | None, inputs: Mapping[str, Type], problems: list[Diagnostic]) -> dict[str, Written]:
+def parse_layers(layers: Tree | None, inputs: Mapping[str, Type], problems: list[Diagnostic]) -> dict[str, ParsedLayer]:
     """Every layer of a mapping, and those inside them. What is wrong with their options is added to `problems`."""
     found = {}
     for name, tree in _entries(layers):
@@ -78,7 +78,7 @@ def parse_layers(layers: Tree | None, inputs: Mapping[str, Type], problems: list
             problems += error.diagnostics
         if isinstance(layer, Nested):
             layer = layer.with_inner(parse_layers(tree.get("layers"), inputs, problems))
-        found[name] = Written(layer, tree)
+        found[name] = ParsedLayer(layer, tree)
     return {
         name: replace(each, layer=each.layer.completed(found)) if isinstance(each.layer, Nested) else each
         for name, each in found.items()

@@ -13,7 +13,7 @@ from pipeline.syntax.tree import Tree
 
 
 @dataclass(frozen=True)
-class Written:
+class ParsedLayer:
     """A layer of a spec. `layer` is None if its options are wrong, which has been reported."""
 
     layer: Layer | None
@@ -30,18 +30,18 @@ class Nested(Layer):
 
     layers: dict[str, Any]
 
-    _inner: Mapping[str, Written] = PrivateAttr()
+    _inner: Mapping[str, ParsedLayer] = PrivateAttr()
 
     @property
-    def inner(self) -> Mapping[str, Written]:
+    def inner(self) -> Mapping[str, ParsedLayer]:
         return self._inner
 
-    def with_inner(self, inner: Mapping[str, Written]) -> Self:
+    def with_inner(self, inner: Mapping[str, ParsedLayer]) -> Self:
         copy = self.model_copy()
         copy._inner = inner
         return copy
 
-    def completed(self, siblings: Mapping[str, Written]) -> Self:
+    def completed(self, siblings: Mapping[str, ParsedLayer]) -> Self:
         """Itself, with what it takes over from the layers beside it."""
         return self
 

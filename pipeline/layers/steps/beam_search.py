@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import NonNegativeInt, PrivateAttr, model_validator
 
 from pipeline.ir.layer import Weights
-from pipeline.ir.nested import Written
+from pipeline.ir.nested import ParsedLayer
 from pipeline.ir.node import Node
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref, Size
@@ -82,7 +82,7 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
         if self.like:
             yield "like", self.like
 
-    def completed(self, siblings: Mapping[str, Written]) -> Self:
+    def completed(self, siblings: Mapping[str, ParsedLayer]) -> Self:
         written = siblings.get(self.network or "")
         network = written.layer if written else None
         if not isinstance(network, StepNetwork):
@@ -96,7 +96,7 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
         if source in siblings and isinstance(table := siblings[source].layer, Embedding):
             # The network steps through the vectors of the ids, so the search looks up its own in the same table.
             word, weight = Ref(f"{self.word}.id"), named(table.weight, f"{source}.weight")
-            inner[self.word] = Written(
+            inner[self.word] = ParsedLayer(
                 table.model_copy(update={"input": word, "weight": weight}), siblings[source].tree
             )
         whole = self.model_copy(update={"memories": memories, "output": output, "word": word})

@@ -1,9 +1,9 @@
 """The layer that docs/architecture.md shows, as another package would ship it."""
 
-from pipeline.extend import Activated, Ops, Ref, Scope, Type, Value, Weight, Weights, dense, fan_in, flat
+from pipeline.extend import PURE, Activated, Ops, Ref, Scope, Type, Value, Weight, Weights, dense, fan_in, flat
 
 
-class Residual(Activated, op="residual"):
+class Residual(Activated, op="residual", traits=PURE):
     """The input plus a learned projection of it."""
 
     input: Ref
