@@ -42,9 +42,6 @@ class Cell:
         """The next state, from the projected input [rows, G*H] and the state before."""
         return [activate(ops, self.act, gates + state[0] @ weights.recurrent)]
 
-    def split(self, ops: Ops, x: Tensor, count: int) -> list[Tensor]:
-        return [ops.slice(x, index * self.size, (index + 1) * self.size, -1) for index in range(count)]
-
 
 @dataclass(frozen=True)
 class LstmCell(Cell):
@@ -61,8 +58,8 @@ class LstmCell(Cell):
 
     def update(self, ops: Ops, gates: Tensor, before: Tensor, peepholes: Tensor | None) -> list[Tensor]:
         """(h, c) from the complete gates and the cell before."""
-        admit, forget, candidate, show = self.split(ops, gates, 4)
-        peep = [] if peepholes is None else self.split(ops, peepholes, 3)
+        admit, forget, candidate, show = ops.split(gates, [self.size] * 4, -1)
+        peep = [] if peepholes is None else ops.split(peepholes, [self.size] * 3, -1)
         if peep:
             admit, forget = admit + before * peep[0], forget + before * peep[1]
         cell = activate(ops, self.gate_act, forget) * before
@@ -83,15 +80,16 @@ class GruCell(Cell):
     update: Literal["keeps", "replaces"] = "keeps"  # what an open update gate does to the state
 
     def step(self, ops: Ops, gates: Tensor, state: Sequence[Tensor], weights: CellWeights) -> list[Tensor]:
-        before, both = state[0], 2 * self.size
-        opened = ops.slice(gates, 0, both, -1) + before @ ops.slice(weights.recurrent, 0, both, -1)
-        reset, update = (activate(ops, self.gate_act, each) for each in self.split(ops, opened, 2))
-        recurrent = ops.slice(weights.recurrent, both, None, -1)
+        before, widths = state[0], [2 * self.size, self.size]
+        gates, projected = ops.split(gates, widths, -1)
+        gate_weight, recurrent = ops.split(weights.recurrent, widths, -1)
+        opened = ops.split(gates + before @ gate_weight, [self.size] * 2, -1)
+        reset, update = (activate(ops, self.gate_act, each) for each in opened)
         if self.reset == "before":
             carried = (reset * before) @ recurrent
         else:
             carried = reset * ops.linear(before, recurrent, weights.candidate_bias)
-        candidate = activate(ops, self.act, ops.slice(gates, both, None, -1) + carried)
+        candidate = activate(ops, self.act, projected + carried)
         low, high = (candidate, before) if self.update == "keeps" else (before, candidate)
         return [low + update * (high - low)]
 

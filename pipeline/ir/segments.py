@@ -61,7 +61,7 @@ def longest(ops: Ops, lengths: Tensor) -> Extent:
 
 def gather_or_zero(ops: Ops, x: Tensor, indices: Tensor, valid: Tensor, fill: float = 0) -> Tensor:
     """Rows of x by index, and `fill` where the index is not valid."""
-    return ops.gather(ops.pad(x, 0, 1, value=fill), ops.where(valid, indices, ops.size(x)))
+    return ops.gather(ops.pad(x, 1, 0, value=fill), ops.where(valid, indices + 1, 0))
 
 
 def to_padded(
@@ -82,8 +82,8 @@ def from_padded(
     owner, step = ops.segment_ids(lengths), positions(ops, lengths)
     if reverse:
         step = ops.gather(lengths, owner) - 1 - step
-    major, minor = (step, owner) if time_major else (owner, step)
-    return ops.gather(ops.reshape(padded, [-1, *row]), major * ops.size(padded, 1) + minor)
+    rows = step * ops.size(lengths) + owner if time_major else owner * longest(ops, lengths) + step
+    return ops.gather(ops.reshape(padded, [-1, *row]), rows)
 
 
 def interleave(ops: Ops, lengths: Sequence[Tensor]) -> tuple[Tensor, Tensor]:

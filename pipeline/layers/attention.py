@@ -44,12 +44,13 @@ def _from_heads(ops: Ops, padded: Tensor, lengths: Tensor, size: int) -> Tensor:
     return from_padded(ops, ops.transpose(padded, [0, 2, 1, 3]), lengths, [size])
 
 
-def _visible(ops: Ops, real: Tensor, queries: Tensor, causal: bool) -> Tensor:
-    """Which keys each query sees: [sequences, 1, 1 or queries, keys]."""
+def _visible(ops: Ops, real: Tensor, causal: bool) -> Tensor:
+    """Which keys each query sees: [sequences, 1, 1 or queries, keys]. Only self-attention may be `causal`."""
     mask = ops.unsqueeze(ops.unsqueeze(real, 1), 1)
-    return (
-        mask & (ops.arange(ops.size(real, 1)) <= ops.unsqueeze(ops.arange(ops.size(queries, 2)), 1)) if causal else mask
-    )
+    if not causal:
+        return mask
+    steps = ops.to_device(ops.arange(ops.size(real, 1)))
+    return ops.to_device(mask) & (steps <= ops.unsqueeze(steps, 1))
 
 
 class Attention(Activated, op="attention", traits=PURE):
@@ -95,6 +96,7 @@ class Attention(Activated, op="attention", traits=PURE):
             scope.parameter("weight", (keys.size, 1), options, fan_in(keys.size // self.heads))
         else:
             scope.bias((self.heads, 1), self.weight, "weight", ONES)
+            scope.unused("score_act", "it applies only to `score: additive`")
         if self.alignment:
             if query.depth == input.depth:
                 message = f"has no single `alignment`, since `{query.name}` has many queries for each sequence"
@@ -114,7 +116,7 @@ class Attention(Activated, op="attention", traits=PURE):
                 queries, _ = _to_heads(ops, asked, query.lengths[-1], self.heads, size)
                 offered, real = _to_heads(ops, offered, lengths, self.heads, size)
                 values, _ = _to_heads(ops, values, lengths, self.heads, input.type.size)
-                found = ops.attend(queries, offered, values, _visible(ops, real, queries, False), self.factor(size), 0)
+                found = ops.attend(queries, offered, values, _visible(ops, real, False), self.factor(size), 0)
                 return query.with_data(_from_heads(ops, found, query.lengths[-1], input.type.size))
             first, lengths = (repeat_rows(ops, each, query.lengths[-1]) for each in (starts(ops, lengths), lengths))
             rows = spans(ops, first, lengths)  # each query gets its own copy of its sequence
@@ -180,8 +182,8 @@ class SelfAttention(Activated, op="self_attention", traits=PURE):
         size, heads, lengths = self.size or input.type.size, self.heads, input.lengths[-1]
         projected = ops.linear(flat(ops, input), weights["weight"], weights.get("bias"))
         padded, real = _to_heads(ops, projected, lengths, 3 * heads, 3 * size)
-        queries, keys, values = (ops.slice(padded, index * heads, (index + 1) * heads, 1) for index in range(3))
-        mask = _visible(ops, real, queries, self.causal)
+        queries, keys, values = ops.split(padded, [heads] * 3, 1)
+        mask = _visible(ops, real, self.causal)
         found = ops.attend(queries, keys, values, mask, 1 / math.sqrt(size // heads), self.attention_dropout)
         joined = _from_heads(ops, found, lengths, size)
         return input.with_data(ops.linear(joined, weights["output_weight"], weights.get("output_bias")))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
+from pipeline.backends.torch import recurrent
 from pipeline.backends.torch.kernels import launch
-from pipeline.backends.torch.kernels.recurrent import run_cell
 from pipeline.backends.torch.ops import TorchOps
 from pipeline.ir.cells import CellWeights, GruCell, LstmCell
 
@@ -20,6 +20,15 @@ CELLS = [
     (GruCell(5, reset="before", update="replaces"), None, False),
     (GruCell(48, "relu", reset="before"), 33, False),
 ]
+
+
+@pytest.fixture(autouse=True)
+def kernels_for_any_batch(monkeypatch):
+    monkeypatch.setattr(recurrent, "KERNEL_STEPS", 0)
+
+
+def run_cell(cell, x, lengths, weights, reverse, final):
+    return TorchOps(x.device, x.dtype, True).recur_by_kernel(cell, x, lengths, weights, reverse, final)
 
 
 def operands(cell, width, extra, towers, lengths):
@@ -48,21 +57,25 @@ def reference(cell, given, lengths, reverse, final):
     return torch.cat([ops.recur(cell, a, lengths, b, reverse, final) for a, b in zip(rows, towers, strict=True)])
 
 
+def largest(tensor):
+    return float(tensor.abs().max()) if tensor.numel() else 0.0
+
+
 def assert_same(cell, given, lengths, reverse, final):
     got = run_cell(cell, given[0], lengths, CellWeights(*given[1:]), reverse, final)
     want = reference(cell, given, lengths, reverse, final)
     torch.testing.assert_close(got.double(), want, atol=1e-5, rtol=1e-5)
     push, leaves = torch.randn_like(got), [each for each in given if each is not None]
-    wanted = torch.autograd.grad(want, leaves, push.double())
-    for _ in range(2):  # the first backward pass overwrites what the forward pass saved
+    wanted = torch.autograd.grad(want, leaves, push.double(), materialize_grads=True)
+    for _ in range(2):  # a backward pass must leave alone what the forward pass saved
         for a, b in zip(torch.autograd.grad(got, leaves, push, retain_graph=True), wanted, strict=True):
-            torch.testing.assert_close(a, b, atol=2e-5 * float(b.abs().max()), rtol=0)
+            torch.testing.assert_close(a, b, atol=2e-5 * largest(b), rtol=0)
 
 
 @pytest.mark.parametrize(("cell", "width", "extra"), CELLS, ids=str)
 @pytest.mark.parametrize(("towers", "reverse", "final"), [(1, False, False), (3, True, False), (2, False, True)])
 def test_outputs_and_gradients(cell, width, extra, towers, reverse, final):
-    for lengths in ([7], [0, 3, 0], np.random.default_rng(0).integers(0, 15, 90).tolist()):
+    for lengths in ([7], [0, 3, 0], [0, 0], np.random.default_rng(0).integers(0, 15, 90).tolist()):
         lengths = torch.tensor(lengths)
         assert_same(cell, operands(cell, width, extra, towers, lengths), lengths, reverse, final)
 

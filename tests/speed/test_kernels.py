@@ -1,15 +1,19 @@
-"""The dense and the table kernels against plain torch."""
+"""The CPU kernels for sparse rows and for a CRF, against plain torch in float64."""
 
 import numpy as np
 import pytest
 import torch
 
-from pipeline.backends.torch.kernels.dense import Dense
-from pipeline.backends.torch.kernels.rows import SparseSums, merge_rows
+from pipeline.backends.torch.module import Network
+from pipeline.backends.torch.operators.crf import crf_log_partition
+from pipeline.backends.torch.operators.sparse import sparse_sums
 from pipeline.backends.torch.ops import TorchOps
+from pipeline.backends.torch.sparse_gradients import distinct_ids
 from pipeline.compiler.checker import check
 from pipeline.compiler.spec import parse_spec
 from pipeline.training import Trainer
+from tests.support.engines import graph_of, random_weights
+from tests.support.rows import pack, random_rows
 
 PLAIN = TorchOps(torch.device("cpu"), torch.float64, True)
 
@@ -20,40 +24,54 @@ def assert_same(got, want, leaves):
     for a, b in zip(
         torch.autograd.grad(got, leaves, push), torch.autograd.grad(want, leaves, push.double()), strict=True
     ):
-        torch.testing.assert_close(a.to_dense(), b, atol=2e-5 * float(b.abs().max()), rtol=0)
-
-
-@pytest.mark.parametrize(("inputs", "outputs"), [(1, 16), (5, 3), (64, 33), (80, 256), (300, 2)])
-@pytest.mark.parametrize(("towers", "act", "biased"), [((), "tanh", True), ((3,), "relu", False), ((2,), None, True)])
-def test_dense(inputs, outputs, towers, act, biased):
-    torch.manual_seed(0)
-    for rows in (1, 7, 203):
-        leaves = [torch.randn(rows * sum(towers or [1]), inputs), torch.randn(*towers, inputs, outputs) / inputs**0.5]
-        leaves = [each.requires_grad_() for each in leaves + [torch.randn(*towers, outputs)] * biased]
-        got = Dense.apply(*leaves, *[None] * (not biased), act)
-        assert_same(got, PLAIN.linear(*(each.double() for each in leaves), act=act), leaves)
+        torch.testing.assert_close(a, b, atol=2e-5 * float(b.abs().max()), rtol=0)
 
 
 @pytest.mark.parametrize("width", [1, 16, 21])
-def test_sparse_sums(width):
+@pytest.mark.parametrize("valued", [False, True])
+def test_sparse_sums(width, valued):
     torch.manual_seed(0)
     table, counts = torch.randn(50, width).mul(0.3).requires_grad_(), torch.tensor([0, 40, 1, 0, 9, 0])
-    ids, values = torch.randint(50, [50]), torch.randn(50)
-    got = torch.cat(SparseSums.apply(table, ids, counts, values), 1)
-    assert_same(got, torch.cat(PLAIN.sparse_moments(ids, counts, values.double(), table.double()), 1), [table])
+    ids, values = torch.randint(50, [50]), torch.randn(50, requires_grad=True) if valued else None
+    got = torch.cat(sparse_sums(table, ids, counts, values), 1)
+    want = PLAIN.sparse_moments(ids, counts, values.double() if valued else None, table.double())
+    assert_same(got, torch.cat(want, 1), [table, values] if valued else [table])
 
 
 @pytest.mark.parametrize(("ids", "counts"), [([0, 5], [2]), ([-1, 0], [2]), ([0, 1], [3]), ([0, 1], [3, -1])])
 def test_sparse_sums_refuse_what_would_be_read_out_of_bounds(ids, counts):
     with pytest.raises((IndexError, ValueError)):
-        SparseSums.apply(torch.ones(5, 2), torch.tensor(ids), torch.tensor(counts), torch.ones(2))
+        sparse_sums(torch.ones(5, 2), torch.tensor(ids), torch.tensor(counts), torch.ones(2))
 
 
-def test_merge_rows():
-    ids, values = torch.randint(300, [2000]) * 2**20, torch.randn(2000, 3)
-    sums, kept = merge_rows(values, ids)
-    assert kept.tolist() == list(dict.fromkeys(ids.tolist()))
-    torch.testing.assert_close(sums, torch.stack([values[ids == each].sum(0) for each in kept]))
+@pytest.mark.parametrize("spread", [1, 400])
+def test_crf_with_small_and_with_huge_transitions(spread):
+    torch.manual_seed(0)
+    scores, weight = torch.randn(12, 4, requires_grad=True), torch.randn(6, 4).mul(spread).requires_grad_()
+    lengths = torch.tensor([0, 9, 1, 0, 2])
+    got = crf_log_partition(scores, weight, lengths)[0]
+    assert_same(got, PLAIN.log_partition(scores.double(), lengths, weight.double()), [scores, weight])
+
+
+@pytest.mark.parametrize("shape", [[0], [1], [2048], [30, 7]])
+def test_distinct_ids_are_torchs(shape):
+    ids = torch.randint(300, shape) * 2**30
+    torch.testing.assert_close(distinct_ids(ids), tuple(torch.unique(ids, return_inverse=True)))
+
+
+@pytest.mark.parametrize(
+    "layer", ["embedding, input: words, size: 3", "factorization_machine, input: amounts, factors: 2"]
+)
+@pytest.mark.parametrize("optimize", [False, True])
+def test_a_sparse_gradient_is_coalesced_and_equals_the_dense_one(layer, optimize):
+    graph = graph_of(f"{{op: {layer}}}")
+    batch, gradients = pack(graph.inputs, random_rows(graph, 9, np.random.default_rng(0))), []
+    for tables in ({"out.weight"}, set()):
+        network = Network(graph, random_weights(graph), optimize=optimize)
+        network.sparse_gradients = tables
+        gradients += torch.autograd.grad(network(batch)["out"].square().sum(), list(network.parameters()))
+    assert gradients[0].is_coalesced()
+    torch.testing.assert_close(gradients[0].to_dense(), gradients[1])
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "{name: adagrad, epsilon: 1e-3}", "{name: adagrad, formula: classic}"])

@@ -12,18 +12,31 @@ from pipeline.ir.ops.tensors import Extent
 
 class TorchControlOps(TorchTensorOps, ControlOps):
     def while_loop(self, count: Extent, body: Body, state: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        emitted = []
-        for step in torch.arange(int(count)):
-            turn = body(step, state)
-            state = turn.state
-            emitted.append(turn.emit)
-            if turn.again is not None and not turn.again:
-                break
-        return list(state), [
-            torch.cat([rows.data for rows in each]) if isinstance(each[0], RaggedRows) else torch.stack(each)
-            for each in zip(*emitted, strict=True)
-        ]
+        return run_loop(count, body, state)
 
     def pieces(self, x: Tensor, counts: Tensor) -> Callable[[Tensor], Tensor]:
-        # A slice in each turn would make a gradient as large as x in each turn.
-        return x.split(counts.tolist()).__getitem__
+        # A slice in each iteration would make a gradient as large as x in each iteration.
+        parts = self.run(_split, x, counts=counts)
+        return lambda index: self.run(_item, parts, index=index)
+
+
+def run_loop(count: Extent, body: Body, state: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    emitted = []
+    for index in torch.arange(int(count)):
+        iteration = body(index, state)
+        state = iteration.state
+        emitted.append(iteration.emit)
+        if iteration.again is not None and not iteration.again:
+            break
+    return list(state), [
+        torch.cat([rows.data for rows in each]) if isinstance(each[0], RaggedRows) else torch.stack(each)
+        for each in zip(*emitted, strict=True)
+    ]
+
+
+def _split(x: Tensor, counts: Tensor) -> tuple[Tensor, ...]:
+    return x.split(counts.tolist())
+
+
+def _item(parts: Sequence[Tensor], index: Tensor) -> Tensor:
+    return parts[int(index)]

@@ -1,6 +1,8 @@
 """Host memory for large tables and for batches."""
 
 import math
+import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +11,14 @@ import torch
 
 HUGE_PAGES_FROM = 2**20  # floats: numpy asks Linux for huge pages from 4 MB on
 LINE = 16  # floats in a cache line
+POOLED_BUFFERS = 8
+
+_pool: list[torch.Tensor] = []
+_pool_lock = threading.RLock()
 
 
 def empty_floats(shape: Sequence[int]) -> torch.Tensor:
-    """In huge pages if it is large. Small ones cost a fault each, and miss the address cache on random rows."""
+    """An uninitialised tensor, in huge pages if it is large: small pages cost more faults and TLB misses."""
     count = math.prod(shape)
     if count < HUGE_PAGES_FROM:
         return torch.empty(tuple(shape), dtype=torch.float32, device="cpu")
@@ -21,11 +27,30 @@ def empty_floats(shape: Sequence[int]) -> torch.Tensor:
     return torch.from_numpy(memory[start : start + count].reshape(shape))
 
 
+def pooled_floats(count: int) -> torch.Tensor:
+    """Memory that returns to a pool when its tensor is freed. New memory for each step would cost page faults."""
+    with _pool_lock:
+        _pool.sort(key=len)
+        fit = next((index for index, each in enumerate(_pool) if len(each) >= count), None)
+        if fit is None:
+            del _pool[-1:]  # so that growing batches do not leave a trail of smaller buffers
+        memory = empty_floats([count + count // 4]).zero_() if fit is None else _pool.pop(fit)
+    lent = memory.numpy()[:count]
+    weakref.finalize(lent, _give_back, memory)
+    return torch.from_numpy(lent)
+
+
+def _give_back(memory: torch.Tensor) -> None:
+    with _pool_lock:
+        if len(_pool) < POOLED_BUFFERS:
+            _pool.append(memory)
+
+
 def zeros_like(tensor: torch.Tensor) -> torch.Tensor:
     on_host = tensor.is_cpu and tensor.dtype == torch.float32
     return empty_floats(tensor.shape).zero_() if on_host else torch.zeros_like(tensor)
 
 
 def as_tensor(given: Any) -> torch.Tensor:
-    """Without a copy, but for read-only memory such as Arrow's, which torch warns of."""
+    """An array as a tensor. Only read-only memory such as Arrow's is copied, because torch warns of it."""
     return torch.as_tensor(given.copy() if isinstance(given, np.ndarray) and not given.flags.writeable else given)

@@ -1,27 +1,27 @@
 """A typed graph as a `torch.nn.Module`."""
 
 import zlib
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pipeline.backends.torch.compilation import CompiledStep
 from pipeline.backends.torch.memory import as_tensor, empty_floats
-from pipeline.backends.torch.ops import TorchOps
-from pipeline.backends.torch.towers import Group, Values
-from pipeline.compiler.passes import optimized
-from pipeline.compiler.passes.siblings import sibling_groups
+from pipeline.backends.torch.placement import is_gpu, never_compiled
+from pipeline.backends.torch.plan import Names, Plan
+from pipeline.backends.torch.program import PreparedBatch, Program, RecordedProgram, Request, make_program
+from pipeline.backends.torch.recurrent import flatten_cudnn_weights
 from pipeline.ir.graph import Graph
 from pipeline.ir.parameters import Parameter
-from pipeline.ir.sparse import merged
-from pipeline.ir.values import Value, from_ports, ports, to_ports
+from pipeline.ir.values import Value, to_ports
 from pipeline.syntax.diagnostics import PipelineError
 
 
 def initial_values(parameter: Parameter, seed: int) -> Tensor:
-    """Seeded by name, so that adding or moving a layer leaves the other layers' starting values alone."""
+    """A weight's starting values. They are seeded by name, so that adding or moving a layer changes no other's."""
     generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {parameter.name}".encode()))
     init, values = parameter.init, empty_floats(parameter.shape)
     if init.min is not None and init.max is not None:
@@ -29,18 +29,8 @@ def initial_values(parameter: Parameter, seed: int) -> Tensor:
     return values.normal_(init.mean, init.std, generator=generator) if init.std else values.fill_(init.mean)
 
 
-class _Plan:
-    """How to compute some of a graph's values, worked out once."""
-
-    def __init__(self, graph: Graph, optimize: bool) -> None:
-        graph = optimized(graph) if optimize else graph
-        single = [(node,) for node in graph.nodes.values() if node.type.kind != "metric"]
-        self.groups = [Group(members) for members in (sibling_groups(graph) if optimize else single)]
-        self.inputs = [(name, type, ports(name, type)) for name, type in graph.inputs.items()]
-
-
 class Network(nn.Module):
-    """Calling it with tensors or arrays by port name gives the outputs' tensors by port name, as the ONNX file does."""
+    """A graph with its weights. It takes tensors or arrays by port name, and gives tensors, as the ONNX file does."""
 
     _probe: Tensor
 
@@ -53,67 +43,88 @@ class Network(nn.Module):
             raise PipelineError("the network has sizes that wait on data; fit its encoders first")
         self.graph = graph
         self.optimize = optimize
-        self._losses = tuple(graph.losses)
         self.sparse_gradients: set[str] = set()  # tables (`Parameter.by_row`) whose gradient is to be a sparse tensor
         self.weights = nn.Module()
-        self._keys: dict[str, str] = {}
-        self._plans: dict[tuple[str, ...], _Plan] = {}
+        self._losses = tuple(graph.losses)
+        self._attributes: dict[Names, str] = {}  # of `self.weights`, by the names of the weights that each one stacks
+        self._programs: dict[Request, Program] = {}
+        self._compiled: dict[Program, CompiledStep] | None = None
         self.register_buffer("_probe", torch.empty(0), persistent=False)  # follows `.to(...)`
         for name, parameter in graph.parameters.items():
             given = weights.get(name) if weights else None
             values = initial_values(parameter, seed) if given is None else empty_floats(parameter.shape)
             if given is not None:
                 np.copyto(values.numpy(), given.reshape(parameter.shape))
-            key = name.replace(".", "/")  # torch keeps dots for submodules
-            while hasattr(self.weights, key):
-                key += "_"
-            self._keys[name] = key
-            if parameter.statistic:
-                self.weights.register_buffer(key, values)
-            else:
-                self.weights.register_parameter(key, nn.Parameter(values, requires_grad=parameter.trained))
+            self._register((name,), values)
+
+    def _register(self, names: Names, values: Tensor) -> None:
+        attribute = names[0].replace(".", "/")  # torch keeps dots for submodules
+        while hasattr(self.weights, attribute):
+            attribute += "_"
+        self._attributes[names] = attribute
+        parameter = self.graph.parameters[names[0]]
+        if parameter.statistic:
+            self.weights.register_buffer(attribute, values)
+        else:
+            self.weights.register_parameter(attribute, nn.Parameter(values, requires_grad=parameter.trained))
+
+    def _stored(self, names: Names) -> Tensor:
+        return getattr(self.weights, self._attributes[names])
 
     @property
     def device(self) -> torch.device:
         return self._probe.device
 
     def tensors(self) -> dict[str, Tensor]:
-        """Every parameter and running statistic, by its name in the spec."""
-        stored: dict[str, Any] = self.weights._parameters | self.weights._buffers  # getattr takes ten times as long
-        return {name: stored[key] for name, key in self._keys.items()}
+        """Every parameter and running statistic, by its name in the spec. Members of a stack are detached views."""
+        found: dict[str, Tensor] = {}
+        for names in self._attributes:
+            stored = self._stored(names)
+            found.update(zip(names, stored.detach() if names[1:] else [stored], strict=True))
+        return {name: found[name] for name in self.graph.parameters}
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The same as numpy arrays. On the CPU they share memory with the module."""
-        return {name: tensor.detach().cpu().numpy() for name, tensor in self.tensors().items()}
+        return {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in self.tensors().items()}
+
+    def parameter_names(self) -> dict[nn.Parameter, Names]:
+        """For each registered parameter, the weights that it holds. Several are stacked along its first axis."""
+        stored = {self._stored(names): names for names in self._attributes}
+        return {tensor: names for tensor, names in stored.items() if isinstance(tensor, nn.Parameter)}
+
+    def stack_parameters(self, key: Callable[[str], Hashable] = lambda name: None) -> None:
+        """Register the weights of sibling towers as one parameter, where their `key` is equal.
+
+        A step then neither stacks them nor splits their gradient. Call it before making an optimiser.
+        """
+        for group in self._plan(self._losses).groups:
+            for names in group.weights.values():
+                is_free = all((name,) in self._attributes and name not in self.sparse_gradients for name in names)
+                kinds = {(self.graph.parameters[name].trained, key(name)) for name in names}
+                if is_free and len(set(names)) == len(names) > 1 and len(kinds) == 1:
+                    stack = torch.stack([self._stored((name,)).detach() for name in names])
+                    for name in names:
+                        delattr(self.weights, self._attributes.pop((name,)))
+                    self._register(names, stack)
+        self._programs.clear()
+
+    def compile_loss(self) -> None:
+        """From now on, training steps run under `torch.compile`."""
+        self._compiled = {}
+
+    def prepare(self, batch: Mapping[str, Any], outputs: Iterable[str] | None = None) -> PreparedBatch:
+        """Do a batch's index arithmetic and start its copy to the device. Any thread may call it.
+
+        Pass the result to `loss` or, with these `outputs`, to `compute` or the module itself.
+        """
+        request = self._request(self._losses, True) if outputs is None else self._request(tuple(outputs), False)
+        return self._prepare(batch, request)
 
     def compute(self, batch: Mapping[str, Any], names: Iterable[str] | None = None) -> dict[str, Value]:
         """The values of the named inputs and layers; by default, the outputs. Only what they need is run."""
         wanted = self.graph.outputs if names is None else tuple(names)
-        ops, known = self._run(batch, wanted)
-        return {name: merged(ops, known[name]) for name in wanted}
-
-    def _run(self, batch: Mapping[str, Any], wanted: tuple[str, ...]) -> tuple[TorchOps, Values]:
-        if wanted not in self._plans:
-            self._plans[wanted] = _Plan(self.graph.select(wanted), self.optimize)
-        plan, tensors = self._plans[wanted], self.tensors()
-        ops = TorchOps(self._probe.device, self._probe.dtype, self.training)
-        ops.optimize = self.optimize
-        ops.sparse_tables = frozenset(id(tensors[name]) for name in self.sparse_gradients)
-        inputs = {}
-        for name, type, its_ports in plan.inputs:
-            placed = {}
-            for port in its_ports:
-                tensor = as_tensor(batch[port.name])
-                if port.dtype == "float":
-                    tensor = ops.cast(tensor, "float")
-                elif port.name in (name, f"{name}.ids"):
-                    tensor = ops.to_device(tensor)
-                placed[port.name] = tensor
-            inputs[name] = from_ports(name, type, placed)
-        known = Values(inputs)
-        for group in plan.groups:
-            group.run(ops, known, tensors)
-        return ops, known
+        program, results = self._run(batch, self._request(wanted, False))
+        return dict(zip(program.plan.graph.outputs, program.values(results), strict=True))
 
     def forward(self, batch: Mapping[str, Any], outputs: Iterable[str] | None = None) -> dict[str, Tensor]:
         values = self.compute(batch, outputs)
@@ -121,5 +132,47 @@ class Network(nn.Module):
 
     def loss(self, batch: Mapping[str, Any]) -> Tensor:
         """The sum of all losses over the whole batch."""
-        parts = self._run(batch, self._losses)[1].data(self._losses)
-        return (torch.cat(parts) if parts[1:] else parts[0]).sum()
+        return self._run(batch, self._request(self._losses, True))[1]
+
+    def _request(self, outputs: Names, summed: bool) -> Request:
+        probe = self._probe
+        return Request(outputs, summed, self.training, probe.device, probe.dtype, frozenset(self.sparse_gradients))
+
+    def _plan(self, outputs: Names) -> Plan:
+        return Plan(self.graph.select(outputs), self.optimize, is_gpu(self.device))
+
+    @never_compiled
+    def _prepare(self, batch: Mapping[str, Any], request: Request) -> PreparedBatch:
+        if request not in self._programs:
+            plan = self._plan(request.outputs)
+            self._programs[request] = make_program(plan, request, list(self._attributes), self.optimize)
+        program = self._programs[request]
+        inputs = [as_tensor(batch[port.name]) for port in program.plan.ports]
+        return PreparedBatch(batch, program, program.prepare(inputs))
+
+    def _run(self, batch: Mapping[str, Any], request: Request) -> tuple[Program, Any]:
+        if not isinstance(batch, PreparedBatch) or batch.program.request != request:
+            batch = self._prepare(batch, request)
+        assert isinstance(batch, PreparedBatch)
+        program = batch.program
+        arguments = [*map(self._stored, program.weights), *batch.transfer.wait()]
+        if self._compiled is None or not request.training or not isinstance(program, RecordedProgram):
+            return program, program.step(*arguments)
+        if program not in self._compiled:
+            self._compiled[program] = CompiledStep(program)
+        return program, self._compiled[program](batch, *arguments)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`.to(...)` comes through here. As in `nn.LSTM`, weights then move into the buffers that cuDNN reads."""
+        before = self._probe.device, self._probe.dtype
+        super()._apply(fn, recurse)
+        if self.optimize and is_gpu(self.device) and before != (self._probe.device, self._probe.dtype):
+            groups = self._plan((*self._losses, *self.graph.outputs)).groups
+            single = (names[0] for names in self._attributes if len(names) == 1)
+            matrices = {name: self._stored((name,)) for name in single if not self.graph.parameters[name].by_row}
+            flatten_cudnn_weights([group.first for group in groups if len(group.names) == 1], matrices)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy records its own programs."""
+        return super().__getstate__() | {"_programs": {}, "_compiled": None if self._compiled is None else {}}

@@ -1,5 +1,6 @@
 """`TensorOps` on torch."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,23 +8,260 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pipeline.backends.torch.placement import Placement, identity
 from pipeline.ir.ops.tensors import Extent, Function, Reduction, TensorOps
 from pipeline.ir.values import DType
 
 REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "sum": torch.sum, "mean": torch.mean, "max": torch.amax, "min": torch.amin, "logsumexp": torch.logsumexp,
 }  # fmt: skip
+HOST_TYPES = {"int": torch.int64, "bool": torch.bool}
+
+
+class TorchTensorOps(Placement, TensorOps):
+    def constant(self, values: Any, dtype: DType = "float") -> Tensor:
+        if dtype == "float":
+            return torch.tensor(values, dtype=self.dtype, device=self.device)
+        return self.on_host(torch.tensor, values, dtype=HOST_TYPES[dtype])
+
+    def full(self, shape: Sequence[Extent], value: float, dtype: DType = "float") -> Tensor:
+        size = self.numbers(shape)
+        if dtype == "float":
+            return self.on_device(torch.full, size=size, fill_value=value, dtype=self.dtype, device=self.device)
+        return self.on_host(torch.full, size, value, dtype=HOST_TYPES[dtype])
+
+    def arange(self, count: Extent) -> Tensor:
+        return self.on_host(torch.arange, self.number(count))
+
+    def uniform(self, shape: Sequence[Extent]) -> Tensor:
+        return self.on_device(torch.rand, size=self.numbers(shape), dtype=self.dtype, device=self.device)
+
+    def cast(self, x: Tensor, dtype: DType) -> Tensor:
+        if dtype == "float":
+            return self.on_device(torch.as_tensor, x, dtype=self.dtype, device=self.device)
+        return self.run(torch.as_tensor, x, dtype=HOST_TYPES[dtype])
+
+    def to_device(self, x: Tensor) -> Tensor:
+        return self.on_device(identity, x)
+
+    def to_host(self, x: Tensor) -> Tensor:
+        return self.on_host(_to_host, x)
+
+    def size(self, x: Tensor, axis: int = 0) -> Extent:
+        return self.on_host(_size, x, axis)
+
+    def reshape(self, x: Tensor, shape: Sequence[Extent]) -> Tensor:
+        return self.run(torch.reshape, x, shape=self.numbers(shape))
+
+    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        return self.run(torch.permute, x, list(axes))
+
+    def unsqueeze(self, x: Tensor, axis: int) -> Tensor:
+        return self.run(torch.unsqueeze, x, axis)
+
+    def squeeze(self, x: Tensor, axis: int) -> Tensor:
+        return self.run(torch.squeeze, x, axis)
+
+    def broadcast(self, x: Tensor, shape: Sequence[Extent]) -> Tensor:
+        return self.run(torch.broadcast_to, x, size=self.numbers(shape))
+
+    def concat(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
+        return self.run(torch.cat, list(parts), axis)
+
+    def slice(self, x: Tensor, start: Extent, stop: Extent | None, axis: int = 0) -> Tensor:
+        return self.run(_slice, x, axis, start=self.number(start), stop=None if stop is None else self.number(stop))
+
+    def split(self, x: Tensor, sizes: Sequence[int], axis: int = 0) -> Sequence[Tensor]:
+        return self.unpack(self.run(torch.split, x, list(sizes), axis), len(sizes))
+
+    def pad(self, x: Tensor, before: int, after: int, axis: int = 0, value: float = 0) -> Tensor:
+        return self.run(_pad, x, before, after, axis, value)
+
+    def gather(self, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
+        return self.run(_take, x, indices, axis)
+
+    def gather_along(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
+        return self.run(torch.gather, x, axis, indices)
+
+    def scatter_add(self, x: Tensor, indices: Tensor, count: Extent) -> Tensor:
+        return self.run(_scatter_add, x, indices, count=self.number(count))
+
+    def nonzero(self, mask: Tensor) -> Tensor:
+        return self.on_host(_nonzero, mask)
+
+    def apply(self, function: Function, x: Tensor) -> Tensor:
+        return self.run(F.softplus if function == "softplus" else getattr(torch, function), x)
+
+    def gelu(self, x: Tensor) -> Tensor:
+        return self.run(F.gelu, x)
+
+    def silu(self, x: Tensor) -> Tensor:
+        return self.run(F.silu, x)
+
+    def leaky_relu(self, x: Tensor, slope: float) -> Tensor:
+        return self.run(F.leaky_relu, x, slope)
+
+    def dropout(self, x: Tensor, rate: float) -> Tensor:
+        return self.run(_dropout, x, rate) if self.training and rate else x
+
+    def power(self, x: Tensor, exponent: Tensor | float) -> Tensor:
+        return self.run(operator.pow, x, exponent)
+
+    def maximum(self, a: Tensor, b: Tensor | float) -> Tensor:
+        return self.run(_maximum, a, b)
+
+    def minimum(self, a: Tensor, b: Tensor | float) -> Tensor:
+        return self.run(_minimum, a, b)
+
+    def clip(self, x: Tensor, low: float | None, high: float | None) -> Tensor:
+        return self.run(torch.clamp, x, low, high)
+
+    def equal(self, a: Tensor, b: Tensor | float) -> Tensor:
+        return self.run(torch.eq, a, b)
+
+    def where(self, mask: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
+        return self.run(torch.where, mask, a, b)
+
+    def reduce(self, how: Reduction, x: Tensor, axis: int, keep: bool = False) -> Tensor:
+        return self.run(REDUCTIONS[how], x, axis, keep)
+
+    def cumsum(self, x: Tensor, axis: int = 0) -> Tensor:
+        return self.run(torch.cumsum, x, axis)
+
+    def argmax(self, x: Tensor, axis: int = -1) -> Tensor:
+        return self.run(torch.argmax, x, axis)
+
+    def top_k(self, x: Tensor, k: Extent) -> tuple[Tensor, Tensor]:
+        values, places = self.unpack(self.run(_top_k, x, k=self.number(k)), 2)
+        return values, places
+
+    def softmax(self, x: Tensor, axis: int = -1) -> Tensor:
+        return self.run(torch.softmax, x, axis)
+
+    def log_softmax(self, x: Tensor, axis: int = -1) -> Tensor:
+        return self.run(torch.log_softmax, x, axis)
+
+    def nll_loss(self, logs: Tensor, labels: Tensor) -> Tensor:
+        return self.unsqueeze(self.on_device(F.nll_loss, logs, labels, reduction="none"), 1)
+
+    def stop_gradient(self, x: Tensor) -> Tensor:
+        return self.run(torch.detach, x)
+
+    def scale_gradient(self, x: Tensor, factor: float) -> Tensor:
+        return self.run(_change_gradient, x, torch.mul, factor)
+
+    def clip_gradient(self, x: Tensor, limit: float) -> Tensor:
+        return self.run(_change_gradient, x, torch.clamp, -limit, limit)
+
+    def custom_gradient(self, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+        return _change_gradient(x, change)
+
+    def with_gradient_of(self, value: Tensor, objective: Tensor) -> Tensor:
+        return self.run(_with_gradient_of, value, objective)
+
+    def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Tensor:
+        return self.on_device(_layer_norm, x, weight, bias, epsilon)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float, drop: float) -> Tensor:
+        bias, sees_a_key = self.unpack(self.run(_attention_bias, mask, self.dtype), 2)
+        return self.on_device(_attend, queries, keys, values, bias, sees_a_key, scale, drop if self.training else 0.0)
+
+
+def _to_host(x: Tensor) -> Tensor:
+    return x.cpu()
+
+
+def _size(x: Tensor, axis: int) -> int:
+    return x.shape[axis]
+
+
+def _slice(x: Tensor, axis: int, start: int, stop: int | None) -> Tensor:
+    whole_axes = (slice(None),) * (axis % x.ndim)
+    return x[(*whole_axes, slice(start, stop))]
+
+
+def _pad(x: Tensor, before: int, after: int, axis: int, value: float) -> Tensor:
+    later_axes = x.ndim - 1 - axis % x.ndim
+    return F.pad(x, [0, 0] * later_axes + [before, after], value=value)
+
+
+def _take(x: Tensor, indices: Tensor | int, axis: int) -> Tensor:
+    if not isinstance(indices, Tensor):
+        return x.select(axis, indices)
+    if indices.ndim == 1:
+        return x.index_select(axis, indices)
+    axis %= x.ndim
+    return x.index_select(axis, indices.reshape(-1)).reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
+
+
+def _scatter_add(x: Tensor, indices: Tensor, count: int) -> Tensor:
+    return x.new_zeros((count, *x.shape[1:])).index_add_(0, indices, x)
+
+
+def _nonzero(mask: Tensor) -> Tensor:
+    return mask.cpu().nonzero().squeeze(1)
+
+
+def _dropout(x: Tensor, rate: float) -> Tensor:
+    if x.is_cpu:  # torch's own draws its mask twice as slowly there
+        kept = torch.rand(x.shape).ge_(rate).div_(1 - rate)
+        return x * kept.to(x.dtype)
+    return torch.native_dropout(x, rate, True)[0]
+
+
+def _maximum(a: Tensor, b: Tensor | float) -> Tensor:
+    return torch.maximum(a, b) if isinstance(b, Tensor) else a.clamp(min=b)
+
+
+def _minimum(a: Tensor, b: Tensor | float) -> Tensor:
+    return torch.minimum(a, b) if isinstance(b, Tensor) else a.clamp(max=b)
+
+
+def _top_k(x: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    # On a CPU, torch.topk is far faster than a sort for a few of many, but it orders ties as it likes.
+    if x.is_cpu and x.shape[-1] > 16 * k:
+        values, places = x.topk(k + 1)
+        if not (values[..., 1:] == values[..., :-1]).any():
+            return values[..., :k], places[..., :k]
+    values, places = x.sort(dim=-1, descending=True, stable=True)
+    return values[..., :k], places[..., :k]
+
+
+def _layer_norm(x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Tensor:
+    return F.layer_norm(x, x.shape[-1:], weight, bias, epsilon)
+
+
+def _attention_bias(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | None]:
+    """The mask as a term of the scores, and which queries see a key, unless all are known to.
+
+    Some attention kernels give NaN for a query that sees no key. So it gets to see all, and its result is zeroed.
+    """
+    sees_a_key = mask.any(-1, keepdim=True)
+    bias = torch.zeros(mask.shape, dtype=dtype, device=mask.device).masked_fill_(~mask & sees_a_key, -torch.inf)
+    is_known = mask.is_cpu and not torch.compiler.is_compiling()
+    return bias, None if is_known and sees_a_key.all() else sees_a_key
+
+
+def _attend(
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor, sees_a_key: Tensor | None, scale: float, drop: float
+) -> Tensor:
+    found = F.scaled_dot_product_attention(queries, keys, values, bias.to(queries.dtype), drop, scale=scale)
+    return found if sees_a_key is None else found * sees_a_key
 
 
 class _ChangeGradient(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
-        context.change = change
+    def forward(context: Any, x: Tensor, change: Callable[..., Tensor], settings: tuple[float, ...]) -> Tensor:
+        context.change, context.settings = change, settings
         return x.view_as(x)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return context.change(gradient), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return context.change(gradient, *context.settings), None, None
+
+
+def _change_gradient(x: Tensor, change: Callable[..., Tensor], *settings: float) -> Tensor:
+    return _ChangeGradient.apply(x, change, settings) if x.requires_grad else x
 
 
 class _BorrowGradient(torch.autograd.Function):
@@ -36,165 +274,5 @@ class _BorrowGradient(torch.autograd.Function):
         return None, gradient
 
 
-class TorchTensorOps(TensorOps):
-    def __init__(self, device: torch.device, dtype: torch.dtype, training: bool) -> None:
-        self.device = device
-        self.dtype = dtype
-        self.training = training
-
-    def placement(self, dtype: DType) -> dict[str, Any]:
-        if dtype == "float":
-            return {"dtype": self.dtype, "device": self.device}
-        return {"dtype": torch.int64 if dtype == "int" else torch.bool}
-
-    def together(self, *operands: Any) -> Sequence[Any]:
-        """The operands on the device if any of them is, and else as they are."""
-        if self.device.type == "cpu" or all(each.is_cpu for each in operands if isinstance(each, Tensor)):
-            return operands
-        return [self.to_device(each) if isinstance(each, Tensor) else each for each in operands]
-
-    def constant(self, values: Any, dtype: DType = "float") -> Tensor:
-        return torch.tensor(values, **self.placement(dtype))
-
-    def full(self, shape: Sequence[Extent], value: float, dtype: DType = "float") -> Tensor:
-        return torch.full([int(each) for each in shape], value, **self.placement(dtype))
-
-    def arange(self, count: Extent) -> Tensor:
-        return torch.arange(int(count))
-
-    def uniform(self, shape: Sequence[Extent]) -> Tensor:
-        return torch.rand([int(each) for each in shape], **self.placement("float"))
-
-    def cast(self, x: Tensor, dtype: DType) -> Tensor:
-        return torch.as_tensor(x).to(**self.placement(dtype), non_blocking=True)
-
-    def to_device(self, x: Tensor) -> Tensor:
-        return x.to(self.device, non_blocking=True)
-
-    def to_host(self, x: Tensor) -> Tensor:
-        return x.cpu()
-
-    def size(self, x: Tensor, axis: int = 0) -> Extent:
-        return x.shape[axis]
-
-    def reshape(self, x: Tensor, shape: Sequence[Extent]) -> Tensor:
-        return x.reshape([int(each) for each in shape])
-
-    def transpose(self, x: Tensor, axes: Sequence[int]) -> Tensor:
-        return x.permute(*axes)
-
-    def unsqueeze(self, x: Tensor, axis: int) -> Tensor:
-        return x.unsqueeze(axis)
-
-    def squeeze(self, x: Tensor, axis: int) -> Tensor:
-        return x.squeeze(axis)
-
-    def broadcast(self, x: Tensor, shape: Sequence[Extent]) -> Tensor:
-        return x.expand([int(each) for each in shape])
-
-    def concat(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor:
-        return torch.cat(list(self.together(*parts)), axis)
-
-    def slice(self, x: Tensor, start: Extent, stop: Extent | None, axis: int = 0) -> Tensor:
-        return x[(slice(None),) * (axis % x.ndim) + (slice(start, stop),)]
-
-    def pad(self, x: Tensor, before: int, after: int, axis: int = 0, value: float = 0) -> Tensor:
-        return F.pad(x, [0, 0] * (x.ndim - 1 - axis % x.ndim) + [before, after], value=value)
-
-    def gather(self, x: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
-        x, indices = self.together(x, torch.as_tensor(indices))
-        if indices.ndim == 1:
-            return x.index_select(axis, indices)
-        axis %= x.ndim
-        return x.index_select(axis, indices.reshape(-1)).reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])
-
-    def gather_along(self, x: Tensor, indices: Tensor, axis: int) -> Tensor:
-        x, indices = self.together(x, indices)
-        return x.gather(axis, indices)
-
-    def scatter_add(self, x: Tensor, indices: Tensor, count: Extent) -> Tensor:
-        x, indices = self.together(x, indices)
-        return x.new_zeros((int(count), *x.shape[1:])).index_add_(0, indices, x)
-
-    def nonzero(self, mask: Tensor) -> Tensor:
-        return mask.cpu().nonzero().squeeze(1)
-
-    def apply(self, function: Function, x: Tensor) -> Tensor:
-        return F.softplus(x) if function == "softplus" else getattr(torch, function)(x)
-
-    def gelu(self, x: Tensor) -> Tensor:
-        return F.gelu(x)
-
-    def silu(self, x: Tensor) -> Tensor:
-        return F.silu(x)
-
-    def leaky_relu(self, x: Tensor, slope: float) -> Tensor:
-        return F.leaky_relu(x, slope)
-
-    def dropout(self, x: Tensor, rate: float) -> Tensor:
-        return torch.native_dropout(x, rate, True)[0] if self.training and rate else x
-
-    def scale_gradient(self, x: Tensor, factor: float) -> Tensor:
-        return self.custom_gradient(x, lambda gradient: gradient * factor)
-
-    def clip_gradient(self, x: Tensor, limit: float) -> Tensor:
-        return self.custom_gradient(x, lambda gradient: gradient.clamp(-limit, limit))
-
-    def power(self, x: Tensor, exponent: Tensor | float) -> Tensor:
-        return x**exponent
-
-    def maximum(self, a: Tensor, b: Tensor | float) -> Tensor:
-        return torch.maximum(*self.together(a, b)) if isinstance(b, Tensor) else a.clamp(min=b)
-
-    def minimum(self, a: Tensor, b: Tensor | float) -> Tensor:
-        return torch.minimum(*self.together(a, b)) if isinstance(b, Tensor) else a.clamp(max=b)
-
-    def clip(self, x: Tensor, low: float | None, high: float | None) -> Tensor:
-        return x.clamp(low, high)
-
-    def equal(self, a: Tensor, b: Tensor | float) -> Tensor:
-        return torch.eq(*self.together(a, b))
-
-    def where(self, mask: Tensor, a: Tensor | float, b: Tensor | float) -> Tensor:
-        return torch.where(*self.together(mask, a, b))
-
-    def reduce(self, how: Reduction, x: Tensor, axis: int, keep: bool = False) -> Tensor:
-        return REDUCTIONS[how](x, axis, keep)
-
-    def cumsum(self, x: Tensor, axis: int = 0) -> Tensor:
-        return x.cumsum(axis)
-
-    def argmax(self, x: Tensor, axis: int = -1) -> Tensor:
-        return x.argmax(axis)
-
-    def top_k(self, x: Tensor, k: Extent) -> tuple[Tensor, Tensor]:
-        # torch.topk orders ties as it likes, but is far faster than a sort for a few of many.
-        values, places = x.topk(int(k) + 1) if x.shape[-1] > 16 * int(k) else (x, None)
-        if places is None or (values[..., 1:] == values[..., :-1]).any():
-            values, places = x.sort(dim=-1, descending=True, stable=True)
-        return values[..., : int(k)], places[..., : int(k)]
-
-    def softmax(self, x: Tensor, axis: int = -1) -> Tensor:
-        return x.softmax(axis)
-
-    def log_softmax(self, x: Tensor, axis: int = -1) -> Tensor:
-        return x.log_softmax(axis)
-
-    def stop_gradient(self, x: Tensor) -> Tensor:
-        return x.detach()
-
-    def custom_gradient(self, x: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
-        return _ChangeGradient.apply(x, change) if x.requires_grad else x
-
-    def with_gradient_of(self, value: Tensor, objective: Tensor) -> Tensor:
-        return _BorrowGradient.apply(value.detach(), objective) if objective.requires_grad else value
-
-    def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Tensor:
-        return F.layer_norm(x, x.shape[-1:], weight, bias, epsilon)
-
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float, drop: float) -> Tensor:
-        mask = self.to_device(mask)
-        sees_a_key = mask.any(-1, keepdim=True)
-        mask = mask | ~sees_a_key
-        found = F.scaled_dot_product_attention(queries, keys, values, mask, drop * self.training, scale=scale)
-        return found * sees_a_key
+def _with_gradient_of(value: Tensor, objective: Tensor) -> Tensor:
+    return _BorrowGradient.apply(value.detach(), objective) if objective.requires_grad else value

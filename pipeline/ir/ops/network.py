@@ -63,5 +63,11 @@ class NetworkOps(Protocol):
         With `final`, [sequences, cell.size]: only the output that is computed last.
         """
 
+    def recur_bidirectional(
+        self, cell: "Cell", x: Tensor, lengths: Tensor, forward: "CellWeights", reverse: "CellWeights"
+    ) -> Sequence[Tensor]:
+        """`recur` in each direction, with that direction's weights."""
+        return self.recur(cell, x, lengths, forward, False), self.recur(cell, x, lengths, reverse, True)
+
     def require_equal(self, a: Tensor, b: Tensor, message: str) -> None:
         """Refuse the batch unless two vectors of lengths are equal."""

@@ -7,6 +7,7 @@ so use `to_device` before an operator joins a length with ids. Operators do not 
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, Literal, Protocol, TypeAlias
 
 from pipeline.ir.values import DType, Tensor
@@ -56,6 +57,10 @@ class TensorOps(Protocol):
     def concat(self, parts: Sequence[Tensor], axis: int = 0) -> Tensor: ...
 
     def slice(self, x: Tensor, start: Extent, stop: Extent | None, axis: int = 0) -> Tensor: ...
+
+    def split(self, x: Tensor, sizes: Sequence[int], axis: int = 0) -> Sequence[Tensor]:
+        """Consecutive slices that cover the axis. Its gradient costs less than that of each slice by itself."""
+        return [self.slice(x, start, stop, axis) for start, stop in pairwise(accumulate(sizes, initial=0))]
 
     def pad(self, x: Tensor, before: int, after: int, axis: int = 0, value: float = 0) -> Tensor: ...
 
@@ -113,6 +118,10 @@ class TensorOps(Protocol):
     def softmax(self, x: Tensor, axis: int = -1) -> Tensor: ...
 
     def log_softmax(self, x: Tensor, axis: int = -1) -> Tensor: ...
+
+    def nll_loss(self, logs: Tensor, labels: Tensor) -> Tensor:
+        """[rows, 1]: minus the entry of each row of `logs` that its label names."""
+        return -self.gather_along(logs, self.unsqueeze(labels, 1), 1)
 
     def stop_gradient(self, x: Tensor) -> Tensor: ...
 

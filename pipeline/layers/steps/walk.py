@@ -61,7 +61,8 @@ class Walk:
         ops, body, lengths = self.ops, self.plan.body, self.lengths
         previous = str(body.memories[memory].previous)
         held = body.following(ops, memory, {previous: self._at_steps(previous)})
-        steps, position = ops.size(held.data), positions(ops, lengths)
+        position = positions(ops, lengths)
+        steps = ops.size(position)
         first = ops.equal(position, repeat_rows(ops, lengths, lengths) - 1 if self.reverse else 0)
         rows = ops.where(first, ops.segment_ids(lengths) + steps, ops.arange(steps) + (1 if self.reverse else -1))
         return held.with_data(ops.gather(ops.concat([held.data, self._first(memory).data]), rows))

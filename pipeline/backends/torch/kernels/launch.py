@@ -1,8 +1,7 @@
-"""Runs a kernel's tasks on all of torch's threads, and lends out working memory."""
+"""Runs a kernel's tasks on all of torch's threads."""
 
 import ctypes
 import os
-import threading
 from array import array
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -11,12 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from pipeline.backends.torch.memory import empty_floats
+NEXT_TASK, NEXT_THREAD = range(2)  # a job's first two fields, which its threads count up
 
 
 def job_type(fields: str) -> np.dtype:
-    """The record that a kernel takes. Each thread claims task numbers from `next` until they reach `tasks`."""
-    return np.dtype([(name, np.int64) for name in ("next", "tasks", *fields.split())])
+    """The record that a kernel takes. Each thread claims task numbers until they reach `tasks`."""
+    return np.dtype([(name, np.int64) for name in ("next_task", "next_thread", "tasks", *fields.split())])
 
 
 def place(tensor: torch.Tensor) -> int:
@@ -49,24 +48,3 @@ def launch(kernel: Any, type: np.dtype, **fields: int | torch.Tensor) -> None:
         start(kernel.address, address, torch.get_num_threads(), 0)
     else:
         list(_pool(os.getpid()).map(kernel.ctypes, [address] * threads))
-
-
-class Workspace:
-    """Floats that return to a pool when dropped. Fresh memory for each step would cost a page fault every 4 KB."""
-
-    KEPT = 8
-    free: list[torch.Tensor] = []
-    lock = threading.RLock()
-
-    def __init__(self, floats: int) -> None:
-        with self.lock:
-            self.free.sort(key=len)
-            fit = next((index for index, each in enumerate(self.free) if len(each) >= floats), None)
-            if fit is None:
-                del self.free[-1:]  # so that growing batches do not leave a trail of smaller buffers
-            self.memory = empty_floats([floats + floats // 4]).zero_() if fit is None else self.free.pop(fit)
-
-    def __del__(self) -> None:
-        with self.lock:
-            if len(self.free) < self.KEPT and hasattr(self, "memory"):
-                self.free.append(self.memory)

@@ -11,7 +11,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 16
+from pipeline.backends.torch.operators.recurrent import ACTIVATIONS, LANES
+
 FLOAT, INT32, INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(FLOAT, LANES)
 MOST_ROWS = 6  # with AVX2, 6 x 16 sums fill 12 of the 16 registers
@@ -102,13 +103,14 @@ def prefetch(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def claim(typing: Any, counter: Any) -> Any:
-    """Add 1 to the int64 at a pointer, atomically, and give the number before."""
+def claim(typing: Any, counters: Any, index: Any) -> Any:
+    """Add 1 to an element of an int64 array, atomically, and give the number before."""
 
     def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        return builder.atomic_rmw("add", builder.bitcast(given[0], INT64.as_pointer()), INT64(1), "monotonic")
+        counter = builder.gep(builder.bitcast(given[0], INT64.as_pointer()), [given[1]])
+        return builder.atomic_rmw("add", counter, INT64(1), "monotonic")
 
-    return types.int64(types.voidptr), emit
+    return types.int64(types.voidptr, types.int64), emit
 
 
 def _arithmetic(function: Callable[..., Any], instruction: str) -> None:
@@ -130,8 +132,7 @@ _arithmetic(operator.mul, "fmul")
 TANH_LIMIT = 8.7
 TANH_P = (1.39620794e-08, 2.10437596e-05, 0.00352193859, 0.13403215, 1.0)
 TANH_Q = (8.02389354e-07, 0.000332875674, 0.025977225, 0.467365396, 1.0)
-TANH, SIGMOID, RELU = range(3)
-ACTIVATIONS = {"tanh": TANH, "sigmoid": SIGMOID, "relu": RELU}
+TANH, SIGMOID, RELU = map(ACTIVATIONS.index, ("tanh", "sigmoid", "relu"))
 
 
 def _constant(number: float) -> Any:

@@ -1,67 +1,90 @@
-"""The Triton cell kernels as a differentiable torch function."""
+"""The CUDA form of `pipeline::recurrent`: batched matrix products around the kernels in `triton_cells.py`."""
 
 from typing import Any
 
 import torch
-import torch.nn.functional as F
+import triton
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from pipeline.backends.torch.kernels import triton_cells
-from pipeline.ir.cells import Cell, CellWeights, GruCell, LstmCell
+from pipeline.backends.torch.operators.recurrent import GRU_AFTER, LSTM, CellSettings, gpu_stride
+from pipeline.backends.torch.precision import uses_tf32
 
-SEQUENCES = triton_cells.SEQUENCES.value
 
-
-def settings_of(cell: Cell) -> dict[str, Any]:
+def settings_for(settings: CellSettings, size: int) -> dict[str, Any]:
     """What the kernels are compiled for."""
-    common = {"size": cell.size, "tile": 16 if cell.size <= 16 else 32 if cell.size <= 32 else 64, "act": cell.act}
-    if isinstance(cell, LstmCell):
-        return common | {"kind": "lstm", "state_act": cell.state_act, "sign": 1}
-    assert isinstance(cell, GruCell)
-    return common | {"kind": cell.reset, "state_act": "tanh", "sign": 1 if cell.update == "keeps" else -1}
+    return settings._asdict() | {
+        "size": size,
+        "stride": gpu_stride(settings.kind, size),
+        "tile": min(64, max(16, triton.next_power_of_2(size))),
+        "precision": "tf32" if uses_tf32() else "ieee",
+    }
 
 
-class _Recur(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, gates: Tensor, weight: Tensor, extra: Tensor, counts: Tensor, cell: Cell) -> Tensor:
-        towers, rows, _ = gates.shape
-        steps = (counts > torch.arange(0, int(counts[0]), SEQUENCES).unsqueeze(1)).sum(1)  # of each program
-        indices = [each.to(gates.device, non_blocking=True) for each in (F.pad(counts.cumsum(0), (1, 0)), steps)]
-        hidden, cells, saved = (gates.new_empty(towers, rows, blocks * cell.size) for blocks in (1, 1, 4))
-        operands = weight, extra, hidden, cells, saved, *indices
-        context.grid, context.cell, context.counts = (len(steps), towers), cell, counts
-        context.save_for_backward(*operands)
-        triton_cells.forward[context.grid](gates, *operands, rows, **settings_of(cell))
-        return hidden
-
-    @staticmethod
-    @once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Any, ...]:
-        operands, cell, counts = context.saved_tensors, context.cell, context.counts
-        _, _, hidden, cells, saved, *_ = operands
-        pulls, rows, first = torch.empty_like(saved), hidden.shape[1], int(counts[0])
-        carried = gradient.clone(memory_format=torch.contiguous_format), torch.zeros_like(cells)
-        triton_cells.backward[context.grid](pulls, *carried, *operands, rows, **settings_of(cell))
-        # Only the rows after the first step have a state before them.
-        before = torch.arange(first, rows) - counts[:-1].repeat_interleave(counts[1:])
-        before = before.to(hidden.device, non_blocking=True)
-        previous, later = hidden.index_select(1, before).mT, pulls[:, first:]
-        a, b, c, d = pulls.chunk(4, 2)
-        if isinstance(cell, LstmCell):
-            old = cells.index_select(1, before)
-            peepholes = [(a[:, first:] * old).sum(1), (b[:, first:] * old).sum(1), (d * cells).sum(1)]
-            return pulls, previous @ later, torch.cat(peepholes, 1), None, None
-        to_candidate = previous @ d[:, first:] if cell.reset == "after" else saved.chunk(4, 2)[3].mT @ c
-        to_weight = torch.cat([previous @ later[..., : 2 * cell.size], to_candidate], 2)
-        return pulls[..., : 3 * cell.size], to_weight, F.pad(d.sum(1), (0, 2 * cell.size)), None, None
+def _launch(
+    kernel: Any, tensors: list[Tensor], weight: Tensor, extra: Tensor | None, schedule: Tensor, settings: CellSettings
+) -> None:
+    """The first of `tensors` is [towers, steps, ...]."""
+    (towers, size, _), sequences = weight.shape, schedule.shape[1]
+    if extra is None:
+        extra = weight.new_zeros(towers, 3 * size if settings.kind == LSTM else size)
+    operands = *tensors, weight.contiguous(), extra.contiguous(), schedule.contiguous()
+    if steps := tensors[0].shape[1]:
+        grid = triton.cdiv(sequences, triton_cells.SEQUENCES.value), towers
+        with torch.cuda.device_of(weight):
+            kernel[grid](*operands, sequences, steps, **settings_for(settings, size))
 
 
-def run_steps(cell: Cell, x: Tensor, counts: Tensor, weights: CellWeights) -> Tensor:
-    """x is [towers, rows ordered by step, width], and so is the result. `counts` has each step's sequences."""
-    gates = x if weights.input is None else x @ weights.input
-    gates = gates if weights.bias is None else gates + weights.bias.unsqueeze(1)
-    extra = weights.peepholes if isinstance(cell, LstmCell) else weights.candidate_bias
-    extra = weights.recurrent.new_zeros(len(x), 0) if extra is None else extra
-    extra = F.pad(extra, (0, 3 * cell.size - extra.shape[1]))
-    return _Recur.apply(gates.float().contiguous(), weights.recurrent.contiguous(), extra.contiguous(), counts, cell)
+def forward(
+    x: Tensor,
+    input_weight: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    extra: Tensor | None,
+    schedule: Tensor,
+    settings: CellSettings,
+) -> tuple[Tensor, Tensor]:
+    towers, size, _ = weight.shape
+    gates = x.unflatten(0, (towers, len(x) // towers))
+    if input_weight is not None:
+        gates = gates @ input_weight if bias is None else torch.baddbmm(bias.unsqueeze(1), gates, input_weight)
+    elif bias is not None:
+        gates = gates + bias.unsqueeze(1)
+    result = x.new_zeros(towers * schedule.shape[1], size) if settings.final else x.new_empty(len(x), size)
+    saved = x.new_empty(len(x) * gpu_stride(settings.kind, size))
+    _launch(triton_cells.forward, [gates.contiguous(), result, saved], weight, extra, schedule, settings)
+    return result, saved
+
+
+def backward(
+    gradient: Tensor,
+    saved: Tensor,
+    x: Tensor,
+    input_weight: Tensor | None,
+    weight: Tensor,
+    extra: Tensor | None,
+    schedule: Tensor,
+    settings: CellSettings,
+    wants_x: bool,
+) -> tuple[Tensor | None, ...]:
+    (towers, size, width), steps = weight.shape, len(x) // len(weight)
+    to_blocks, carried = x.new_empty(towers, steps, 4 * size), x.new_empty(towers, steps, 2 * size)
+    _launch(
+        triton_cells.backward, [to_blocks, carried, gradient.contiguous(), saved], weight, extra, schedule, settings
+    )
+
+    blocks = saved.view(towers, steps, gpu_stride(settings.kind, size)).split(size, 2)
+    previous, to_gates = blocks[triton_cells.PREVIOUS.value].mT, to_blocks[..., :width]
+    to_a, to_b, to_c, to_d = to_blocks.split(size, 2)
+    if settings.kind == LSTM:
+        to_weight, (old_cell, cell) = previous @ to_gates, blocks[-2:]
+        peeped = [] if extra is None else [to_a * old_cell, to_b * old_cell, to_d * cell]
+    else:
+        to_candidate = previous @ to_d if settings.kind == GRU_AFTER else blocks[3].mT @ to_c
+        to_weight, peeped = torch.cat([previous @ to_blocks[..., : 2 * size], to_candidate], 2), [to_d]
+    to_extra = None if extra is None else torch.cat(peeped, 2).sum(1)
+    to_input_weight = None if input_weight is None else x.unflatten(0, (towers, steps)).mT @ to_gates
+    to_x = None
+    if wants_x:
+        to_x = (to_gates.contiguous() if input_weight is None else to_gates @ input_weight.mT).flatten(0, 1)
+    return to_x, to_input_weight, to_weight, to_gates.sum(1), to_extra

@@ -6,8 +6,8 @@ for each step of each sequence, ordered by step:
     states  [x | h before | c before]       gates  [i | f | candidate | o] or [r | u | candidate | carried]
 
 `size` and `width` are the cell's and the input's, rounded up to 16. `carried` is the recurrent part of a GRU's
-candidate if the reset comes after the product, and r * h if before. The backward pass overwrites the gates with their
-gradients.
+candidate if the reset comes after the product, and r * h if before. The backward pass writes the gates' gradients to
+its thread's own scratch memory, in the same layout.
 """
 
 from typing import Any
@@ -15,15 +15,16 @@ from typing import Any
 import numba
 from numba import carray
 
-from pipeline.backends.torch.kernels.launch import job_type
+from pipeline.backends.torch.kernels.jit import CACHE
+from pipeline.backends.torch.kernels.launch import NEXT_TASK, NEXT_THREAD, job_type
 from pipeline.backends.torch.kernels.matmul import add_outer, copy, inline, product
 from pipeline.backends.torch.kernels.simd import LANES, activate, claim, integer, load, prefetch, sigmoid, slope, store
+from pipeline.backends.torch.operators.recurrent import GRU_AFTER, GRU_BEFORE, LSTM
 
-LSTM, GRU_AFTER, GRU_BEFORE = range(3)
 HOIST_ABOVE = 64  # the width of [x | h] up to which one product a step beats projecting all inputs first
 
 JOB = job_type("""
-    kind act state_act reverse final size width inputs
+    kind act state_act sign reverse final size width inputs
     shares sequences steps order lengths starts share_starts
     x result panels vectors zeros states state_stride gates gate_stride carry scratch scratch_size
     x_gradient weight_gradient vector_gradient
@@ -33,8 +34,8 @@ VECTORS = 7
 
 
 @inline
-def _ask_for(place: int, floats: int) -> None:
-    """A small cell does so little with a row that it would otherwise wait for the next step's to come from memory."""
+def _prefetch_row(place: int, floats: int) -> None:
+    """Start to load a row. A small cell does so little with each that it would otherwise wait for memory."""
     for k in range(0, floats, LANES):
         prefetch((place + k) * 4)
 
@@ -82,7 +83,7 @@ def _layout(job: Any, task: int) -> tuple[int, int, int, int, int, int, int]:
     )
 
 
-@numba.cfunc(numba.void(numba.types.voidptr), cache=True, error_model="numpy")
+@numba.cfunc(numba.void(numba.types.voidptr), cache=CACHE, error_model="numpy")
 def forward(pointer: Any) -> None:
     job = carray(pointer, 1, JOB)[0]
     size, width, kind, act, state_act = job.size, job.width, job.kind, job.act, job.state_act
@@ -90,7 +91,7 @@ def forward(pointer: Any) -> None:
     columns = (4 if kind == LSTM else 3) * size
     hoist = kind != LSTM or width + size > HOIST_ABOVE
     while True:
-        task = claim(pointer)
+        task = claim(pointer, NEXT_TASK)
         if task >= job.tasks:
             break
         tower, share, rows, members, states, gates, spare = _layout(job, task)
@@ -140,7 +141,7 @@ def forward(pointer: Any) -> None:
             for member in range(count):
                 g, h = gates + member * gate_stride, hidden[0] + member * state_stride
                 if not hoist:
-                    _ask_for(g + count * gate_stride, gate_stride)
+                    _prefetch_row(g + count * gate_stride, gate_stride)
                 after = h + count * state_stride if member < following else spare
                 for k in range(0, size, LANES):
                     if kind == LSTM:
@@ -153,7 +154,7 @@ def forward(pointer: Any) -> None:
                         store(g + 2 * size + k, candidate)
                         store(after + size + k, forget * before + admit * candidate)
                     else:
-                        update, candidate = sigmoid(load(g + size + k)), load(g + 2 * size + k)
+                        update, candidate = sigmoid(load(g + size + k) * job.sign), load(g + 2 * size + k)
                         if kind == GRU_AFTER:
                             candidate = candidate + load(g + k) * load(g + 3 * size + k)
                         candidate = activate(act, candidate)
@@ -180,47 +181,46 @@ def forward(pointer: Any) -> None:
             step, count = step + 1, following
 
 
-@numba.cfunc(numba.void(numba.types.voidptr), cache=True, error_model="numpy")
+@numba.cfunc(numba.void(numba.types.voidptr), cache=CACHE, error_model="numpy")
 def backward(pointer: Any) -> None:
     """`result` holds the outputs' gradient, and `panels` the transposed weights."""
     job = carray(pointer, 1, JOB)[0]
     size, width, kind, act, state_act = job.size, job.width, job.kind, job.act, job.state_act
     state_stride, gate_stride, zeros = job.state_stride, job.gate_stride, (job.zeros, 0)
     columns = (4 if kind == LSTM else 3) * size
-    panel = columns * LANES
+    panel, scratch = columns * LANES, 0
     while True:
-        task = claim(pointer)
+        task = claim(pointer, NEXT_TASK)
         if task >= job.tasks:
             break
+        if not scratch:
+            scratch = job.scratch + claim(pointer, NEXT_THREAD) * job.scratch_size
         tower, share, rows, members, first_state, first_gate, carry = _layout(job, task)
         panels, peep = job.panels + tower * columns * (width + size), job.vectors + (tower * VECTORS + 4) * size
         recurrent, sums = panels + width * columns, job.vector_gradient + task * VECTORS * size
         candidate_panels = (recurrent + 2 * size * LANES, panel)
-        weights, scratch = job.weight_gradient + task * columns * (width + size), job.scratch + task * job.scratch_size
+        weights = job.weight_gradient + task * columns * (width + size)
+        to_gates = to_inputs = scratch + rows * gate_stride
+        spare = to_inputs + rows * width
         for k in range(0, members * 3 * size, LANES):  # for each sequence: the gradients of h, c and `carried`
             store(carry + k, 0)
         for k in range(0, columns * (width + size), LANES):
             store(weights + k, 0)
-        into_hidden, states, gates = (
-            (carry, 3 * size),
-            first_state + rows * state_stride,
-            first_gate + rows * gate_stride,
-        )
+        into_hidden = (carry, 3 * size)
+        states, gates = first_state + rows * state_stride, first_gate + rows * gate_stride
 
         count = 0
         for step in range(integer(job.lengths, share) - 1, -1, -1):
             while count < members and integer(job.lengths, share + count * job.shares) > step:
                 count += 1
             states, gates = states - count * state_stride, gates - count * gate_stride
+            to_gates -= count * gate_stride
             for member in range(count):
-                g, h, own = (
-                    gates + member * gate_stride,
-                    states + member * state_stride + width,
-                    carry + member * 3 * size,
-                )
+                g, h = gates + member * gate_stride, states + member * state_stride + width
+                to, own = to_gates + member * gate_stride, carry + member * 3 * size
                 if size <= HOIST_ABOVE:
-                    _ask_for(g - count * gate_stride, gate_stride)
-                    _ask_for(h - width - count * state_stride, state_stride)
+                    _prefetch_row(g - count * gate_stride, gate_stride)
+                    _prefetch_row(h - width - count * state_stride, state_stride)
                 result = _result(job, tower, share + member * job.shares, step)
                 if result:
                     for k in range(0, size, LANES):
@@ -237,10 +237,10 @@ def backward(pointer: Any) -> None:
                         to_cell = to_cell + to_show * load(peep + 2 * size + k)
                         to_admit = to_cell * candidate * admit * (1 - admit)
                         to_forget = to_cell * before * forget * (1 - forget)
-                        store(g + k, to_admit)
-                        store(g + size + k, to_forget)
-                        store(g + 2 * size + k, to_cell * admit * slope(act, candidate))
-                        store(g + 3 * size + k, to_show)
+                        store(to + k, to_admit)
+                        store(to + size + k, to_forget)
+                        store(to + 2 * size + k, to_cell * admit * slope(act, candidate))
+                        store(to + 3 * size + k, to_show)
                         peeped = to_admit * load(peep + k) + to_forget * load(peep + size + k)
                         store(own + size + k, to_cell * forget + peeped)
                         store(sums + 4 * size + k, load(sums + 4 * size + k) + to_admit * before)
@@ -249,51 +249,54 @@ def backward(pointer: Any) -> None:
                     else:
                         reset, update = load(g + k), load(g + size + k)
                         to_candidate = hidden * (1 - update) * slope(act, candidate)
-                        store(g + size + k, hidden * (load(h + k) - candidate) * update * (1 - update))
-                        store(g + 2 * size + k, to_candidate)
+                        store(to + size + k, hidden * (load(h + k) - candidate) * update * (1 - update) * job.sign)
+                        store(to + 2 * size + k, to_candidate)
                         store(own + k, hidden * update)
                         if kind == GRU_AFTER:
-                            store(g + k, to_candidate * load(g + 3 * size + k) * reset * (1 - reset))
-                            store(g + 3 * size + k, to_candidate * reset)
+                            store(to + k, to_candidate * load(g + 3 * size + k) * reset * (1 - reset))
+                            store(to + 3 * size + k, to_candidate * reset)
+                        else:
+                            store(to + 3 * size + k, 0)
             if kind == GRU_AFTER:
-                product(count, size, size, (gates + 3 * size, gate_stride), candidate_panels, into_hidden, into_hidden)
+                to_carried_rows = (to_gates + 3 * size, gate_stride)
+                product(count, size, size, to_carried_rows, candidate_panels, into_hidden, into_hidden)
             elif kind == GRU_BEFORE:
                 into_carried = (carry + 2 * size, 3 * size)
-                product(count, size, size, (gates + 2 * size, gate_stride), candidate_panels, zeros, into_carried)
+                product(count, size, size, (to_gates + 2 * size, gate_stride), candidate_panels, zeros, into_carried)
                 for member in range(count):
                     g, h = gates + member * gate_stride, states + member * state_stride + width
-                    own = carry + member * 3 * size
+                    to, own = to_gates + member * gate_stride, carry + member * 3 * size
                     for k in range(0, size, LANES):
                         reset, to_carried = load(g + k), load(own + 2 * size + k)
-                        store(g + k, to_carried * load(h + k) * reset * (1 - reset))
+                        store(to + k, to_carried * load(h + k) * reset * (1 - reset))
                         store(own + k, load(own + k) + to_carried * reset)
             if step:
                 depth, start = (columns, zeros) if kind == LSTM else (2 * size, into_hidden)
-                product(count, size, depth, (gates, gate_stride), (recurrent, panel), start, into_hidden)
+                product(count, size, depth, (to_gates, gate_stride), (recurrent, panel), start, into_hidden)
             for member in range(count):
                 for k in range(0, 4 * size, LANES):
-                    store(sums + k, load(sums + k) + load(gates + member * gate_stride + k))
+                    store(sums + k, load(sums + k) + load(to_gates + member * gate_stride + k))
 
-        inputs, opened = (states, state_stride), (gates, gate_stride)
+        inputs, opened = (states, state_stride), (to_gates, gate_stride)
         if kind == LSTM:
-            add_outer(width + size, columns, rows, inputs, opened, (weights, columns), scratch)
+            add_outer(width + size, columns, rows, inputs, opened, (weights, columns), spare)
         else:
-            add_outer(width + size, 2 * size, rows, inputs, opened, (weights, columns), scratch)
-            candidates, carried = (gates + 2 * size, gate_stride), (gates + 3 * size, gate_stride)
-            add_outer(width, size, rows, inputs, candidates, (weights + 2 * size, columns), scratch)
-            left, right = ((states + width, state_stride), carried) if kind == GRU_AFTER else (carried, candidates)
-            add_outer(size, size, rows, left, right, (weights + width * columns + 2 * size, columns), scratch)
+            add_outer(width + size, 2 * size, rows, inputs, opened, (weights, columns), spare)
+            candidates = (to_gates + 2 * size, gate_stride)
+            add_outer(width, size, rows, inputs, candidates, (weights + 2 * size, columns), spare)
+            if kind == GRU_AFTER:
+                left, right = (states + width, state_stride), (to_gates + 3 * size, gate_stride)
+            else:
+                left, right = (gates + 3 * size, gate_stride), candidates
+            add_outer(size, size, rows, left, right, (weights + width * columns + 2 * size, columns), spare)
         if job.x_gradient:
-            product(rows, width, columns, opened, (panels, panel), zeros, inputs)
-            at, stride = inputs if width else opened
+            product(rows, width, columns, opened, (panels, panel), zeros, (to_inputs, width))
+            at, stride = (to_inputs, width) if width else opened
             step, count = 0, _live(job, share, members, 0)
             while count:
                 for member in range(count):
-                    copy(
-                        job.x_gradient + _row(job, tower, share + member * job.shares, step) * job.inputs,
-                        at,
-                        job.inputs,
-                    )
+                    row = _row(job, tower, share + member * job.shares, step)
+                    copy(job.x_gradient + row * job.inputs, at, job.inputs)
                     at += stride
                 step += 1
                 count = _live(job, share, count, step)

@@ -1,21 +1,43 @@
 """The forward-backward algorithm over packed sequences, on the CPU. `ir.chains` gives the layout of the weight."""
 
-import numba
 import numpy as np
 
+from pipeline.backends.torch.kernels.jit import kernel
 from pipeline.ir.chains import END, START, TRANSITIONS
 
-compiled = numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
+Results = tuple[np.ndarray, np.ndarray, np.ndarray]
+LARGEST_SCALED = 50  # with transitions below this size, what underflows in float64 cannot matter
 
 
-@compiled
-def forward_backward(
-    scores: np.ndarray, lengths: np.ndarray, weight: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The log partition of each sequence, and its gradients: [steps, tags] and [sequences, tags + 2, tags].
+def forward_backward(scores: np.ndarray, lengths: np.ndarray, weight: np.ndarray) -> Results:
+    """The log partition of each sequence, and its gradients: [steps, tags] and [sequences, tags + 2, tags]."""
+    return (_by_scaling if np.abs(weight).max() < LARGEST_SCALED else _in_log_space)(scores, lengths, weight)
 
-    It works on probabilities, rescaled at each step, so a step takes `tags` exponentials and not `tags * tags`.
-    """
+
+def _in_log_space(scores: np.ndarray, lengths: np.ndarray, weight: np.ndarray) -> Results:
+    """Slower, and right for transitions of any size."""
+    totals, visits, uses = np.zeros(len(lengths)), np.zeros(scores.shape), np.zeros((len(lengths), *weight.shape))
+    transitions, stops = weight[TRANSITIONS:], lengths.cumsum()
+    for sequence in np.flatnonzero(lengths):
+        first, stop = stops[sequence] - lengths[sequence], stops[sequence]
+        reached = [weight[START] + scores[first]]
+        for step in range(first + 1, stop):
+            reached.append(np.logaddexp.reduce(reached[-1][:, None] + transitions, 0) + scores[step])
+        total = totals[sequence] = np.logaddexp.reduce(reached[-1] + weight[END])
+        ahead = weight[END]  # the score of all that follows each tag
+        for step in range(stop - 1, first - 1, -1):
+            visits[step] = np.exp(reached.pop() + ahead - total)
+            onward = transitions + scores[step] + ahead
+            if reached:
+                uses[sequence, TRANSITIONS:] += np.exp(reached[-1][:, None] + onward - total)
+            ahead = np.logaddexp.reduce(onward, 1)
+        uses[sequence, START], uses[sequence, END] = visits[first], visits[stop - 1]
+    return totals, visits, uses
+
+
+@kernel
+def _by_scaling(scores: np.ndarray, lengths: np.ndarray, weight: np.ndarray) -> Results:
+    """On probabilities that are rescaled at each step, so a step takes `tags` exponentials and not `tags * tags`."""
     tags, factors = scores.shape[1], np.exp(weight)
     totals, uses = np.zeros(len(lengths)), np.zeros((len(lengths), tags + TRANSITIONS, tags))
     visits = np.zeros(scores.shape)  # first the share of each tag among the paths so far, in the end among all paths
@@ -61,13 +83,13 @@ def forward_backward(
     return totals, visits, uses
 
 
-@compiled
+@kernel
 def _add(total: np.ndarray, row: np.ndarray, factor: float) -> None:
     for index in range(len(row)):
         total[index] += row[index] * factor
 
 
-@compiled
+@kernel
 def _dot(a: np.ndarray, b: np.ndarray) -> float:
     total = 0.0
     for index in range(len(a)):

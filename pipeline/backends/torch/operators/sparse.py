@@ -1,0 +1,102 @@
+"""`pipeline::sparse_sums`: `Ops.sparse_moments`.
+
+Row `i` has the next `counts[i]` entries. An entry's term is the table's row for its id, times its value if it has one.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+def _owners(ids: Tensor, counts: Tensor) -> Tensor:
+    return torch.repeat_interleave(counts, output_size=ids.shape[0])
+
+
+def _scaled(rows: Tensor, values: Tensor | None) -> Tensor:
+    return rows if values is None else rows * values.unsqueeze(1)
+
+
+def sparse_sums_by_torch(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The CUDA form, which also serves small batches on the CPU."""
+    terms, owners = _scaled(table.index_select(0, ids), values), _owners(ids, counts)
+    squares = (terms * terms).sum(1, keepdim=True)
+    totals = terms.new_zeros(counts.shape[0], terms.shape[1]).index_add_(0, owners, terms)
+    return totals, squares.new_zeros(counts.shape[0], 1).index_add_(0, owners, squares)
+
+
+def _term_gradients(
+    to_totals: Tensor, to_squares: Tensor, table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None
+) -> Tensor:
+    terms, owners = _scaled(table.index_select(0, ids), values), _owners(ids, counts)
+    return to_totals.index_select(0, owners).addcmul(terms, to_squares.index_select(0, owners), value=2)
+
+
+def table_gradient_by_torch(
+    to_totals: Tensor, to_squares: Tensor, table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None
+) -> Tensor:
+    to_terms = _term_gradients(to_totals, to_squares, table, ids, counts, values)
+    return table.new_zeros(table.shape).index_add_(0, ids, _scaled(to_terms, values))
+
+
+@torch.library.custom_op("pipeline::sparse_sums", mutates_args=(), device_types="cpu")
+def sparse_sums(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
+    """For each row, the sum of its terms [rows, width], and of all their squares [rows, 1]."""
+    from pipeline.backends.torch.kernels import cpu_sparse
+
+    totals, squares = table.new_zeros(len(counts), table.shape[1]), table.new_empty(len(counts), 1)
+    cpu_sparse.sums(*_checked_arrays(table, ids, counts, values), totals.numpy(), squares.numpy())
+    return totals, squares
+
+
+@torch.library.custom_op("pipeline::sparse_sums_backward", mutates_args=(), device_types="cpu")
+def table_gradient(
+    to_totals: Tensor, to_squares: Tensor, table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None
+) -> Tensor:
+    from pipeline.backends.torch.kernels import cpu_sparse
+
+    found = table.new_zeros(table.shape)
+    gradients = (each.detach().contiguous().numpy() for each in (to_totals, to_squares))
+    cpu_sparse.table_gradient(*_checked_arrays(table, ids, counts, values), *gradients, found.numpy())
+    return found
+
+
+def _checked_arrays(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> list[Any]:
+    """The kernels check no bounds."""
+    id_array, count_array = ids.long().contiguous().numpy(), counts.long().contiguous().numpy()
+    entries = {len(ids), count_array.sum(), len(ids if values is None else values)}
+    if len(entries) > 1 or count_array.min(initial=0) < 0:
+        raise ValueError("the counts of a sparse input do not add up to its entries")
+    if len(ids) and id_array.view("uint64").max() >= len(table):
+        raise IndexError(f"an id is outside a table of {len(table)} rows")
+    value_array = None if values is None else values.detach().contiguous().numpy()
+    return [id_array, count_array, value_array, table.detach().contiguous().numpy()]
+
+
+@sparse_sums.register_fake
+def _(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
+    return table.new_empty(counts.shape[0], table.shape[1]), table.new_empty(counts.shape[0], 1)
+
+
+@table_gradient.register_fake
+def _(to_totals: Tensor, to_squares: Tensor, table: Tensor, *_: Any) -> Tensor:
+    return table.new_empty(table.shape)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    ctx.save_for_backward(*inputs)
+
+
+def _backward(ctx: Any, to_totals: Tensor, to_squares: Tensor) -> tuple[Tensor | None, ...]:
+    table, ids, _, _ = operands = ctx.saved_tensors
+    to_table = table_gradient(to_totals, to_squares, *operands) if ctx.needs_input_grad[0] else None
+    to_values = None
+    if ctx.needs_input_grad[3]:
+        to_values = (_term_gradients(to_totals, to_squares, *operands) * table.index_select(0, ids)).sum(1)
+    return to_table, None, None, to_values
+
+
+sparse_sums.register_kernel("cuda", sparse_sums_by_torch)
+table_gradient.register_kernel("cuda", table_gradient_by_torch)
+sparse_sums.register_autograd(_backward, setup_context=_save)
+sparse_sums.register_autocast("cuda", torch.float32)

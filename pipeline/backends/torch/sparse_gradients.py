@@ -1,0 +1,43 @@
+"""Reads the rows of a large table so that its gradient is a sparse tensor, coalesced without waiting for the device."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pipeline.backends.torch.placement import never_compiled
+
+
+def distinct_ids(ids: Tensor) -> tuple[Tensor, Tensor]:
+    """`torch.unique` with its inverse. On the CPU, numpy's vectorised sort is several times as fast."""
+    if not ids.is_cpu:
+        return torch.unique(ids, return_inverse=True)
+    count = ids.numel()
+    bits = count.bit_length()
+    keys = np.sort(ids.long().numpy().ravel() << bits | np.arange(count))  # an id, then its place among the ids
+    ordered = keys >> bits
+    is_new = np.ones(count, bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+    places = np.empty(count, np.int64)
+    places[keys & (1 << bits) - 1] = is_new.cumsum() - 1
+    return torch.from_numpy(ordered[is_new]), torch.from_numpy(places).view(ids.shape)
+
+
+class _TableRows(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, table: Tensor, distinct: Tensor) -> Tensor:
+        context.shape = table.shape
+        context.save_for_backward(distinct)
+        return table.index_select(0, distinct)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        indices = context.saved_tensors[0].unsqueeze(0)
+        to_table = torch.sparse_coo_tensor(indices, gradient, context.shape, is_coalesced=True, check_invariants=False)
+        return to_table, None
+
+
+@never_compiled  # torch.compile cannot give a sparse gradient
+def table_rows(table: Tensor, distinct: Tensor) -> Tensor:
+    return _TableRows.apply(table, distinct)
