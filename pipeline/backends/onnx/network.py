@@ -77,7 +77,7 @@ class OnnxNetworkOps(OnnxTensorOps, NetworkOps):
 
     def at_least_one_row(self, x: Symbol) -> Symbol:
         """x, or one row of zeros if it has none."""
-        before_and_after = self.maximum(self.literal([0, 1]) - self.shape(x, end=1), 0)
+        before_and_after = self.maximum(self.literal([0, 1]) - self.shape(x, start=0, end=1), 0)
         return self.node("Pad", x, before_and_after, self.like(0, x), self.literal([0]))
 
     def require_equal(self, a: Symbol, b: Symbol, message: str) -> None:

@@ -36,7 +36,8 @@ class DenseRows:
 
     def reduce_all(self, ops: OnnxTensorOps) -> list[Symbol]:
         """The results for a batch of one sample."""
-        return [ops.reduce(self.how, self.x, 0, keep=True)]
+        x = self.x if self.how == "sum" else ops.pad(self.x, 0, 1, value=self.neutral)  # old ReduceMax needs a row
+        return [ops.reduce(self.how, x, 0, keep=True)]
 
     def reduce_padded(self, ops: OnnxTensorOps, places: Symbol) -> list[Symbol]:
         """The results, from the places of each sample's rows: [samples, most], filled up with -1."""

@@ -37,7 +37,7 @@ class OnnxTensorOps(Builder, TensorOps):
 
     def shape_with(self, x: Symbol, axis: int, sizes: Sequence[Extent]) -> Symbol:
         """The shape of x, with `sizes` in place of one axis."""
-        before = [self.shape(x, end=axis)] if axis else []
+        before = [self.shape(x, start=0, end=axis)] if axis else []
         after = [self.shape(x, start=axis + 1)] if axis != -1 else []
         return self.concat([*before, self.extents(sizes), *after])
 

@@ -6,7 +6,7 @@ import onnx_ir as ir
 from onnx_ir.passes import common
 
 from pipeline.backends.onnx.passes.branch_on_lengths import branch_on_lengths
-from pipeline.backends.onnx.passes.copy_constants_into_branches import copy_constants_into_branches
+from pipeline.backends.onnx.passes.copy_constants_into_subgraphs import copy_constants_into_subgraphs
 from pipeline.backends.onnx.passes.gather_before_widening import gather_before_widening
 from pipeline.backends.onnx.passes.guard_empty_top_k import guard_empty_top_k
 from pipeline.backends.onnx.passes.guard_negative_axes import guard_negative_axes
@@ -17,6 +17,7 @@ from pipeline.backends.onnx.passes.lower_composites import lower_composites
 from pipeline.backends.onnx.passes.merge_sparse_sums import merge_sparse_sums
 from pipeline.backends.onnx.passes.pad_earlier import pad_earlier
 from pipeline.backends.onnx.passes.pad_integers_by_concat import pad_integers_by_concat
+from pipeline.backends.onnx.passes.read_sizes_from_shape import read_sizes_from_shape
 from pipeline.backends.onnx.passes.recompute_sizes_in_loops import recompute_sizes_in_loops
 from pipeline.backends.onnx.passes.reduce_fixed_lengths import reduce_fixed_lengths
 from pipeline.backends.onnx.passes.reshape_fixed_lengths import reshape_fixed_lengths
@@ -53,10 +54,11 @@ PASSES: list[Pass] = [
     guard_negative_axes,
     keep_reduced_axes,
     pad_integers_by_concat,
+    read_sizes_from_shape,
     hoist_loop_invariants,
     recompute_sizes_in_loops,
     simplify,
-    copy_constants_into_branches,
+    copy_constants_into_subgraphs,
 ]
 NOT_FOR = {
     "cpu": {keep_reduced_axes, pad_integers_by_concat, recompute_sizes_in_loops},

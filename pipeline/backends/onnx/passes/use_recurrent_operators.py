@@ -23,10 +23,13 @@ def use_recurrent_operators(
         return None
     steps, count = ops.pad_steps(x, lengths, reverse), ops.size(lengths)
     if final and target == "cpu":
-        # Given the lengths, the operator's own last state is each sequence's, and zero for an empty one.
+        # Given the lengths, the operator's own last state is each sequence's.
         given = None if lengths.fill else ops.convert(ops.at_least_one_row(lengths), np.int32)
         _, last = _operator(ops, cell, steps, given, weights)
-        return ops.slice(ops.squeeze(last, 0), 0, count)
+        # One node drops both the axis of directions and the sequence that an empty batch was given.
+        last = ops.node("GatherND", last, ops.unsqueeze(ops.arange(count), 1) * ops.literal([0, 1]))
+        # The gated operators give zeros for an empty sequence. Old releases of RNN do not.
+        return last if cell.gates > 1 else ops.where(ops.unsqueeze(lengths, 1) > 0, last, 0)
     states, _ = _operator(ops, cell, steps, None, weights)
     if final:
         places = (lengths - 1) * count + ops.arange(count)
