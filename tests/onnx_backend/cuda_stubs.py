@@ -1,6 +1,6 @@
 """Loads ONNX files into onnxruntime's real CUDA provider without a GPU, against stub CUDA libraries.
 
-    python -m tests.onnx.cuda_stubs MODEL.onnx [BATCH.npz]...
+    python -m tests.onnx_backend.cuda_stubs MODEL.onnx [BATCH.npz]...
 
 It prints, as JSON, what the provider leaves on the host, the copies that it inserts, and what its checks refuse. No
 kernel runs, so it says nothing about values or speed. The stubs stay in the process, so give it one of its own.
@@ -63,11 +63,14 @@ def placement(path, folder):
     """The copy nodes, and the host's nodes other than the shape arithmetic that onnxruntime keeps there by design."""
     parts = _session(path, CUDA, folder / "optimized.onnx").get_provider_graph_assignment_info()
     on_host = {node.name for part in parts if part.ep_name == CPU for node in part.get_nodes()}
+    on_device = {node.name for part in parts if part.ep_name == CUDA for node in part.get_nodes()}
     graph, sizes, strings, others = ir.load(folder / "optimized.onnx").graph, set(), Counter(), Counter()
     texts = {each for each in (*graph.inputs, *graph.initializers.values()) if each.dtype == ir.DataType.STRING}
     for node in graph.all_nodes():
         variables = {each for each in node.inputs if each is not None and not each.is_initializer()}
-        if node.op_type in ("Shape", "Size") or (node.name in on_host and variables <= sizes):
+        if node.op_type.startswith("Memcpy"):
+            continue
+        if node.op_type in ("Shape", "Size") or (node.name not in on_device and variables <= sizes):
             sizes.update(node.outputs)
         elif node.name in on_host:
             (others if texts.isdisjoint(node.inputs) else strings)[node.op_type] += 1

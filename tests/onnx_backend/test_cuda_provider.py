@@ -15,7 +15,7 @@ from pipeline.exporting.interface import interface_of
 from pipeline.exporting.writer import write_model
 from pipeline.runtime.packed import take
 from pipeline.store.model import load_model
-from tests.onnx.cuda_stubs import PROVIDER
+from tests.onnx_backend.cuda_stubs import PROVIDER
 
 ROOT = Path(__file__).parents[2]
 MOST_COPIES = {
@@ -53,7 +53,7 @@ def test_only_strings_stay_on_the_host_and_empty_inputs_are_taken(cli, tmp_path,
     for path, batch in batches.items():
         np.savez(path, **{key: each.astype(str) if each.dtype == object else each for key, each in batch.items()})
 
-    command = [sys.executable, "-m", "tests.onnx.cuda_stubs", tmp_path / "cuda.onnx", *batches]
+    command = [sys.executable, "-m", "tests.onnx_backend.cuda_stubs", tmp_path / "cuda.onnx", *batches]
     report = json.loads(subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout)
     assert (report["others_on_host"], report["refused"], report["copies_in_loops"]) == ({}, [], 0)
     assert report["copies"] <= most_copies
