@@ -36,7 +36,7 @@ def case(name, text, fewer=None, more=None, target="cpu", after=()):
 
 CELLS = ["use_recurrent_operators"]
 CASES = [
-    case("simplify", "a: {op: pool, input: xs}\nb: {op: pool, input: xs}\nout: {op: add, input: [a, b]}", "CumSum"),
+    case("simplify", "a: {op: pool, input: xs, how: sum}\nout: {op: expand, input: a, like: xs}", "CumSum"),
     case("join_fixed_counts", joined("id, flag"), "ScatterElements"),
     case("sum_without_joining", joined("bag, amounts, id"), "Transpose"),
     case("reduce_fixed_lengths", joined("id, flag"), "ScatterElements", after=["join_fixed_counts"]),
@@ -59,10 +59,10 @@ CASES = [
     ),
     case("skip_padding_one_sequence", "{op: lstm, input: xs, size: 3, reverse: true}", more="If", after=CELLS),
     case("guard_empty_top_k", SEARCH, more="Size"),
-    case("keep_reduced_axes", "{op: pool, input: xs, how: sum}", more="Squeeze", target="cuda"),
+    case("keep_reduced_axes", SEARCH, more="Squeeze", target="cuda"),
     case("pad_integers_by_concat", LSTM, "Pad", target="cuda", after=CELLS),
     case("read_sizes_from_shape", "{op: pool, input: xs, how: sum}", "Unsqueeze"),
-    case("hoist_loop_invariants", SEARCH, "Range in a body"),
+    case("hoist_loop_invariants", SEARCH, "CumSum in a body"),
     case("recompute_sizes_in_loops", SEARCH, more="Shape in a body", target="cuda", after=["hoist_loop_invariants"]),
     case("copy_constants_into_subgraphs", SEARCH, more="Constant in a body"),
 ]
@@ -179,4 +179,6 @@ def test_a_query_that_sees_no_key_gets_zeros_on_both_backends():
 
     given = queries, keys, values, mask
     np.testing.assert_allclose(run(attend, *given)[0], want, atol=1e-5)
-    np.testing.assert_allclose(attend(TorchOps(), *map(torch.from_numpy, given)), want, atol=1e-5)
+    np.testing.assert_allclose(
+        attend(TorchOps(torch.device("cpu"), torch.float32, False), *map(torch.from_numpy, given)), want, atol=1e-5
+    )
