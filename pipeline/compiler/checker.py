@@ -1,4 +1,4 @@
-"""Gives every value a type, or reports all independent mistakes at once."""
+"""The type checker: from a spec to a typed graph, or to all its independent mistakes at once."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -31,7 +31,7 @@ MAX_PROBLEMS = 50
 def check(
     spec: Spec, sizes: Mapping[str, int] | None = None, unknown_ids: Mapping[str, Sequence[int]] | None = None
 ) -> Graph:
-    """`sizes` and `unknown_ids` are those of the inputs, once their encoders have been fitted."""
+    """The typed graph. `sizes` and `unknown_ids` are those of the inputs, once their encoders have been fitted."""
     checker = Checker()
     for name, declared in spec.inputs.items():
         type = declared.static_type(name, (sizes or {}).get(name))
@@ -77,7 +77,7 @@ def _id_spaces(name: str, declared: Input) -> tuple[IdSpace, ...]:
 
 
 class Checker:
-    """A layer that fails gets no type, and the layers that read it are passed over in silence."""
+    """Types layers in order. One that fails gets no type, and those that read it are skipped."""
 
     def __init__(self) -> None:
         self.context = Context()

@@ -27,7 +27,7 @@ def size_references(tree: Tree) -> Iterator[Tree]:
 
 
 def parse_layer(name: str, tree: Tree, types: Mapping[str, Type]) -> Layer:
-    """`{of: NAME}` becomes the size in `types`, or else a symbolic size."""
+    """A layer from its options. `{of: NAME}` becomes the size in `types`, or else a symbolic size."""
     try:
         return _parse_layer(name, tree, types)
     except PipelineError as error:
@@ -79,10 +79,8 @@ def parse_layers(layers: Tree | None, inputs: Mapping[str, Type], problems: list
         if isinstance(layer, Nested):
             layer = layer.with_inner(parse_layers(tree.get("layers"), inputs, problems))
         found[name] = ParsedLayer(layer, tree)
-    return {
-        name: replace(each, layer=each.layer.completed(found)) if isinstance(each.layer, Nested) else each
-        for name, each in found.items()
-    }
+    nested = {name: each.layer for name, each in found.items() if isinstance(each.layer, Nested)}
+    return found | {name: replace(found[name], layer=layer.completed(found)) for name, layer in nested.items()}
 
 
 def layer_problems(layers: Tree) -> list[Diagnostic]:

@@ -35,7 +35,7 @@ def suggest_word(word: str, known: Sequence[str]) -> str | None:
 
 
 def validate(model: type[Model], tree: Tree, subject: str, plain: Any = None) -> Model:
-    """`subject` names the whole in messages. `plain` replaces the tree's own values."""
+    """Parse a tree into `model`. `subject` names the whole in messages. `plain` replaces the tree's own values."""
     try:
         return model.model_validate(tree.plain() if plain is None else plain)
     except ValidationError as failure:

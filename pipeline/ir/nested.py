@@ -21,7 +21,7 @@ class ParsedLayer:
 
 
 class Nested(Layer):
-    """Its `infer` has the inner layers checked by `Scope.check_inner`.
+    """A layer that contains layers, which its `infer` checks with `Scope.check_inner`.
 
     `infer` and `forward` take one argument, `outer`: all that it or its layers read from outside, by name.
     """
@@ -42,7 +42,7 @@ class Nested(Layer):
         return copy
 
     def completed(self, siblings: Mapping[str, ParsedLayer]) -> Self:
-        """Itself, with what it takes over from the layers beside it."""
+        """This layer, with the settings that it takes from the layers beside it."""
         return self
 
     def inner_references(self) -> Iterator[Ref]:

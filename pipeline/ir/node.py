@@ -55,7 +55,7 @@ class Computation(Options):
         return self.class_traits.random_at_inference
 
     def narrowed(self, node: "Node", needed: Collection[str]) -> "Node":
-        """Its node, without what serves only those of its further results that are not needed."""
+        """Its node, pruned to compute only the extra outputs that are in `needed`."""
         return node
 
     @property
@@ -90,7 +90,7 @@ class Node:
     reads: tuple[str, ...]  # the inputs and layers that it uses
     at: Location | None = None
     paired: tuple[tuple[str, str], ...] = ()  # values whose lengths are equal only if the data makes them so
-    origin: Computation | None = None  # of a further result: the layer, inside another, that computes it
+    origin: Computation | None = None  # of an extra output: the layer, inside another, that computes it
 
     @property
     def written(self) -> Computation:

@@ -1,4 +1,4 @@
-"""Stored tensors: what a spec may say about one, and what the checker knows of it."""
+"""Parameters: their options in a spec, and their shapes and initial values in the graph."""
 
 import math
 from dataclasses import dataclass

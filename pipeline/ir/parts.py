@@ -1,4 +1,4 @@
-"""Further results of a layer, such as an LSTM's cell or the layers of a step network. Each is a node of the graph."""
+"""Extra outputs of a layer, such as an LSTM's cell or the layers of a step network. Each is a node of the graph."""
 
 from pipeline.ir.node import Computation, Weights
 from pipeline.ir.ops import Ops
@@ -8,7 +8,7 @@ from pipeline.ir.values import Value
 
 
 class Part(Computation, traits=PURE):
-    """Takes one of `Value.parts`."""
+    """Selects one of `Value.parts`."""
 
     op = "part"
 

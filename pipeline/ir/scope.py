@@ -40,7 +40,7 @@ class Context:
 
 @dataclass
 class Scope:
-    """The view that one layer has of the checker."""
+    """What `infer` is given: checks on its inputs, errors at the spec's line, and a place to declare parameters."""
 
     name: str
     layer: Computation  # `infer` may replace it with a copy that holds what `forward` needs
@@ -52,7 +52,7 @@ class Scope:
     pairings: list[Pairing] = field(default_factory=list)
     paired: list[tuple[str, str]] = field(default_factory=list)
     warnings: list[Diagnostic] = field(default_factory=list)
-    followers: list[Node] = field(default_factory=list)  # nodes that come with it
+    followers: list[Node] = field(default_factory=list)  # the nodes of its extra outputs
 
     def parameter(
         self,
@@ -112,7 +112,7 @@ class Scope:
             self.parameter(role, shape, given if isinstance(given, Weight) else None, init)
 
     def part(self, name: str, type: Type, inner: Node | None = None) -> None:
-        """Declare a further result, which `forward` gives in `Value.parts`. `inner` is the node that computes it."""
+        """Declare an extra output, which `forward` gives in `Value.parts`. `inner` is the node that computes it."""
         kind = LossPart if inner and inner.layer.is_loss else Part
         layer = kind.model_construct(input=Ref(self.name), key=name)
         at, origin = (inner.at, inner.written) if inner else (self.tree.head, None)

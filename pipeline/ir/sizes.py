@@ -105,8 +105,12 @@ def _sum_of(terms: Iterable[_Term]) -> Any:
     collected = Counter[tuple[_Factor, ...]]()
     for factors, coefficient in terms:
         collected[tuple(sorted(factors, key=str))] += coefficient
-    kept = sorted((term for term in collected.items() if term[1]), key=lambda term: (-len(term[0]), str(term[0])))
-    return SymbolicSize(tuple(kept)) if kept and kept[0][0] else collected[()]
+    products = sorted(
+        (factors for factors in collected if collected[factors]), key=lambda each: (-len(each), str(each))
+    )
+    if not any(products):
+        return collected[()]
+    return SymbolicSize(tuple((factors, collected[factors]) for factors in products))
 
 
 def _divmod(dividend: Any, divisor: Any) -> tuple[Any, Any]:

@@ -26,7 +26,7 @@ class Value:
     scores: Tensor | None = None  # beams: [sub-sequences]
     logits: Tensor | None = None  # what a softmax or sigmoid was applied to, for exact losses
     activation: str | None = None  # which of the two it was
-    parts: Mapping[str, "Value"] = field(default_factory=dict)  # its layer's further results, by name
+    parts: Mapping[str, "Value"] = field(default_factory=dict)  # its layer's extra outputs, by name
 
     def with_data(self, data: Tensor) -> "Value":
         """Dense or id rows in the same sequences. The type is set when a layer returns the value."""

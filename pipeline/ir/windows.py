@@ -23,11 +23,11 @@ class Sweep:
         return (self.kernel - 1) * self.dilation + 1
 
     def stops(self, size: int) -> int:
-        """At how many places the window fits."""
+        """The output size: the number of positions at which the window fits."""
         return (self.before + size + self.after - self.span) // self.stride + 1
 
     def covered(self, stops: int) -> int:
-        """The least size that has this many stops."""
+        """The least input size that gives this output size."""
         return (stops - 1) * self.stride + self.span - self.before - self.after
 
     def pixels(self, size: int) -> np.ndarray:
@@ -45,7 +45,7 @@ class Sweep:
 
 @dataclass(frozen=True)
 class Window:
-    """A sweep for each axis after the channels."""
+    """A sliding window: its kernel, stride, padding and dilation on each axis after the channels."""
 
     sweeps: tuple[Sweep, ...]
 
@@ -67,7 +67,7 @@ class Window:
 
 
 def extent(sizes: Sequence[int]) -> str:
-    """For a message."""
+    """Sizes as a message shows them, such as `3 x 3`."""
     return " x ".join(map(str, sizes))
 
 

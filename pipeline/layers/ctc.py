@@ -17,7 +17,7 @@ from pipeline.ir.values import Tensor, Value
 from pipeline.layers.losses import Likelihood, safe_log
 
 
-class Frames(Layer):
+class CtcLayer(Layer):
     blank: NonNegativeInt | None = None
     """The class that spells nothing. By default, the last."""
 
@@ -45,7 +45,7 @@ def _only(ops: Ops, symbols: Tensor, lengths: Tensor, kept: Tensor) -> tuple[Ten
     return ops.gather(symbols, ops.nonzero(kept)), count_where(ops, kept, lengths)
 
 
-class Ctc(Frames, Likelihood, op="ctc", traits=PURE):
+class Ctc(CtcLayer, Likelihood, op="ctc", traits=PURE):
     """Minus the log of the probability of all the paths that spell the label. A sample too short to do so costs 0."""
 
     label: Ref
@@ -84,7 +84,7 @@ class Ctc(Frames, Likelihood, op="ctc", traits=PURE):
         return Value(input.type, costs)
 
 
-class CtcDecode(Frames, op="ctc_decode", traits=PURE):
+class CtcDecode(CtcLayer, op="ctc_decode", traits=PURE):
     """The ids that the best class of each frame spells."""
 
     input: Ref

@@ -37,7 +37,7 @@ def _early_products(ops: Ops, x: Tensor, table: Tensor, chosen: Tensor) -> Tenso
     return ops.custom_gradient(_products(ops, x, table, chosen), keep)
 
 
-class ScoresSomeRows(MatrixForEachInput, Loss):
+class SampledOutputLoss(MatrixForEachInput, Loss):
     """A loss that holds the last `fc` itself. Its matrices are `[out, in]`: an `fc` shares one with `transposed`."""
 
     label: Ref
@@ -62,15 +62,15 @@ class ScoresSomeRows(MatrixForEachInput, Loss):
 
     def scores(self, ops: Ops, weights: Weights, input: list[Tensor], chosen: Tensor) -> Tensor:
         """[rows, count]: each row's score for each of its own `chosen` rows of the matrices."""
-        products = (
-            (_early_products if options and options.update == "early" else _products)(ops, x, weights[role], chosen)
-            for x, (_, role, options) in zip(input, self.matrices, strict=True)
-        )
+        products = []
+        for x, (_, role, options) in zip(input, self.matrices, strict=True):
+            multiply = _early_products if options and options.update == "early" else _products
+            products.append(multiply(ops, x, weights[role], chosen))
         total = functools.reduce(operator.add, products)
         return total + ops.gather(weights["bias"], chosen) if "bias" in weights else total
 
 
-class Nce(ScoresSomeRows, op="nce", traits=Traits(random_in_training=True)):
+class Nce(SampledOutputLoss, op="nce", traits=Traits(random_in_training=True)):
     """Noise-contrastive estimation: tell the label, an id or a sparse row of them, from classes drawn at random.
 
     Outside training nothing is drawn: the value is the mean over all draws, which costs as much as a softmax.
@@ -143,7 +143,7 @@ def _paths(ops: Ops, labels: Tensor, classes: int) -> tuple[Tensor, Tensor, Tens
     return ops.maximum(below // 2 - 1, 0), ops.cast(below % 2 * 2 - 1, "float"), below > 1
 
 
-class HierarchicalSigmoid(ScoresSomeRows, op="hierarchical_sigmoid", traits=PURE):
+class HierarchicalSigmoid(SampledOutputLoss, op="hierarchical_sigmoid", traits=PURE):
     """Minus the log of the probability of the label, as a path of yes-or-no choices in a balanced binary tree.
 
     The matrices have a row for each of the `classes - 1` choices. `tree_softmax` gives all classes' probabilities.

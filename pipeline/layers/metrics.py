@@ -1,4 +1,4 @@
-"""The everyday metrics. Each counts rows: on a sequence, every step."""
+"""Metrics for classification and regression. Each counts rows: on a sequence, every step."""
 
 import math
 from typing import Self
@@ -18,7 +18,7 @@ EVEN_ODDS = 0.5  # between two classes this threshold picks the better, whether 
 
 
 def table(value: Value) -> np.ndarray:
-    """[rows, size] for a dense or sparse value."""
+    """A dense or sparse value as a [rows, size] array."""
     if value.counts is None:
         return value.data.reshape(-1, value.type.size)
     found = np.zeros((len(value.counts), value.type.size), np.float32)
@@ -37,7 +37,7 @@ def _known_classes(count: int, label: Value) -> np.ndarray:
     return ~np.isin(np.arange(count), label.type.unknown_ids)
 
 
-class Classified(WeightedMetric):
+class ClassificationMetric(WeightedMetric):
     """A metric on predicted classes. With a dense or sparse label, each column is a yes-or-no answer of its own.
 
     A label that its vocabulary does not know is never answered rightly, not even by "unknown".
@@ -66,7 +66,7 @@ class Classified(WeightedMetric):
         return scores.argmax(1)
 
 
-class Accuracy(Classified, op="accuracy", goal="max"):
+class Accuracy(ClassificationMetric, op="accuracy", goal="max"):
     """The share of right answers."""
 
     top_k: Size = 1
@@ -103,7 +103,7 @@ class ErrorRate(Accuracy, op="error_rate", goal="min"):
         return 1 - super().result(tally)
 
 
-class PrecisionRecall(Classified, op="precision_recall", goal="max"):
+class PrecisionRecall(ClassificationMetric, op="precision_recall", goal="max"):
     """Precision, recall and F1 of one class or, without `positive`, their macro and micro averages.
 
     A precision or recall of no cases is 1. Macro F1 is the F1 of the two macro averages. The class of unknown words
@@ -136,10 +136,10 @@ class PrecisionRecall(Classified, op="precision_recall", goal="max"):
         precision, recall = (np.array(list(map(ratio, hits, whole, if_no_cases))) for whole in (said, true))
         if self.positive is not None:
             return f1_figures(precision[self.positive], recall[self.positive])
-        micro = ratio(hits.sum(), said.sum(), 1.0), ratio(hits.sum(), true.sum(), 1.0)
+        micro_precision, micro_recall = (ratio(hits.sum(), whole.sum(), 1.0) for whole in (said, true))
         counted = known + said + true > 0
         macro = precision[counted].mean(), recall[counted].mean()
-        return f1_figures(*macro, "macro_") | f1_figures(*micro, "micro_")
+        return f1_figures(*macro, "macro_") | f1_figures(micro_precision, micro_recall, "micro_")
 
 
 def f1_figures(precision: float, recall: float, prefix: str = "") -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Losses on the order of a sequence's steps."""
+"""Ranking losses, over the steps of a sequence."""
 
 import math
 from typing import Literal
@@ -139,14 +139,14 @@ class BeamCrossEntropy(Loss, op="beam_cross_entropy", traits=PURE):
             right_candidate = ops.where(possible, gather_or_zero(ops, first, right_path, on_beam) + choice, -1)
             right_score = gather_or_zero(ops, extended, right_candidate, possible)
             is_right = ops.equal(chosen, repeat_rows(ops, right_candidate, paths))
-            cost = _against_rivals(ops, right_score, path_scores, paths, is_right)
+            cost = _path_cross_entropy(ops, right_score, path_scores, paths, is_right)
             costs = ops.where(on_beam, ops.where(possible, cost, 0), costs)
             on_beam = count_where(ops, is_right, paths) > 0
             right_path = ops.segment_reduce("max", ops.where(is_right, ops.arange(ops.size(chosen)), 0), paths)
         return Value(input[0].type, costs)
 
 
-def _against_rivals(ops: Ops, right: Tensor, scores: Tensor, counts: Tensor, is_right: Tensor) -> Tensor:
+def _path_cross_entropy(ops: Ops, right: Tensor, scores: Tensor, counts: Tensor, is_right: Tensor) -> Tensor:
     """[samples]: minus the log of the right path's share of a softmax over it and the sample's other paths."""
     order, lengths = interleave(ops, [counts, counts * 0 + 1])
     together = ops.gather(ops.concat([ops.where(is_right, -math.inf, scores), right]), order)

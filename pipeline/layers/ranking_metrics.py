@@ -1,4 +1,4 @@
-"""Metrics on the order into which scores put rows."""
+"""Ranking metrics."""
 
 from typing import Self
 
@@ -81,7 +81,8 @@ class PairOrder(WeightedMetric, op="pair_order", goal="max"):
     def tally(
         self, input: Value, label: Value, query: Value | None = None, sample_weight: Value | None = None
     ) -> Tally:
-        columns = table(input)[:, -1].copy(), label.data.reshape(-1).copy(), self.row_weights(input, sample_weight)
+        scores, grades = table(input)[:, -1], label.data.reshape(-1)
+        columns = scores, grades, self.row_weights(input, sample_weight)
         if query:
             is_known = known_ids(query) >= 0  # unknown queries share an id, but are not one query
             return RowTally(*(column[is_known] for column in (query.data, *columns)))

@@ -27,8 +27,18 @@ def reorder_gates(ops: Ops, x: Tensor, given: Sequence[str], wanted: Sequence[st
     )
 
 
+def check_projected(scope: Scope, input: Type, gates: int, size: int) -> None:
+    """Require an input that already holds `size` values for each gate."""
+    scope.require_dense(input)
+    scope.unused("input_weight", "the input is `projected`")
+    if not same_size(input.size, gates * size):
+        message = f"takes {gates} x {size} projected values, but `{input.name}` has {input.size}"
+        fix = "Leave out `projected`, and the layer makes its own projection."
+        raise scope.problem(message, input, fix=fix, code="size")
+
+
 class Recurrent(Hidden):
-    """On a nested sequence the state runs on from one sub-sequence into the next."""
+    """The base of `rnn`, `lstm` and `gru`. On a nested sequence the state runs on from one sub-sequence into the next."""
 
     takes_dense_parts = True
     cell_order: ClassVar[str] = "h"  # a letter for each gate, in the order of the cell and of the stored weights
@@ -59,12 +69,7 @@ class Recurrent(Hidden):
         gates = self.cell.gates
         width, init = gates * self.size, fan_in(self.size)
         if self.projected:
-            scope.require_dense(input)
-            scope.unused("input_weight", "the input is `projected`")
-            if not same_size(input.size, width):
-                message = f"takes {gates} x {self.size} projected values, but `{input.name}` has {input.size}"
-                fix = "Leave out `projected`, and the layer makes its own projection."
-                raise scope.problem(message, input, fix=fix, code="size")
+            check_projected(scope, input, gates, self.size)
         elif self.input_order != self.cell_order:
             raise scope.problem("has a `gate_order`, which applies only to a `projected` input", option="gate_order")
         else:

@@ -1,4 +1,4 @@
-"""Layers that sum up a row, or one of its axes."""
+"""Layers that reduce or normalise a row, or one of its axes."""
 
 from typing import Literal
 
@@ -59,6 +59,5 @@ class Normalize(Activated, op="normalize", traits=PURE):
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         x = flat(ops, input) if self.over == "row" else input.data
         total = ops.reduce("sum", x * x if self.by == "l2" else x, 1, keep=True) + self.epsilon
-        return input.with_data(
-            shaped(ops, x / (ops.apply("sqrt", total) if self.by == "l2" else total), input.type.shape)
-        )
+        divisor = ops.apply("sqrt", total) if self.by == "l2" else total
+        return input.with_data(shaped(ops, x / divisor, input.type.shape))

@@ -1,4 +1,4 @@
-"""Layers that keep all the values of sequences, and change how they fall into steps."""
+"""Layers that reshape sequences, or join them end to end."""
 
 import math
 from dataclasses import replace
@@ -12,12 +12,12 @@ from pipeline.ir.segments import gather_or_zero, interleave, positions, repeat_r
 from pipeline.ir.sparse import entry_values
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
-from pipeline.ir.values import Value
+from pipeline.ir.values import Tensor, Value
 from pipeline.layers.combine import in_common_shape, plus_bias
-from pipeline.layers.sequences import AlongTime, add_bias, parts_needed
+from pipeline.layers.sequences import SequenceLayer, add_bias, ceil_divide
 
 
-class ReshapeSteps(AlongTime, op="reshape_steps", traits=PURE):
+class ReshapeSteps(SequenceLayer, op="reshape_steps", traits=PURE):
     """The values of each sequence, cut again into steps of `width`. Zeros fill up the last step."""
 
     input: Ref
@@ -30,14 +30,14 @@ class ReshapeSteps(AlongTime, op="reshape_steps", traits=PURE):
         scope.require_dense(input)
         width, length = self.width or input.size, self.fixed_length(input)
         scope.bias([width], self.bias)
-        steps = length and parts_needed(length * input.size, width)
+        steps = length and ceil_divide(length * input.size, width)
         return dense(width, levels=self.with_new_lengths(scope, input, steps))
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         outer, lengths = self.sequences(ops, input)
         size, data = input.type.size, input.data
         width = self.width or size
-        steps = parts_needed(lengths * size, width)
+        steps = ceil_divide(lengths * size, width)
         if size % width:
             piece = math.gcd(size, width)  # so many values always move together
             had, wanted = lengths * (size // piece), steps * (width // piece)
@@ -46,7 +46,7 @@ class ReshapeSteps(AlongTime, op="reshape_steps", traits=PURE):
         return Value(input.type, plus_bias(ops.reshape(data, [-1, width]), weights), (*outer, steps))
 
 
-class ConcatSteps(AlongTime, op="concat_steps", traits=PURE):
+class ConcatSteps(SequenceLayer, op="concat_steps", traits=PURE):
     """Sequences one after another, within each sample. A value with one row per sequence counts as one step."""
 
     input: Refs
@@ -74,15 +74,12 @@ class ConcatSteps(AlongTime, op="concat_steps", traits=PURE):
     def forward(self, ops: Ops, weights: Weights, input: list[Value]) -> Value:
         deep = max(input, key=lambda each: each.type.depth)
         outer = deep.lengths[: len(self.outer_levels(deep.type))]
-        order, lengths = interleave(
-            ops,
-            [
-                self.sequences(ops, each)[1]
-                if each.lengths[len(outer) :]
-                else ops.full([row_count(ops, each)], 1, "int")
-                for each in input
-            ],
-        )
+
+        def step_counts(value: Value) -> Tensor:
+            is_sequence = len(value.lengths) > len(outer)
+            return self.sequences(ops, value)[1] if is_sequence else ops.full([row_count(ops, value)], 1, "int")
+
+        order, lengths = interleave(ops, [step_counts(each) for each in input])
         joined = take_rows(ops, _stacked(ops, input), order, *outer, lengths)
         return replace(joined, data=plus_bias(joined.data, weights))
 
@@ -93,7 +90,6 @@ def _stacked(ops: Ops, parts: list[Value]) -> Value:
     data = ops.concat(in_common_shape(ops, parts) if type.kind == "dense" else [each.data for each in parts])
     if type.kind != "sparse":
         return Value(type, data)
-    values = (
-        ops.concat([entry_values(ops, each) for each in parts]) if any(each.type.valued for each in parts) else None
-    )
+    is_valued = any(each.type.valued for each in parts)
+    values = ops.concat([entry_values(ops, each) for each in parts]) if is_valued else None
     return Value(type, data, (), ops.concat([each.counts for each in parts]), values)

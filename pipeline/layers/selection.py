@@ -19,7 +19,7 @@ from pipeline.ir.traits import PURE
 from pipeline.ir.types import Level, Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.combine import plus_bias
-from pipeline.layers.sequences import AlongTime, add_bias
+from pipeline.layers.sequences import SequenceLayer, add_bias
 
 # Tried in this order, so that a negative number is refused and not taken for a name.
 Position = Annotated[Annotated[int, Field(strict=True)] | Ref, Field(union_mode="left_to_right")]
@@ -62,7 +62,7 @@ def kept_per_row(ops: Ops, kept: Tensor) -> Tensor:
     return ops.reduce("sum", ops.cast(kept, "int"), 1)
 
 
-class TopSteps(AlongTime, op="top_steps", traits=PURE):
+class TopSteps(SequenceLayer, op="top_steps", traits=PURE):
     """The positions of the `k` highest scores of each sequence, best first. A short sequence is filled up with -1."""
 
     input: Ref
@@ -110,7 +110,7 @@ class PickSteps(Activated, op="pick_steps", traits=PURE):
         return replace(take_rows(ops, input, spans(ops, first, inner), kept_per_row(ops, kept), inner), scores=scores)
 
 
-class SliceSteps(AlongTime, op="slice_steps", traits=PURE):
+class SliceSteps(SequenceLayer, op="slice_steps", traits=PURE):
     """A span of each sequence, cut short where the sequence ends.
 
     Each bound is a number, or names a value with a row for each sequence. Rows of several positions give several

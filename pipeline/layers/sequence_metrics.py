@@ -121,7 +121,8 @@ def _edits(true: np.ndarray, said: np.ndarray) -> tuple[int, int, int]:
         row = above + 1
         row[1:] = np.minimum(row[1:], above[:-1] + (said != symbol))
         distances.append(np.minimum.accumulate(row - columns) + columns)  # allows for runs of insertions
-    i, j, substitutions, deletions, insertions = len(true), len(said), 0, 0, 0
+    i, j = len(true), len(said)
+    substitutions = deletions = insertions = 0
     while i and j:
         here = distances[i][j]
         if (change := int(here - distances[i - 1][j - 1])) in (0, 1):

@@ -30,7 +30,7 @@ from pipeline.layers.combine import plus_bias
 Pooling = Literal["max", "mean", "sum", "sqrt", "first", "last"]
 
 
-class AlongTime(Activated):
+class SequenceLayer(Activated):
     """A layer that works on one sequence at a time."""
 
     level: Literal["all", "inner"] = "all"
@@ -49,7 +49,7 @@ class AlongTime(Activated):
         return input.levels[:-1] if self.level == "inner" else ()
 
     def fixed_length(self, input: Type) -> int | None:
-        """Their length, if the spec settles it."""
+        """The length of those sequences, if the spec fixes it."""
         return input.levels[-1].length if input.depth == 1 or self.level == "inner" else None
 
     def sequences(self, ops: Ops, input: Value) -> tuple[tuple[Tensor, ...], Tensor]:
@@ -62,7 +62,7 @@ class AlongTime(Activated):
         return *outer, scope.new_level(len(outer), length)
 
 
-def parts_needed(total: Tensor, size: int) -> Tensor:
+def ceil_divide(total: Tensor, size: int) -> Tensor:
     """`total / size`, rounded up."""
     return (total + (size - 1)) // size
 
@@ -75,7 +75,7 @@ def add_bias(scope: Scope, type: Type, bias: Bias) -> None:
 
 
 def pool_rows(ops: Ops, how: Pooling, x: Tensor, lengths: Tensor) -> Tensor:
-    """[sequences, size] from [steps, size]."""
+    """Pool [steps, size] to [sequences, size]."""
     if how in ("first", "last"):
         rows = starts(ops, lengths) if how == "first" else ops.cumsum(lengths) - 1
         return gather_or_zero(ops, x, rows, lengths > 0)
@@ -107,7 +107,7 @@ class ToSequence(Activated, op="to_sequence", traits=PURE):
         return input.with_data(ops.reshape(input.data, [-1, self.width])).with_lengths(*input.lengths, lengths)
 
 
-class Pool(AlongTime, op="pool", traits=STACKABLE):
+class Pool(SequenceLayer, op="pool", traits=STACKABLE):
     """One row from the steps of each sequence; zeros for an empty one. With `stride`, a shorter sequence."""
 
     input: Ref
@@ -131,7 +131,7 @@ class Pool(AlongTime, op="pool", traits=STACKABLE):
         add_bias(scope, input, self.bias)
         if self.stride:
             length = self.fixed_length(input)
-            levels = self.with_new_lengths(scope, input, length and parts_needed(length, self.stride))
+            levels = self.with_new_lengths(scope, input, length and ceil_divide(length, self.stride))
         elif self.align == "end":
             raise scope.problem("has no runs to align", option="align", fix="Give it a `stride`, or leave out `align`.")
         else:
@@ -141,7 +141,7 @@ class Pool(AlongTime, op="pool", traits=STACKABLE):
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         outer, lengths = self.sequences(ops, input)
         if self.stride:
-            runs = parts_needed(lengths, self.stride)
+            runs = ceil_divide(lengths, self.stride)
             run = positions(ops, runs)
             if self.align == "end":
                 run = repeat_rows(ops, runs, runs) - 1 - run

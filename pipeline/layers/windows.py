@@ -9,7 +9,7 @@ from pipeline.ir.segments import flat, positions, repeat_rows
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
-from pipeline.layers.sequences import AlongTime
+from pipeline.layers.sequences import SequenceLayer
 
 
 def _overhang(start: int, length: int) -> tuple[int, int]:
@@ -28,7 +28,7 @@ def _windows(ops: Ops, x: Tensor, lengths: Tensor, start: int, length: int, padd
     return ops.gather(ops.pad(x, 0, before + after) if padding is None else ops.concat([x, padding]), rows)
 
 
-class ContextWindow(AlongTime, op="context_window", traits=PURE):
+class ContextWindow(SequenceLayer, op="context_window", traits=PURE):
     """At each step, `length` neighbouring steps side by side. With an `fc` after it, a convolution over time."""
 
     input: Ref
@@ -58,7 +58,7 @@ class ContextWindow(AlongTime, op="context_window", traits=PURE):
         return input.with_data(ops.reshape(windows, [-1, input.type.size * self.length]))
 
 
-class RowConv(AlongTime, op="row_conv", traits=PURE):
+class RowConv(SequenceLayer, op="row_conv", traits=PURE):
     """A convolution over time of each feature by itself: `out[t]` is the sum of `weight[j] * input[t + start + j]`."""
 
     input: Ref

@@ -90,7 +90,7 @@ class Expander:
                 yield from self.items(body.value if isinstance(body.value, list) else [body], bindings)
 
     def iterations(self, loop: Tree, local: Bindings) -> Iterator[Bindings]:
-        """The bindings of each turn. Several variables of one loop advance together."""
+        """The bindings of each iteration. Several variables of one loop advance together."""
         for key, entry in loop.value.items():
             if key not in ("for", "do"):
                 refuse(f"a loop has only `for` and `do`, not `{key}`", entry.head)

@@ -21,7 +21,7 @@ def _own_texts(kind: type) -> dict[str, str]:
 
 
 def option_texts(kind: type[Options]) -> dict[str, str]:
-    """By the key that a spec uses."""
+    """The documentation of each option, by the key that a spec uses."""
     bases = [base for base in reversed(kind.__mro__) if issubclass(base, Options)]
     texts = {name: text for base in bases for name, text in _own_texts(base).items()}
     return {field.alias or name: texts.get(name, field.description or "") for name, field in kind.model_fields.items()}

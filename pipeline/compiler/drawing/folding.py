@@ -66,7 +66,7 @@ def _role(graph: Graph, name: str) -> Role:
 
 
 def boxes(spec: Spec, graph: Graph) -> list[Box]:
-    """In the order of the graph."""
+    """The boxes to draw, in the order of the graph."""
     uses, found = _block_uses(spec, graph), dict[Hashable, Box]()
     box_of: dict[str, Box] = {}
 

@@ -40,7 +40,7 @@ def _rows(boxes: Sequence[Box]) -> dict[Box, int]:
 
 
 def _arrange(row: list[Slot], wanted: Mapping[Slot, float]) -> None:
-    """As near to the wanted places as they can be without overlapping."""
+    """Place slots as near to their wanted positions as they can be without overlapping."""
     row.sort(key=wanted.__getitem__)
     edge = -float("inf")
     for slot in row:

@@ -1,4 +1,4 @@
-"""What the passes share."""
+"""Helpers for graph passes."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
@@ -21,7 +21,7 @@ def only_read_once(graph: Graph) -> set[str]:
 
 
 def rewritten(graph: Graph, nodes: Mapping[str, Node], parameters: Mapping[str, Parameter]) -> Graph:
-    """Without what is no longer read. The pairings stay, though the layers that made them may have been folded away."""
+    """The graph with new nodes, less those no longer read. Pairings stay, even of layers that were folded away."""
     return replace(replace(graph, nodes=nodes, parameters=parameters).select(graph.outputs), pairings=graph.pairings)
 
 

@@ -1,4 +1,4 @@
-"""Computes once what several layers compute alike: the same op and options, on the same values and weights."""
+"""Common subexpression elimination: pure layers with equal options, inputs and weights are computed once."""
 
 from collections.abc import Hashable
 from dataclasses import replace
@@ -31,7 +31,8 @@ def share_repeated_work(graph: Graph) -> Graph:
     nodes = dict(graph.nodes)
     for name, node in graph.nodes.items():
         if node.layer.traits.is_pure and not (node.layer.is_loss or node.type.kind == "metric"):
-            key = signature(node, lambda ref: original.get(ref, ref)), tuple(node.parameters.values())
+            computed = signature(node, lambda ref: original.get(ref, ref))
+            key = computed, tuple(node.parameters.values())
             if (same := first.setdefault(key, name)) != name:
                 original[name] = same
                 nodes[name] = Node(name, Same.model_construct(input=Ref(same)), node.type, {}, (same,), node.at)

@@ -13,10 +13,10 @@ from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.ir.windows import Sweep, Window, extent, pixel_table, stop_table
 from pipeline.layers.axes import Sizes, per_axis
-from pipeline.layers.images.sliding import Sliding, look_up, pixels_of
+from pipeline.layers.images.sliding import WindowLayer, gather_pixels, pixels_of
 
 
-class Convolution(Sliding, op="conv", traits=PURE):
+class Convolution(WindowLayer, op="conv", traits=PURE):
     """Learned filters slid over a signal, an image or a volume: the input's shape decides which."""
 
     input: Ref
@@ -96,7 +96,7 @@ class Convolution(Sliding, op="conv", traits=PURE):
             filters = ops.transpose(ops.reshape(filters, [-1, given, made, window.cells]), [0, 2, 1, 3])
         else:
             result, table = window.stops(sizes), pixel_table(window, sizes)
-        read = ops.reshape(look_up(ops, pixels_of(ops, input), table.T), [-1, given * window.cells, len(table)])
+        read = ops.reshape(gather_pixels(ops, pixels_of(ops, input), table.T), [-1, given * window.cells, len(table)])
         product = ops.reshape(filters, [-1, made, given * window.cells]) @ read
         product = ops.reshape(product, [-1, self.channels, *result])
         return product if bias is None else product + ops.reshape(bias, [-1, *[1] * len(sizes)])

@@ -81,8 +81,8 @@ def _priors(
     return np.concatenate([boxes, np.tile(variance, (len(boxes), 1))], 1)
 
 
-class BoxHeads(Layer):
-    """A layer that reads what a network says of each prior box."""
+class DetectionHeads(Layer):
+    """A layer that reads the offsets and scores predicted for each prior box."""
 
     offsets: Refs
     """One image for each feature map, with 4 channels for each box of a cell."""
@@ -113,7 +113,7 @@ class BoxHeads(Layer):
                 raise scope.problem(message, *heads[:1], priors, option=option, fix=fix, code="size")
 
     def by_prior(self, ops: Ops, offsets: list[Value], scores: list[Value], priors: Value) -> tuple[Tensor, ...]:
-        """[samples, priors, 4], [samples, priors, classes] and [samples, priors, 8]."""
+        """The offsets, scores and priors, each as [samples, priors, its width]."""
         count = priors.type.size // PRIOR_SIZE
 
         def joined(heads: list[Value], width: int) -> Tensor:
@@ -123,7 +123,7 @@ class BoxHeads(Layer):
         return joined(offsets, 4), joined(scores, self.classes), ops.reshape(priors.data, [-1, count, PRIOR_SIZE])
 
 
-class Detections(BoxHeads, op="detections", traits=PURE):
+class Detections(DetectionHeads, op="detections", traits=PURE):
     """The objects in each picture, as a sequence of (class, probability, x1, y1, x2, y2): by class, then best first."""
 
     threshold: Share = 0.01
@@ -151,25 +151,25 @@ class Detections(BoxHeads, op="detections", traits=PURE):
         objects = ops.constant([each for each in range(self.classes) if each != self.background], "int")
         width = min(self.candidates or count, count)
         listed = (self.classes - 1) * width  # for each sample
-        chances, places = ops.top_k(ops.transpose(ops.gather(ops.softmax(raw), objects, 2), [0, 2, 1]), width)
+        probabilities, places = ops.top_k(ops.transpose(ops.gather(ops.softmax(raw), objects, 2), [0, 2, 1]), width)
         places = places + ops.to_device(ops.reshape(ops.arange(samples) * count, [-1, 1, 1]))
         boxes = ops.gather(ops.reshape(decode(ops, shifts, fixed), [-1, 4]), ops.reshape(places, [-1, width]))
-        kept = ops.suppress(boxes, ops.reshape(chances, [-1, width]) > self.threshold, self.overlap)
-        kept, chances = ops.reshape(kept, [-1, listed]), ops.reshape(chances, [-1, listed])
+        kept = ops.suppress(boxes, ops.reshape(probabilities, [-1, width]) > self.threshold, self.overlap)
+        kept, probabilities = ops.reshape(kept, [-1, listed]), ops.reshape(probabilities, [-1, listed])
         if self.keep and self.keep < listed:
-            kept = kept & _among_best(ops, ops.where(kept, chances, -1.0), self.keep, listed)
+            kept = kept & _among_best(ops, ops.where(kept, probabilities, -1.0), self.keep, listed)
         found = ops.nonzero(ops.reshape(kept, [-1]))
         numbers = [found // listed] * self.indexed + [ops.gather(objects, found % listed // width)]
         columns = [
             *(ops.unsqueeze(ops.cast(each, "float"), 1) for each in numbers),
-            ops.gather(ops.reshape(chances, [-1, 1]), found),
+            ops.gather(ops.reshape(probabilities, [-1, 1]), found),
             ops.clip(ops.gather(ops.reshape(boxes, [-1, 4]), found), 0, 1),
         ]
         return Value(priors.type, ops.concat(columns, 1), (ops.reduce("sum", ops.cast(ops.to_host(kept), "int"), 1),))
 
 
 def _among_best(ops: Ops, values: Tensor, count: int, width: int) -> Tensor:
-    """A mask over [rows, width]."""
+    """A [rows, width] mask of the `count` largest values of each row."""
     rows = ops.size(values)
     cells = ops.top_k(values, count)[1] + ops.to_device(ops.unsqueeze(ops.arange(rows) * width, 1))
     marks = ops.scatter_add(ops.full([rows * count], 1), ops.reshape(cells, [-1]), rows * width)

@@ -17,7 +17,7 @@ from pipeline.ir.sizes import same_size
 from pipeline.ir.traits import Traits
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Tensor, Value
-from pipeline.layers.images.detection import PRIOR_SIZE, BoxHeads, Share
+from pipeline.layers.images.detection import PRIOR_SIZE, DetectionHeads, Share
 from pipeline.layers.losses import huber
 
 LEAST_OVERLAP = 1e-6  # boxes that share less do not meet at all
@@ -32,7 +32,7 @@ def check_objects(scope: Scope, label: Type) -> None:
         )
 
 
-class MultiboxLoss(BoxHeads, Loss, op="multibox_loss", traits=Traits(mixes_rows=True)):
+class MultiboxLoss(DetectionHeads, Loss, op="multibox_loss", traits=Traits(mixes_rows=True)):
     """SSD's loss: Huber loss on the offsets of matched priors, and cross entropy on those and the hardest others.
 
     Its mean over a batch is the sum of these, divided by the batch's number of matches.

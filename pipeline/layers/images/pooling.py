@@ -16,10 +16,16 @@ from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.ir.windows import Window, pixel_table, stop_table
 from pipeline.layers.axes import Sizes, per_axis
-from pipeline.layers.images.sliding import Tiling, look_up, pixels_of, require_image, require_one_per_axis
+from pipeline.layers.images.sliding import (
+    PoolingWindowLayer,
+    gather_pixels,
+    pixels_of,
+    require_image,
+    require_one_per_axis,
+)
 
 
-class ImagePool(Tiling, op="image_pool", traits=PURE):
+class ImagePool(PoolingWindowLayer, op="image_pool", traits=PURE):
     """The maximum or the mean of each window, channel by channel."""
 
     input: Ref
@@ -57,7 +63,7 @@ def _padding_correction(window: Window, sizes: tuple[int, ...]) -> Tensor:
     return window.cells / np.maximum(inside, 1)
 
 
-class Unpool(Tiling, op="unpool", traits=PURE):
+class Unpool(PoolingWindowLayer, op="unpool", traits=PURE):
     """Undoes a max pooling: each value goes to where its window's maximum was, and the other pixels are zero."""
 
     input: Ref
@@ -76,16 +82,16 @@ class Unpool(Tiling, op="unpool", traits=PURE):
 
     def forward(self, ops: Ops, weights: Weights, input: Value, like: Value) -> Value:
         window, sizes = self.window(like.type), like.type.shape[1:]
-        best = ops.argmax(look_up(ops, pixels_of(ops, like), pixel_table(window, sizes), -math.inf), 3)
+        best = ops.argmax(gather_pixels(ops, pixels_of(ops, like), pixel_table(window, sizes), -math.inf), 3)
         over = stop_table(window, sizes)
-        hit = ops.equal(look_up(ops, best, over, -1), ops.arange(window.cells))  # [rows, channels, pixels, cells]
+        hit = ops.equal(gather_pixels(ops, best, over, -1), ops.arange(window.cells))  # [rows, channels, pixels, cells]
         # Where several windows have their maximum at one pixel, the last wins: it has that pixel in its first cell.
         winner = ops.unsqueeze(ops.argmax(ops.cast(hit, "float"), 3), 3)
-        placed = ops.gather_along(ops.where(hit, look_up(ops, pixels_of(ops, input), over), 0.0), winner, 3)
+        placed = ops.gather_along(ops.where(hit, gather_pixels(ops, pixels_of(ops, input), over), 0.0), winner, 3)
         return input.with_data(ops.reshape(placed, [-1, *like.type.shape]))
 
 
-class Patches(Tiling, op="patches", traits=PURE):
+class Patches(PoolingWindowLayer, op="patches", traits=PURE):
     """An image as a sequence of its windows, row by row. Each step is one window's values, channels first."""
 
     input: Ref
@@ -100,7 +106,7 @@ class Patches(Tiling, op="patches", traits=PURE):
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         window = self.window(input.type)
         table = pixel_table(window, input.type.shape[1:])
-        patches = ops.transpose(look_up(ops, pixels_of(ops, input), table), [0, 2, 1, 3])
+        patches = ops.transpose(gather_pixels(ops, pixels_of(ops, input), table), [0, 2, 1, 3])
         steps = input.with_data(ops.reshape(patches, [-1, input.type.shape[0] * window.cells]))
         return steps.with_lengths(*input.lengths, ops.full([row_count(ops, input)], len(table), "int"))
 

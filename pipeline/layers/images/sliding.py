@@ -17,7 +17,7 @@ LAYOUTS = {1: "[channels, width]", 2: "[channels, height, width]", 3: "[channels
 
 
 def require_image(scope: Scope, input: Type, axes: int | None = None) -> None:
-    """`axes` is the number of sizes after the channels, if only one will do."""
+    """Require an image. `axes` is the number of sizes after the channels, if only one will do."""
     scope.require_dense(input)
     if len(input.shape) - 1 in ([axes] if axes else LAYOUTS):
         return
@@ -51,17 +51,17 @@ def require_one_per_axis(scope: Scope, input: Type, *options: str) -> None:
 
 
 def pixels_of(ops: Ops, image: Value) -> Tensor:
-    """[rows, channels, pixels]."""
+    """An image as [rows, channels, pixels]."""
     channels, *sizes = image.type.shape
     return ops.reshape(image.data, [-1, channels, math.prod(sizes)])
 
 
-def look_up(ops: Ops, pixels: Tensor, table: Tensor, fill: float = 0.0) -> Tensor:
-    """[rows, channels, *table.shape], for a table from `ir/windows.py`."""
+def gather_pixels(ops: Ops, pixels: Tensor, table: Tensor, fill: float = 0.0) -> Tensor:
+    """Pixels by position, as [rows, channels, *table.shape], for a table from `ir/windows.py`."""
     return ops.gather(ops.pad(pixels, 0, 1, 2, fill), ops.constant(table, "int"), 2)
 
 
-class Sliding(Activated):
+class WindowLayer(Activated):
     """A layer that slides a window over an image."""
 
     kernel: Sizes | None
@@ -73,12 +73,12 @@ class Sliding(Activated):
     makes the result the input's size divided by the stride, and `valid` is 0."""
 
     def sweeps(self, sizes: tuple[int, ...]) -> list[Sweep]:
-        """Without padding."""
+        """How the window moves along each axis, before padding is added."""
         kernels = per_axis(self.kernel or list(sizes), len(sizes))
         return list(map(Sweep, kernels, per_axis(self.stride or kernels, len(sizes))))
 
     def same_padding(self, sweep: Sweep, size: int) -> int:
-        """For both ends together."""
+        """The padding of `padding: same`, for both ends together."""
         return max(sweep.covered(math.ceil(size / sweep.stride)) - size, 0)
 
     def window(self, input: Type) -> Window:
@@ -110,7 +110,7 @@ class Sliding(Activated):
         return stops
 
 
-class Tiling(Sliding):
+class PoolingWindowLayer(WindowLayer):
     """A sliding window that may hang over the far edge."""
 
     round: Literal["down", "up"] = "down"

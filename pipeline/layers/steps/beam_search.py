@@ -19,15 +19,15 @@ from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, ids
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.linear import Embedding, FullyConnected
-from pipeline.layers.steps.body import Stepping, named
+from pipeline.layers.steps.body import LoopLayer, named
 from pipeline.layers.steps.network import StepNetwork
 from pipeline.layers.steps.schedule import Schedule, schedule
-from pipeline.layers.steps.search import Search
+from pipeline.layers.steps.search import BeamDecoder
 from pipeline.layers.steps.walk import run_nodes
 from pipeline.syntax.diagnostics import PipelineError
 
 
-class BeamSearch(Stepping, op="beam_search", traits=PURE):
+class BeamSearch(LoopLayer, op="beam_search", traits=PURE):
     """The likeliest sequences of ids for each sample, best first. Its step gives the probabilities of the next id.
 
     A sequence has no start mark, and has the end mark unless `max_length` cut it off. Its score is the sum of the
@@ -65,8 +65,8 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
     """A value with the samples to generate for, if the step reads nothing from outside."""
 
     _plan: Schedule = PrivateAttr()
-    _borrowed: StepNetwork | None = PrivateAttr(None)
-    _excused: bool = PrivateAttr(False)  # the options of its network are wrong, which has been reported
+    _network: StepNetwork | None = PrivateAttr(None)
+    _network_failed: bool = PrivateAttr(False)  # the options of its network are wrong, which has been reported
 
     @model_validator(mode="after")
     def _one_step(self) -> Self:
@@ -76,7 +76,7 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
 
     @property
     def given(self) -> Collection[str]:
-        return {self.word, *(self._borrowed.each if self._borrowed else ())}
+        return {self.word, *(self._network.each if self._network else ())}
 
     def own_references(self) -> Iterator[tuple[str, Ref]]:
         if self.like:
@@ -86,7 +86,7 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
         written = siblings.get(self.network or "")
         network = written.layer if written else None
         if not isinstance(network, StepNetwork):
-            self._excused = written is not None and network is None
+            self._network_failed = written is not None and network is None
             return self
         output = self.output or Ref(network.result)
         needed = network.needed_for(output, without=self.word)
@@ -100,7 +100,7 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
                 table.model_copy(update={"input": word, "weight": weight}), siblings[source].tree
             )
         whole = self.model_copy(update={"memories": memories, "output": output, "word": word})
-        whole._borrowed = network.model_copy(
+        whole._network = network.model_copy(
             update={"each": {name: ref for name, ref in network.each.items() if name in needed}}
         )
         return whole.with_inner(inner)
@@ -116,9 +116,9 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
             if not at_least(size - 1, getattr(self, key)):
                 raise scope.problem(f"has `{key}: {getattr(self, key)}`, but its ids end at {size - 1}", option=key)
         body = self.check_body(scope, {**outer, self.word: replace(ids(size), name=self.word)})
-        chances = body.graph.type_of(self.result)
-        if chances.kind != "dense" or chances.depth or not same_size(chances.size, size):
-            message = f"needs a probability for each of its {size} ids, but `{self.result}` is {chances}"
+        probabilities = body.graph.type_of(self.result)
+        if probabilities.kind != "dense" or probabilities.depth or not same_size(probabilities.size, size):
+            message = f"needs a probability for each of its {size} ids, but `{self.result}` is {probabilities}"
             raise scope.problem(message, option=("layers", self.result), code="search-result")
         last = body.graph.nodes[self.result].written if self.result in body.graph.nodes else None
         if isinstance(last, FullyConnected) and last.act in ("identity", "relu", "tanh") and not self.logits:
@@ -145,11 +145,11 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
         return Type("ids", (size,), (scope.new_level(0), scope.new_level(1)), scored=True)
 
     def _check_options(self, scope: Scope) -> None:
-        if self._excused:
+        if self._network_failed:
             raise PipelineError
-        if self.network and not self._borrowed:
+        if self.network and not self._network:
             raise scope.problem(f"needs a step network beside it, and `{self.network}` is not one", option="network")
-        if self._borrowed and (unknown := list(self._borrowed.each)):
+        if self._network and (unknown := list(self._network.each)):
             message = f"generates `{self.word}`, but `{self.network}` also needs `{unknown[0]}` at each step"
             fix = "`word` names the step or memory that holds the id before. A search has no other sequence to walk."
             raise scope.problem(message, option="word", fix=fix)
@@ -175,15 +175,17 @@ class BeamSearch(Stepping, op="beam_search", traits=PURE):
             known = fixed | dict(zip(plan.memories, memories, strict=True)) | {self.word: Value(type, words)}
             run_nodes(ops, weights, plan.loop, known)
             following = [plan.body.following(ops, name, known) for name in plan.memories]
-            return ops.stop_gradient(self._log_chances(ops, known[self.result])), following
+            return ops.stop_gradient(self._log_probabilities(ops, known[self.result])), following
 
         first = [
             take_samples(ops, plan.body.first(ops, weights, name, once, samples), owners) for name in plan.memories
         ]
-        search = Search(self.start, self.end, self.beam, self.results or self.beam, self.max_length, self.drop_finished)
+        search = BeamDecoder(
+            self.start, self.end, self.beam, self.results or self.beam, self.max_length, self.drop_finished
+        )
         return search.run(ops, step, first, samples, type)
 
-    def _log_chances(self, ops: Ops, result: Value) -> Tensor:
+    def _log_probabilities(self, ops: Ops, result: Value) -> Tensor:
         if self.logits or result.activation == "softmax":
             return ops.log_softmax(flat(ops, result) if self.logits else result.logits)
         return ops.apply("log", flat(ops, result))

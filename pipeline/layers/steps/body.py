@@ -1,4 +1,4 @@
-"""The layers and memories of one step: their options, their type rule, and the checked `Body`."""
+"""The body of a step network or a beam search: its layers and memories, and their type rule."""
 
 import operator
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -72,7 +72,7 @@ class Body:
     memories: Mapping[str, Memory]
 
     def select(self, outputs: Iterable[str]) -> "Body":
-        """Only what these need, in this step or through a memory."""
+        """The body with only what these outputs need, in this step or through a memory."""
         wanted, memories = tuple(outputs), dict[str, Memory]()
         while True:
             graph = self.graph.select([*wanted, *(str(each.previous) for each in memories.values())])
@@ -102,7 +102,7 @@ class Body:
         return replace(value, type=type)
 
 
-class Stepping(Nested):
+class LoopLayer(Nested):
     """The base of the ops that repeat a step."""
 
     memories: dict[str, Memory] = {}
@@ -194,7 +194,7 @@ class Stepping(Nested):
             size: int | None = memory.size or symbolic(str(memory.boot or memory.previous))
         elif name in makers and makers[name] is None:
             raise PipelineError  # that layer's options have been reported
-        elif isinstance(maker := makers.get(name), Stepping):
+        elif isinstance(maker := makers.get(name), LoopLayer):
             return maker.size_of(maker.result, known, seen - {name})
         else:
             size = getattr(maker, "size", None)
@@ -204,7 +204,7 @@ class Stepping(Nested):
         return None if None in sources.values() else size.evaluate(sources.get)
 
     def check_body(self, scope: Scope, known: Mapping[str, Type]) -> Body:
-        """`known` has the types of the step's own values, and of those outside."""
+        """Check the step's layers. `known` has the types of the step's own values, and of those outside."""
         types = {name: replace(self._memory_type(scope, name, known), name=name) for name in self.memories}
         while True:
             graph = scope.check_inner({**known, **types})
@@ -256,7 +256,7 @@ class Stepping(Nested):
         return dense(size)
 
     def _check_memory(self, scope: Scope, name: str, graph: Graph) -> Type:
-        """Gives the type of the value that it will hold."""
+        """Check a memory against the value that it will hold, and return that value's type."""
         memory, at, type = self.memories[name], ("memories", name), graph.inputs[name]
         if memory.previous not in {*graph.inputs, *graph.nodes}:
             raise scope.problem(f"has the memory `{name}` of `{memory.previous}`, which a step cannot read", option=at)
@@ -280,6 +280,6 @@ class Stepping(Nested):
 
 def declared_by(layer: Layer | None) -> dict[str, Layer | None]:
     """The names that a layer brings in besides its own, each with the layer that gives its value."""
-    if isinstance(layer, Stepping):
+    if isinstance(layer, LoopLayer):
         return dict.fromkeys([*layer.memories, *layer.given], layer) | layer.makers()
     return {getattr(layer, key): layer for key in layer.naming if getattr(layer, key)} if layer else {}

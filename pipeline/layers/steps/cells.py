@@ -11,16 +11,17 @@ from pipeline.ir.options import Ref, Refs, Size
 from pipeline.ir.parameters import Bias, Weight, fan_in
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat
-from pipeline.ir.sizes import same_size
 from pipeline.ir.sparse import project
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.combine import plus_bias
-from pipeline.layers.recurrent import reorder_gates
+from pipeline.layers.recurrent import check_projected, reorder_gates
 
 
 class StepCell(Hidden):
+    """The base of `lstm_cell` and `gru_cell`."""
+
     takes_dense_parts = True
     cell_order: ClassVar[str]  # a letter for each gate, in the order of the stored weights
 
@@ -43,24 +44,17 @@ class StepCell(Hidden):
 
     @property
     def roles(self) -> list[str]:
-        """Of each input's matrix."""
+        """The role of each input's matrix."""
         return [f"input_weight.{name}" for name in self.input] if self.input[1:] else ["input_weight"]
 
     def check(self, scope: Scope, input: list[Type], state: Type) -> Type:
         scope.require_dense(state)
         scope.require_size(state, self.size)
         if len(set(self.input)) < len(input) or (self.projected and input[1:]):
-            raise scope.problem(
-                f"takes {'one projected input' if self.projected else 'each input once'}", option="input"
-            )
+            wanted = "one projected input" if self.projected else "each input once"
+            raise scope.problem(f"takes {wanted}", option="input")
         if self.projected:
-            scope.require_dense(*input)
-            scope.unused("input_weight", "the input is `projected`")
-            if not same_size(input[0].size, self.width):
-                gates, given = len(self.cell_order), input[0]
-                message = f"takes {gates} x {self.size} projected values, but `{given.name}` has {given.size}"
-                fix = "Leave out `projected`, and the layer makes its own projection."
-                raise scope.problem(message, given, fix=fix, code="size")
+            check_projected(scope, input[0], len(self.cell_order), self.size)
         elif self.gate_order != self.cell_order:
             raise scope.problem("has a `gate_order`, which applies only to a `projected` input", option="gate_order")
         else:
@@ -72,9 +66,8 @@ class StepCell(Hidden):
 
     def gates(self, ops: Ops, weights: Weights, input: list[Value]) -> Tensor:
         if self.projected:
-            return plus_bias(
-                reorder_gates(ops, flat(ops, input[0]), self.gate_order, self.cell_order, self.size), weights
-            )
+            ordered = reorder_gates(ops, flat(ops, input[0]), self.gate_order, self.cell_order, self.size)
+            return plus_bias(ordered, weights)
         products = [project(ops, each, weights[role]) for each, role in zip(input, self.roles, strict=True)]
         return plus_bias(sum(products[1:], products[0]), weights)
 

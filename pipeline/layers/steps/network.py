@@ -1,4 +1,4 @@
-"""A network of the spec's own design, run once for each step of its sequences."""
+"""A recurrent network whose step is made of ordinary layers."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import METRIC, Level, Type
 from pipeline.ir.values import Tensor, Value
-from pipeline.layers.steps.body import Body, Stepping, declared_by
+from pipeline.layers.steps.body import Body, LoopLayer, declared_by
 from pipeline.layers.steps.schedule import Schedule, schedule
 from pipeline.layers.steps.walk import Walk, steps_as_samples
 
@@ -41,7 +41,7 @@ class StepMetric(Metric):
         return self.metric.result(tally)
 
 
-class StepNetwork(Stepping, op="step_network", traits=PURE):
+class StepNetwork(LoopLayer, op="step_network", traits=PURE):
     """Runs its layers once for each step of a sequence, with memories of the step before.
 
     Outside, the name of any of its layers is the sequence of that layer's values. Losses and metrics may be inside.
@@ -58,7 +58,7 @@ class StepNetwork(Stepping, op="step_network", traits=PURE):
     """Run from the last step to the first. Results stay in the input's order."""
 
     _leader: str | None = PrivateAttr(None)  # the step whose sequence gives the lengths
-    _parts: Mapping[str, str] = PrivateAttr()  # for each further result, the value of a step that it holds
+    _parts: Mapping[str, str] = PrivateAttr()  # for each extra output, the value of a step that it holds
     _plan: Schedule = PrivateAttr()
 
     @property
@@ -67,7 +67,7 @@ class StepNetwork(Stepping, op="step_network", traits=PURE):
 
     @property
     def walked(self) -> dict[str, Ref]:
-        """Those of `each` that are needed."""
+        """The entries of `each` that are needed."""
         if not self._leader:
             return self.each
         return {name: ref for name, ref in self.each.items() if name in (self._leader, *self.body.graph.inputs)}

@@ -1,4 +1,4 @@
-"""Decides when each layer of a step runs, so that the loop holds only what has to wait for the step before."""
+"""Hoists work out of a step network's loop, which then holds only what depends on the step before."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +11,10 @@ from pipeline.layers.steps.products import split_products
 
 @dataclass(frozen=True)
 class Schedule:
-    """`early` and `late` layers run once, with every step of every sequence as a sample of one large batch."""
+    """When each layer of a step runs: before the loop, in it, or after it.
+
+    `early` and `late` layers run once, with every step of every sequence as a sample of one large batch.
+    """
 
     body: Body
     fixed: tuple[Node, ...]  # the same at every step, so run once for each sample
@@ -85,7 +88,8 @@ def _place(body: Body, steps: Collection[str], generating: bool) -> Schedule:
     memories = {name: each for name, each in body.memories.items() if name not in done}
     rest = {name: node for name, node in rest.items() if name not in done}
 
-    loop = graph.ancestors([*held, *(str(each.previous) for each in memories.values())]) & rest.keys() | set(memories)
+    remembered = [str(each.previous) for each in memories.values()]
+    loop = (graph.ancestors([*held, *remembered]) & rest.keys()) | set(memories)
     while more := [
         name
         for name, node in rest.items()

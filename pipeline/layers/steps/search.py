@@ -26,7 +26,7 @@ def _best(ops: Ops, scores: Tensor, count: int, places: int) -> tuple[Tensor, Te
 
 
 @dataclass(frozen=True)
-class Search:
+class BeamDecoder:
     """Each live phrase proposes its `beam` best ids. Those that end are set aside, so the beam does not narrow."""
 
     start: int
@@ -42,8 +42,8 @@ class Search:
 
         def turn(index: Tensor, state: Sequence[Tensor]) -> Iteration:
             live, phrases, finished, finished_phrases, words, *carried = state
-            chances, following = step(words, with_tensors(memories, carried))
-            best, proposed = ops.top_k(chances, width)
+            probabilities, following = step(words, with_tensors(memories, carried))
+            best, proposed = ops.top_k(probabilities, width)
             scores = ops.reshape(best + ops.reshape(live, [-1, 1]), [-1, places])
             ends = ops.equal(ops.reshape(proposed, [-1, places]), self.end) | (index + 1 >= self.max_length)
 
