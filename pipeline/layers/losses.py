@@ -1,4 +1,4 @@
-"""The everyday losses. Each is summed over the values of a row and the steps of a sample."""
+"""Losses for classification and regression. Each is summed over the values of a row and the steps of a sample."""
 
 from typing import Literal
 
@@ -110,7 +110,7 @@ class CrossEntropy(Likelihood, op="cross_entropy", traits=STACKABLE):
             total = ops.reduce("logsumexp", scores if self.logits else logs, 1, keep=True)
             logs, penalty = logs if self.logits else logs - total, total * total * self.normalizer_penalty
         if label.type.kind == "ids":
-            loss = -ops.gather_along(logs, ops.unsqueeze(label.data, 1), 1)
+            loss = ops.nll_loss(logs, label.data)
         else:
             loss = -ops.reduce("sum", logs * densify(ops, label), 1, keep=True)
         return input.with_data(loss if penalty is None else loss + penalty)
@@ -159,9 +159,8 @@ class Huber(SquaredError, op="huber", traits=PURE):
     delta: Positive = 1.0
 
     def cost(self, ops: Ops, weights: Weights, input: Value, label: Value) -> Value:
-        return input.with_data(
-            ops.reduce("sum", huber(ops, flat(ops, input) - targets(ops, input, label), self.delta), 1)
-        )
+        difference = flat(ops, input) - targets(ops, input, label)
+        return input.with_data(ops.reduce("sum", huber(ops, difference, self.delta), 1))
 
 
 class Hinge(Loss, op="hinge", traits=PURE):

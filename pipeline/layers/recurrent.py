@@ -38,7 +38,7 @@ def check_projected(scope: Scope, input: Type, gates: int, size: int) -> None:
 
 
 class Recurrent(Hidden):
-    """The base of `rnn`, `lstm` and `gru`. On a nested sequence the state runs on from one sub-sequence into the next."""
+    """The base of `rnn`, `lstm` and `gru`. On a nested sequence, the state carries across sub-sequences."""
 
     takes_dense_parts = True
     cell_order: ClassVar[str] = "h"  # a letter for each gate, in the order of the cell and of the stored weights

@@ -11,6 +11,7 @@ NO_EFFECT = [
     ("op: accuracy, input: id, label: id", "top_k: 2"),
     ("op: accuracy, input: x, label: bag", "top_k: 2"),
     ("op: affine, input: x", "per: channel"),
+    ("op: attention, input: xs, query: x", "score_act: relu"),
     ("op: batch_norm, input: x, statistics: batch", "momentum: 0.5"),
     ("op: batch_norm, input: x", "mean: {frozen: true}"),
     ("op: concat_steps, input: [xs, ys]", "level: inner"),
