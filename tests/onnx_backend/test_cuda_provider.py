@@ -19,8 +19,8 @@ from tests.onnx_backend.cuda_stubs import PROVIDER
 
 ROOT = Path(__file__).parents[2]
 MOST_COPIES = {
-    "definitions": 8, "digits": 0, "flights_fm": 9, "flights_horizons": 26, "flights_towers": 3, "spelling": 8,
-    "tagger": 14,
+    "definitions": 6, "digits": 0, "flights_fm": 9, "flights_horizons": 26, "flights_towers": 3, "spelling": 7,
+    "tagger": 12,
 }  # fmt: skip
 
 pytestmark = [

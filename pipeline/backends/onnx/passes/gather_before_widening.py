@@ -8,6 +8,8 @@ from pipeline.backends.onnx.builder import Call, Symbol
 from pipeline.backends.onnx.ops import OnnxOps
 from pipeline.backends.onnx.passes.rewriting import rule
 
+NARROW = (np.float16, np.int8)
+
 
 @rule("Gather")
 def gather_before_widening(ops: OnnxOps, table: Symbol, ids: Symbol, axis: int = 0) -> Symbol | None:
@@ -16,7 +18,7 @@ def gather_before_widening(ops: OnnxOps, table: Symbol, ids: Symbol, axis: int =
         case Call("Mul", [values, Symbol(array=np.ndarray()) as scale]):
             table = values
     match table.source:
-        case Call("Cast", [Symbol(array=np.ndarray() as stored) as narrow]) if axis == 0 and stored.itemsize < 4:
+        case Call("Cast", [Symbol(array=np.ndarray() as stored) as narrow]) if axis == 0 and stored.dtype in NARROW:
             rows = ops.convert(ops.gather(narrow, ids), table.dtype)
             if scale is None:
                 return rows
