@@ -35,8 +35,11 @@ def _predictions_behind(graph: Graph, costs: set[str]) -> set[str]:
     """
     used = graph.ancestors(costs)
     weighted = {name for name, node in graph.nodes.items() if node.parameters and name in used}
+    if not weighted:
+        return costs
     inputs = used & graph.inputs.keys()
-    compared, learned = inputs - graph.ancestors(weighted) or inputs, set(weighted)
+    compared = (inputs - graph.ancestors(weighted)) or inputs  # the labels, and then all that is computed from them
+    learned = set(weighted)
     for name, node in graph.nodes.items():
         if name not in weighted and not compared.isdisjoint(node.reads):
             compared.add(name)
