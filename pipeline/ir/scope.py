@@ -9,7 +9,7 @@ from pipeline.ir.node import Computation, Node
 from pipeline.ir.options import Ref
 from pipeline.ir.parameters import DEFAULT, ZEROS, Bias, Init, Parameter, Weight
 from pipeline.ir.parts import LossPart, Part
-from pipeline.ir.sizes import is_known, same_shape, same_size
+from pipeline.ir.sizes import as_option, is_known, same_shape, same_size
 from pipeline.ir.types import Kind, Level, Type
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
 from pipeline.syntax.tree import Tree
@@ -286,7 +286,9 @@ class Scope:
                     f"needs values of one shape, but `{first.name}` is {list(first.shape)} "
                     f"and `{other.name}` is {list(other.shape)}"
                 )
-                fix = f"To make them equal, add:  resized: {{op: fc, input: {other.name}, size: {first.size}}}"
+                fix = (
+                    f"To make them equal, add:  resized: {{op: fc, input: {other.name}, size: {as_option(first.size)}}}"
+                )
                 raise self.problem(message, other, first, fix=fix, code="shape")
         return first.shape
 

@@ -134,6 +134,14 @@ def symbolic(name: _Factor) -> int:
     return _sum_of([((name,), 1)])
 
 
+def as_option(size: int) -> str:
+    """A size as a spec can write it, for a fix: `4`, `{of: k}` or `{of: k, plus: 1}`. Any other is its formula."""
+    for name in size.variables if isinstance(size, SymbolicSize) else ():
+        if is_known(extra := size - symbolic(name)):
+            return f"{{of: {name}, plus: {extra}}}" if extra else f"{{of: {name}}}"
+    return str(size)
+
+
 def is_known(*sizes: object) -> bool:
     return not any(isinstance(size, SymbolicSize) for size in sizes)
 

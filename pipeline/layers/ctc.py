@@ -10,7 +10,7 @@ from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import count_where, flat, positions, previous, steps_per_sample
-from pipeline.ir.sizes import at_least, same_size
+from pipeline.ir.sizes import as_option, at_least, same_size
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Level, Type, ids
 from pipeline.ir.values import Tensor, Value
@@ -64,7 +64,8 @@ class Ctc(CtcLayer, Likelihood, op="ctc", traits=PURE):
         if not any(same_size(label.size, each) for each in fitting):
             message = f"reads `{input.name}`, of size {input.size}, as `{label.name}`, which has {label.size} symbols"
             if self.blank is None:
-                fix = f"Give `{input.name}` `size: {label.size + 1}`: a class for each symbol, and one for the blank."
+                size = as_option(label.size + 1)
+                fix = f"Give `{input.name}` `size: {size}`: a class for each symbol, and one for the blank."
             else:
                 fix = f"The blank {self.blank} is one of the label's ids, so give both one size; or leave out `blank`."
             resize = label.size + 1 if self.blank is None else None

@@ -8,7 +8,7 @@ from pipeline.ir.ops import Ops
 from pipeline.ir.options import NonNegative, Positive, Ref
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat
-from pipeline.ir.sizes import same_size
+from pipeline.ir.sizes import as_option, same_size
 from pipeline.ir.sparse import densify
 from pipeline.ir.traits import PURE, STACKABLE
 from pipeline.ir.types import Level, Type
@@ -26,7 +26,12 @@ def check_label(scope: Scope, input: Type, label: Type, *, binary: bool = False)
         noun = "classes" if label.kind == "ids" else "values"
         message = f"compares `{input.name}`, of size {input.size}, with `{label.name}`, which has {label.size} {noun}"
         raise scope.problem(
-            message, input, label, fix=f"Give `{input.name}` `size: {label.size}`.", code="size", resize=label.size
+            message,
+            input,
+            label,
+            fix=f"Give `{input.name}` `size: {as_option(label.size)}`.",
+            code="size",
+            resize=label.size,
         )
     if isinstance(producer := scope.producer(input), FullyConnected):  # it may be tied to an embedding
         for _, _, options in producer.matrices:

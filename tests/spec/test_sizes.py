@@ -126,6 +126,12 @@ def test_a_plugin_that_takes_no_size_is_refused_without_an_invented_number(monke
     assert not re.search(r"\d", found.message) and found.layer == "out"
 
 
+def test_a_fix_writes_a_symbolic_size_as_a_spec_does():
+    wider = "  g: {op: fc, input: x, size: {of: k, plus: 1}, act: softmax}\n"
+    with pytest.raises(PipelineError, match=re.escape("Give `g` `size: {of: k}`")):
+        check(INPUTS + wider + "  cost: {op: cross_entropy, input: g, label: k}")
+
+
 def test_any_whole_number_may_be_the_size_of_an_input():
     text = WIDE + "  twice: {op: repeat, input: f, times: 2}\n  out: {op: slice, input: twice, start: {of: k, plus: 1}}"
     assert str(check(text).type_of("out")) == "dense[k-1]"

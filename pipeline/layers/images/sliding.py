@@ -7,7 +7,7 @@ from typing import Literal
 from pipeline.ir.layer import Activated
 from pipeline.ir.ops import Ops
 from pipeline.ir.scope import Scope
-from pipeline.ir.sizes import is_known
+from pipeline.ir.sizes import as_option, is_known
 from pipeline.ir.types import Type
 from pipeline.ir.values import Tensor, Value
 from pipeline.ir.windows import Sweep, Window, extent
@@ -21,7 +21,7 @@ def require_image(scope: Scope, input: Type, axes: int | None = None) -> None:
     scope.require_dense(input)
     if len(input.shape) - 1 in ([axes] if axes else LAYOUTS):
         return
-    shape = _likely_shape(input.size)
+    shape = f"[{', '.join(map(as_option, _likely_shape(input.size)))}]"
     if input.name in scope.context.declared_at:
         fix = f"Declare `{input.name}` with its shape, channels first, such as `shape: {shape}`."
     else:

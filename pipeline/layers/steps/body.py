@@ -19,7 +19,7 @@ from pipeline.ir.ops.tensors import Extent
 from pipeline.ir.options import Abbreviated, Ref, Size
 from pipeline.ir.parameters import DEFAULT, ZEROS, Bias, Weight
 from pipeline.ir.scope import Scope
-from pipeline.ir.sizes import SymbolicSize, at_least, same_size, symbolic
+from pipeline.ir.sizes import SymbolicSize, as_option, at_least, same_size, symbolic
 from pipeline.ir.sparse import merged
 from pipeline.ir.traits import Traits
 from pipeline.ir.types import Level, Type, dense, ids
@@ -271,7 +271,7 @@ class LoopLayer(Nested):
         elif held.kind != type.kind:
             fix = "Give the memory a `boot_id`." if held.kind == "ids" else "Leave out `boot_id`."
         else:
-            fix = f"Give the memory `size: {held.size}`."
+            fix = f"Give the memory `size: {as_option(held.size)}`."
         message = (
             f"has the memory `{name}`, which starts as {type}, but then holds `{memory.previous}`, which is {held}"
         )
