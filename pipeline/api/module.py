@@ -11,11 +11,12 @@ from pipeline.backends.torch.module import Network
 from pipeline.compiler.checker import check
 from pipeline.compiler.spec import Spec
 from pipeline.data import Batch, Dataset, Encoders, Splits, fit_encoders, load_encoders, open_splits
+from pipeline.store.fingerprint import Fingerprint
 from pipeline.store.folder import RunFolder, locked
-from pipeline.store.model import Model, load_model, start_run_folder
+from pipeline.store.model import Model, fitted_graph, load_model, write_setup
 from pipeline.store.weights import write_tensors
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
-from pipeline.training.start import Beginning
+from pipeline.training.start import InitialWeights
 
 
 class SpecModule(Network):
@@ -48,8 +49,15 @@ class SpecModule(Network):
         run = RunFolder(Path(folder))
         with locked(run.path):
             run.require_free(resume=False, overwrite=overwrite)
-            start_run_folder(run, self.spec, self.encoders)
-            write_tensors(run.weights, self.arrays())
+            with run.writing() as target:
+                target.clear()
+                write_setup(target, self.spec, self.encoders, self._fingerprint())
+                write_tensors(target.weights, self.arrays())
+
+    def _fingerprint(self) -> Fingerprint | None:
+        """Of the training rows, if `batches` has read them."""
+        has_read = "_splits" in vars(self) and "test" in self.spec.data.held_out
+        return Fingerprint.of(self.spec, self._splits.train) if has_read else None
 
 
 def torch_module(source: Spec | str | Path, *, overrides: Sequence[str] = (), optimize: bool = True) -> SpecModule:
@@ -57,12 +65,14 @@ def torch_module(source: Spec | str | Path, *, overrides: Sequence[str] = (), op
     if not isinstance(source, Spec) and Path(source).is_dir():
         return SpecModule(load_model(source, overrides), optimize)
     spec = load(source, overrides=overrides)
-    beginning = Beginning(spec, check(spec))
-    encoders = (
-        fit_encoders(spec, None, beginning.encoders) if spec.data.train else load_encoders(spec, beginning.encoders)
-    )
-    graph = check(spec, encoders.sizes)
-    return SpecModule(Model(spec, graph, beginning.weights(graph, encoders, _say), encoders), optimize)
+    unfitted = check(spec)
+    initial = InitialWeights(spec, unfitted)
+    if spec.data.train:
+        encoders = fit_encoders(spec, None, initial.encoders, unfitted)
+    else:
+        encoders = load_encoders(spec, initial.encoders)
+    graph = fitted_graph(spec, encoders)
+    return SpecModule(Model(spec, graph, initial.weights(graph, encoders, _say), encoders), optimize)
 
 
 def _say(message: object) -> None:

@@ -1,14 +1,12 @@
-"""Training and evaluating."""
+"""Training and evaluating. torch is imported only once a spec has passed its check, so a wrong one fails quickly."""
 
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pipeline.api.specs import load
-from pipeline.backends.torch.device import choose_device
-from pipeline.backends.torch.module import Network
 from pipeline.compiler.checker import check
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.training import require_trainable
@@ -20,12 +18,6 @@ from pipeline.store.folder import RunFolder, default_folder, locked
 from pipeline.store.model import Model, load_model
 from pipeline.store.scores import Scores, score_table
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
-from pipeline.training.evaluation import judging, score
-from pipeline.training.job import Job, carry_out
-from pipeline.training.memory import within_memory
-from pipeline.training.processes import launched_as, team_for
-from pipeline.training.progress import Display
-from pipeline.training.report import report_page
 
 
 @dataclass(frozen=True)
@@ -64,33 +56,46 @@ def train(
 ) -> Run:
     """Check, train, evaluate and export a spec into the run folder `out`, as `pipeline run` does."""
     spec = load(spec, overrides=overrides)
-    require_trainable(spec, check(spec))
+    graph = check(spec)
+    require_trainable(spec, graph)
+
+    from pipeline.backends.torch.device import choose_device
+    from pipeline.training.job import Job, run_job
+    from pipeline.training.processes import start_processes, torchrun_group
+    from pipeline.training.progress import Display
+    from pipeline.training.report import report_page
+
     folder = RunFolder(default_folder(spec.name, resume or overwrite) if out is None else Path(out))
-    job = Job(spec, folder, str(choose_device(device)), optimize, limit, resume)
-    leads = launched_as().leads
-    display = Display(quiet or not leads)
-    with locked(folder.path) if leads else nullcontext():
-        if leads:
+    job = Job(spec, folder, str(choose_device(device)), optimize, limit, unfitted_graph=graph)
+    is_main = torchrun_group().is_main
+    display = Display(quiet or not is_main)
+    with ExitStack() as stack:
+        if is_main:
+            stack.enter_context(locked(folder.path))
             folder.require_free(resume, overwrite)
             if resume and not folder.holds_work:
                 display.say(f"{folder.path} has no checkpoint, so the run starts from the beginning.")
-        with team_for(job, processes) as team:
-            outcome = carry_out(job, team, display)
-        if not leads:
-            return Run(outcome.model, outcome.scores)
-        write_text(folder.report, report_page(outcome))
-        try:
-            options = ExportOptions(optimize=optimize, try_gpu=job.device != "cpu")
-            exported = export_model(outcome.model, folder.onnx, options=options)
-        except PipelineError as error:
-            saved = Diagnostic(f"the trained weights and their metrics are saved in {folder.path}", severity="note")
-            raise PipelineError(*error.diagnostics, saved) from None
+            target = stack.enter_context(folder.writing())
+            job = replace(job, folder=target, resume_from=folder.resume_point if resume else None)
+        with start_processes(job, processes) as process_group:
+            result = run_job(job, process_group, display)
+        if not is_main:
+            return Run(result.model, result.scores)
+        write_text(job.folder.report, report_page(result))
+        exported = _export(result.model, job.folder, ExportOptions(optimize=optimize, try_gpu=job.device != "cpu"))
     for warning in exported.warnings:
         display.say(warning)
-    return Run(outcome.model, outcome.scores, folder.path, exported)
+    return Run(result.model, result.scores, folder.path, replace(exported, path=folder.onnx))
 
 
-@within_memory()
+def _export(model: Model, folder: RunFolder, options: ExportOptions) -> ExportReport:
+    try:
+        return export_model(model, folder.onnx, options=options)
+    except PipelineError as error:
+        saved = Diagnostic(f"the trained weights and their metrics are saved in {folder.path}", severity="note")
+        raise PipelineError(*error.diagnostics, saved) from None
+
+
 def evaluate(
     model: Model | str | Path,
     data: str | Path | None = None,
@@ -101,24 +106,39 @@ def evaluate(
     limit: int | None = None,
 ) -> Scores:
     """The loss and metrics of a run folder, or of a spec with weights, on a file or else on the spec's test data."""
+    from pipeline.backends.torch.device import choose_device
+    from pipeline.backends.torch.module import Network
+    from pipeline.training.evaluation import evaluation_graph, score
+    from pipeline.training.memory import reporting_out_of_memory
+
     place = choose_device(device)
-    model = model if isinstance(model, Model) else load_model(model, overrides)
-    graph = judging(model.graph)
+    if not isinstance(model, Model):
+        model = load_model(model, overrides)
+    elif overrides:
+        print("warning: `overrides` have no effect on a loaded model; pass its run folder", file=sys.stderr)
+    graph = evaluation_graph(model.graph)
     if not graph.outputs:
-        raise PipelineError(
-            Diagnostic("the model has no loss and no metric", fix="`pipeline predict` gives its outputs.")
-        )
+        fix = "`pipeline predict` gives its outputs."
+        raise PipelineError(Diagnostic("the model has no loss and no metric", fix=fix))
     rows = _test_rows(model, graph, limit) if data is None else open_data(data, model.encoders, graph, limit)
     for warning in rows.warnings:
         print(warning, file=sys.stderr)
-    return score(Network(graph, model.weights, optimize=optimize).to(place), rows, model.spec.train)
+    with reporting_out_of_memory():
+        network = Network(graph, model.weights, optimize=optimize).to(place)
+        return score(network, rows, model.spec.train, most_rows=limit)
 
 
 def _test_rows(model: Model, graph: Graph, limit: int | None) -> Dataset:
     spec = model.spec
     if isinstance(spec.data.test, str):  # the training files need not be there
         return open_data(spec.path(spec.data.test, "data", "test"), model.encoders, graph, limit)
+    rule, warnings = spec.data.held_out.get("test"), []
+    if rule and rule.time and rule.fraction:
+        limit = None  # the latest of the first rows are training rows
     splits = open_splits(spec, model.encoders, graph, limit) if spec.data.test else None
     if splits is None or splits.test is None:
         raise PipelineError(Diagnostic("the spec has no test rows", fix="Name a file with `--data`."))
-    return replace(splits.test, warnings=splits.warnings)
+    if rule and model.fingerprint:
+        whole = splits if limit is None else open_splits(spec, model.encoders, graph)
+        warnings = model.fingerprint.verify(spec, whole.train)
+    return replace(splits.test, warnings=(*splits.warnings, *warnings))

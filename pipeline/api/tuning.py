@@ -16,31 +16,35 @@ from pipeline.compiler.spec import Spec, build_spec
 from pipeline.compiler.training import require_trainable, require_tunable
 from pipeline.store.files import write_text
 from pipeline.store.folder import RunFolder, default_folder, locked
+from pipeline.store.model import source_files
 from pipeline.store.portable import written_text
 from pipeline.store.scores import figure_text
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.overrides import is_override
 from pipeline.syntax.templates import escaped
 from pipeline.syntax.tree import Tree
+from pipeline.training.distributed import SINGLE_PROCESS
 from pipeline.training.divergence import Diverged
-from pipeline.training.job import Job, carry_out
+from pipeline.training.job import Job, run_job
 from pipeline.training.memory import OutOfMemory
 from pipeline.training.monitor import Monitor
 from pipeline.training.progress import Display
-from pipeline.training.search import Search, Trial
-from pipeline.training.team import ALONE
+from pipeline.training.search import Study, Trial
 
 TRIALS, BEST = "trials.json", "best.yaml"
 
 
 @dataclass(frozen=True)
 class Tuned:
+    """A finished search."""
+
     trials: list[Trial]
     best: Trial
     spec: Path  # the spec with the best values
     monitor: str
 
     def __str__(self) -> str:
-        best = _described(self.best, self.monitor)
+        best = _describe(self.best, self.monitor)
         return f"Best of {len(self.trials)}: {best}\nTrain it with:  pipeline run {self.spec}"
 
 
@@ -55,27 +59,31 @@ def tune(
     limit: int | None = None,
     quiet: bool = False,
 ) -> Tuned:
-    """Search the spec's `tune.vars` for the best `train.monitor` on the validation data, as `pipeline tune` does."""
+    """Study the spec's `tune.vars` for the best `train.monitor` on the validation data, as `pipeline tune` does."""
     spec = load(spec, overrides=overrides)
     graph = check(spec)
     require_trainable(spec, graph)
     options, monitor, display = require_tunable(spec), Monitor(spec, graph), Display(quiet)
     folder = default_folder(f"{spec.name}-tune", resume) if out is None else Path(out)
     place = str(choose_device(device))
+    for name in options.vars:
+        if is_override(at := spec.written.value["vars"].value[name].at):
+            display.say(Diagnostic(f"this has no effect: the search sets `{name}`", at, severity="warning"))
     with locked(folder):
         _require_free(folder, resume)
-        search = Search(
-            options, spec.train.seed, monitor.rises, folder / TRIALS, [_without_count(spec, options), limit]
+        search = Study(
+            options, spec.train.seed, monitor.maximize, folder / TRIALS, [_without_count(spec, options), limit]
         )
         total = trials or options.trials
         while len(search.trials) < total and (values := search.next_values()) is not None:
             number = len(search.trials) + 1
-            job = Job(spec, RunFolder(folder / f"trial-{number}"), place, limit=limit, resume=True, is_trial=True)
-            trial = _tried(job, number, values, monitor, quiet)
+            run = RunFolder(folder / f"trial-{number}")
+            job = Job(spec, run, place, limit=limit, resume_from=run.resume_point, is_trial=True)
+            trial = _run_trial(job, number, values, monitor, quiet)
             search.trials.append(trial)
             search.save()
             shutil.rmtree(job.folder.path, ignore_errors=True)
-            display.say(_described(trial, monitor.name))
+            display.say(_describe(trial, monitor.name))
             _write_best(spec, search, folder / BEST, monitor.name)
         if len(search.trials) < total:
             display.say("No untried values are left.")
@@ -105,36 +113,34 @@ def _with_values(spec: Spec, values: dict[str, Any]) -> Spec:
     return build_spec(written, (), spec.folder, spec.name)
 
 
-def _tried(job: Job, number: int, values: dict[str, Any], monitor: Monitor, quiet: bool) -> Trial:
+def _run_trial(job: Job, number: int, values: dict[str, Any], monitor: Monitor, quiet: bool) -> Trial:
     """Values that make a wrong, diverging or huge network fail their trial alone. Any other error ends the search."""
     try:
         spec = _with_values(job.spec, values)
-        check(spec)
+        job = replace(job, spec=spec, unfitted_graph=check(spec))
     except PipelineError as error:
         return Trial(number, values, None, error.diagnostics[0].message)
     try:
-        outcome = carry_out(replace(job, spec=spec), ALONE, Display(quiet, f"trial {number}, ", lines=False))
+        result = run_job(job, SINGLE_PROCESS, Display(quiet, f"trial {number}, ", lines=False))
     except (Diverged, OutOfMemory) as error:
         return Trial(number, values, None, error.diagnostics[0].message)
-    if "validation" not in outcome.scores:
+    if "validation" not in result.scores:
         raise PipelineError(
             Diagnostic("there are no validation rows to compare trials on", spec.locate("data", "validation"))
         )
-    value = monitor.value(outcome.scores["validation"])
-    return (
-        Trial(number, values, value)
-        if math.isfinite(value)
-        else Trial(number, values, None, f"`{monitor.name}` is undefined")
-    )
+    value = monitor.value(result.scores["validation"])
+    if not math.isfinite(value):
+        return Trial(number, values, None, f"`{monitor.name}` is undefined")
+    return Trial(number, values, value)
 
 
-def _write_best(spec: Spec, search: Search, path: Path, monitor: str) -> None:
+def _write_best(spec: Spec, search: Study, path: Path, monitor: str) -> None:
     if best := search.best:
-        header = f"{spec.name}, with the best values that `pipeline tune` found.\n{_described(best, monitor)}"
-        write_text(path, written_text(_with_values(spec, best.vars), header))
+        header = f"{spec.name}, with the best values that `pipeline tune` found.\n{_describe(best, monitor)}"
+        write_text(path, written_text(_with_values(spec, best.vars), header), source_files(spec))
 
 
-def _described(trial: Trial, monitor: str) -> str:
+def _describe(trial: Trial, monitor: str) -> str:
     values = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in trial.vars.items())
     result = f"failed: {trial.failure}" if trial.value is None else f"validation {monitor} {figure_text(trial.value)}"
     return f"trial {trial.number} ({values}): {result}"

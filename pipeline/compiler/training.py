@@ -1,35 +1,73 @@
-"""Holds the `train` section against the network."""
+"""Checks the `train` and `tune` sections against the network, and resolves how each weight is updated."""
 
+import json
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from pipeline.compiler.schema.optimizer import RULE_DEFAULTS, Optimizer
 from pipeline.compiler.schema.train import Train
 from pipeline.compiler.schema.tune import Tune
 from pipeline.compiler.spec import Spec
 from pipeline.ir.graph import Graph
-from pipeline.ir.parameters import Parameter, Tuning
-from pipeline.ir.sizes import Pending, same_size
+from pipeline.ir.parameters import DEFAULT, Parameter
+from pipeline.ir.scope import OPTIMIZER_SETTINGS
+from pipeline.ir.sizes import is_known, same_size
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
 
 # From this many values on, stepping a whole table takes longer than the rest of a usual step.
 LARGE_TABLE = 2_000_000
 SET_ROWS_ASIDE = "Add `validation: 0.1` under `data`, to set a tenth of the training rows aside."
 
+Unused = Iterator[tuple[tuple[str, ...], str]]  # the keys of each option that has no effect, and the reason
 
-def tuning_of(parameter: Parameter, optimizer: Optimizer) -> Tuning:
+
+@dataclass(frozen=True)
+class UpdateSettings:
+    """How one weight is updated: its own settings, with the optimiser's for the rest."""
+
+    lr_factor: float
+    momentum: float
+    l1: float
+    weight_decay: float
+    clip: float | None
+    lazy: bool
+    early: bool
+
+
+def update_settings(parameter: Parameter, optimizer: Optimizer) -> UpdateSettings:
     own = parameter.options
-    momentum, l1, l2 = (
-        optimizer.setting(key) if getattr(own, key) is None else getattr(own, key) for key in ("momentum", "l1", "l2")
+
+    def setting(key: str) -> float:
+        return optimizer.setting(key) if getattr(own, key) is None else getattr(own, key)
+
+    return UpdateSettings(
+        lr_factor=own.learning_rate,
+        momentum=setting("momentum") if "momentum" in RULE_DEFAULTS[optimizer.name] else 0.0,
+        l1=setting("l1"),
+        weight_decay=setting("l2"),
+        clip=own.clip or optimizer.clip,
+        lazy=own.update == "lazy" and parameter.by_row,
+        early=own.update == "early",
     )
-    lazy = own.update == "lazy" and parameter.by_row
-    return Tuning(own.learning_rate, momentum, l1, l2, own.clip or optimizer.clip, lazy, own.update == "early")
 
 
-def steps_exactly_by_row(parameter: Parameter, train: Train) -> bool:
+def updated_parameters(graph: Graph, train: Train) -> dict[str, Parameter]:
+    """torch leaves alone a weight that no loss depends on; the classic formula still decays it."""
+    reached = graph if train.optimizer.formula == "classic" else graph.select(graph.losses)
+    return {name: each for name, each in reached.parameters.items() if each.trained}
+
+
+def allows_sparse_updates(parameter: Parameter, train: Train) -> bool:
     """Whether a step changes nothing about a row that its batch does not use."""
-    tuning = tuning_of(parameter, train.optimizer)
-    moves_on = tuning.momentum or tuning.decays or train.average
-    return parameter.by_row and train.optimizer.name in ("sgd", "adagrad") and not (moves_on or tuning.early)
+    settings = update_settings(parameter, train.optimizer)
+    moves_unused_rows = settings.momentum or settings.l1 or settings.weight_decay or train.average
+    return parameter.by_row and train.optimizer.name in ("sgd", "adagrad") and not (moves_unused_rows or settings.early)
+
+
+def can_compile(graph: Graph) -> bool:
+    """An early update changes a weight between two backward passes, which a compiled pass would not see."""
+    return not any(each.trained and each.options.update == "early" for each in graph.parameters.values())
 
 
 def labelled_losses(graph: Graph, label: str) -> list[str]:
@@ -43,7 +81,14 @@ def check_training(spec: Spec, graph: Graph) -> list[Diagnostic]:
     """Gives warnings, and raises the errors."""
     if errors := [*_monitor_problems(spec, graph), *_tune_problems(spec), *_class_weight_problems(spec, graph)]:
         raise PipelineError(*errors)
-    return list(_weight_advice(spec, graph)) if graph.losses else []
+    if not graph.losses:
+        return []
+    unused = [*_unused_train_options(spec, graph), *_unused_optimizer_options(spec, graph), *_unused_variables(spec)]
+    warnings = [
+        Diagnostic(f"`{'.'.join(keys)}` has no effect: {reason}", spec.locate(*keys), severity="warning")
+        for keys, reason in unused
+    ]
+    return [*warnings, *_weight_advice(spec, graph)]
 
 
 def require_trainable(spec: Spec, graph: Graph) -> None:
@@ -51,16 +96,9 @@ def require_trainable(spec: Spec, graph: Graph) -> None:
     if not graph.losses:
         fix = "Add one, such as `cross_entropy`. A model that is trained already needs only `pipeline export`."
         raise PipelineError(Diagnostic("there is nothing to train: no layer is a loss", spec.locate("layers"), fix=fix))
-    train = spec.train
-    needs = {
-        "early_stopping": train.early_stopping,
-        "keep": train.keep == "best",
-        "validate_every": train.validate_every,
-    }
-    if not spec.data.validation and (key := next((key for key, given in needs.items() if given), None)):
-        raise PipelineError(
-            Diagnostic(f"`train.{key}` needs validation data", spec.locate("train", key), fix=SET_ROWS_ASIDE)
-        )
+    if keys := _missing_validation(spec):
+        message = f"`train.{keys[0]}` needs validation data"
+        raise PipelineError(Diagnostic(message, spec.locate("train", keys[0]), fix=SET_ROWS_ASIDE))
     check_training(spec, graph)
 
 
@@ -74,6 +112,17 @@ def require_tunable(spec: Spec) -> Tune:
         message = "trials are compared on validation data, and the spec has none"
         raise PipelineError(Diagnostic(message, spec.locate("data"), fix=SET_ROWS_ASIDE))
     return spec.document.tune
+
+
+def _missing_validation(spec: Spec) -> list[str]:
+    """The keys of `train` that need validation data, if there is none."""
+    train = spec.train
+    needs = {
+        "early_stopping": train.early_stopping,
+        "keep": train.keep == "best",
+        "validate_every": train.validate_every,
+    }
+    return [] if spec.data.validation else [key for key, given in needs.items() if given]
 
 
 def _tune_problems(spec: Spec) -> Iterator[Diagnostic]:
@@ -108,20 +157,64 @@ def _class_weight_problems(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:
             yield Diagnostic(f"`{name}` has {graph.inputs[name].size} classes, but {len(weights)} class weights", at)
 
 
+def _unused_train_options(spec: Spec, graph: Graph) -> Unused:
+    train, schedule = spec.train, spec.train.schedule
+    for key in _missing_validation(spec):
+        yield ("train", key), "there is no validation data"
+    if not (train.early_stopping or train.keeps_best or spec.document.tune):
+        for key in sorted({"monitor", "goal"} & train.model_dump(exclude_defaults=True).keys()):
+            yield ("train", key), "only `early_stopping`, `keep: best` and `tune` choose by it"
+    if train.compile and not can_compile(graph):
+        yield ("train", "compile"), "a weight has `update: early`"
+    if schedule.spans_the_run and "unit" in schedule.model_fields_set:
+        yield ("train", "schedule", "unit"), "without `over`, the schedule spans the whole run"
+    if schedule.floor >= 1 and (schedule.factor or 0) <= 1 and schedule.power >= 0:
+        yield ("train", "schedule", "name"), "`floor` is a factor on the rate, and this one holds it constant"
+
+
+def _unused_optimizer_options(spec: Spec, graph: Graph) -> Unused:
+    optimizer, updated = spec.train.optimizer, updated_parameters(graph, spec.train).values()
+    if optimizer.nesterov and not any(update_settings(each, optimizer).momentum for each in updated):
+        yield ("train", "optimizer", "nesterov"), "there is no `momentum`"
+    for key in ("momentum", "l1", "l2", "clip"):
+        # A weight's own value replaces the optimiser's.
+        own_values = {getattr(each.options, key) for each in updated}
+        if getattr(optimizer, key) and updated and own_values.isdisjoint({None, getattr(optimizer, key)}):
+            yield ("train", "optimizer", key), f"every weight has its own `{key}`"
+
+
+def _unused_variables(spec: Spec) -> Unused:
+    if spec.document.tune:
+        text = json.dumps(
+            {key: each for key, each in spec.written.plain().items() if key != "tune"}, ensure_ascii=False
+        )
+        for name in spec.document.tune.vars:
+            if not re.search(rf'\$[^"]*\b{re.escape(name)}\b', text.replace('\\"', "")):
+                yield ("tune", "vars", name), f"the spec never uses `${name}`"
+
+
 def _weight_advice(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:
-    rule = spec.train.optimizer.name
+    rule, updated = spec.train.optimizer.name, updated_parameters(graph, spec.train)
     users = {name: node for node in reversed(list(graph.nodes.values())) for name in node.parameters.values()}
-    for name, parameter in graph.parameters.items():
-        if not parameter.trained or name not in users:
+    for name, node in reversed(users.items()):
+        parameter, at = graph.parameters[name], node.at
+        own = parameter.options
+        if not parameter.trained:
             continue
-        own, at = parameter.options, users[name].at
+        if name not in updated:
+            for key in OPTIMIZER_SETTINGS:
+                if getattr(own, key) and getattr(own, key) != getattr(DEFAULT, key):
+                    yield Diagnostic(
+                        f"`{key}` has no effect on `{name}`: no loss depends on it", at, severity="warning"
+                    )
+            continue
         if own.momentum and "momentum" not in RULE_DEFAULTS[rule]:
             yield Diagnostic(f"`{name}` has a `momentum`, which {rule} does not use", at, severity="warning")
         if own.update == "lazy" and not parameter.by_row:
             message = f"`update: lazy` does nothing for `{name}`: every step uses all of its rows"
             yield Diagnostic(message, at, severity="warning")
-        large = parameter.by_row and not isinstance(parameter.size, Pending) and parameter.size >= LARGE_TABLE
-        if large and "update" not in own.model_fields_set and not steps_exactly_by_row(parameter, spec.train):
+        large = parameter.by_row and is_known(parameter.size) and parameter.size >= LARGE_TABLE
+        if large and "update" not in own.model_fields_set and not allows_sparse_updates(parameter, spec.train):
             message = f"every step will update all {parameter.shape[0]:,} rows of `{name}`"
             fix = "To update only the rows that a batch uses, give it `weight: {update: lazy}`."
             yield Diagnostic(message, at, fix=fix, severity="note")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -15,6 +16,7 @@ from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 FORMAT = 1
 LOCK = ".lock"
+REPLACEMENT = ".next"  # the subfolder in which a run goes on while the old model stays whole
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class _File:
 
 
 class RunFolder:
-    """Nothing in it names the folder itself, so it can be moved."""
+    """The files of one run. Nothing in them names the folder itself, so it can be moved."""
 
     marker = _File("run.json")
     spec = _File("spec.yaml")
@@ -67,6 +69,9 @@ class RunFolder:
             raise PipelineError(Diagnostic(f"the run in {self.path} has not finished training", fix=fix))
 
     def require_free(self, resume: bool, overwrite: bool) -> None:
+        """The caller must hold the lock."""
+        if self._replacement.weights.exists() and not self.weights.exists():
+            self._adopt_replacement()  # a run was killed while its files were moving in
         if self.is_run:
             self.require_readable()
         elif foreign := self._contents():
@@ -75,34 +80,59 @@ class RunFolder:
         if self.holds_work and not (resume or overwrite):
             fix = "Add `--resume` to go on with it or `--overwrite` to replace it, or choose another `--out`."
             raise PipelineError(Diagnostic(f"{self.path} already holds a run", fix=fix))
-        if self.holds_work and resume and not self.checkpoint.exists():
+        if self.holds_work and resume and not self.resume_point:
             fix = f"To train on from its weights, use `--set weights={self.path}` with another `--out`."
             raise PipelineError(Diagnostic(f"the run in {self.path} has no checkpoint to resume from", fix=fix))
 
-    def start_afresh(self, name: str) -> None:
-        """Files that a run does not write stay."""
+    @property
+    def resume_point(self) -> "RunFolder | None":
+        """The folder with the latest checkpoint."""
+        return next((each for each in (self._replacement, self) if each.checkpoint.exists()), None)
+
+    @property
+    def _replacement(self) -> "RunFolder":
+        return RunFolder(self.path / REPLACEMENT)
+
+    @contextmanager
+    def writing(self) -> Iterator["RunFolder"]:
+        """The folder for a run to write. If this one has a model, it is a subfolder, which moves in on success."""
+        if not self.weights.exists():
+            yield self
+            return
+        yield self._replacement
         for path in self._contents():
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-        write_json(self.marker, {"format": FORMAT, "name": name, "written_by": f"pipeline-nn {version('pipeline-nn')}"})
+            if path.is_dir() or not (self._replacement.path / path.name).exists():
+                _remove(path)
+        self.weights.unlink()  # so that the old weights never stand beside the new encoders
+        self._adopt_replacement()
 
-    def drop_results(self) -> None:
-        """For a run that goes on: they would describe other weights than those it ends with."""
-        for path in self._results():
-            path.unlink()
+    def _adopt_replacement(self) -> None:
+        new = self._replacement
+        for path in sorted(new.path.glob("[!.]*"), key=lambda each: each == new.weights):
+            path.replace(self.path / path.name)
+        shutil.rmtree(new.path)
 
-    def _results(self) -> list[Path]:
-        exported = [
-            self.onnx.name,
-            f"{self.onnx.name}.data",
-            f"{self.onnx.stem}.signature.json",
-            f"{self.onnx.stem}.samples.json",
-        ]
-        names = [self.weights.name, self.metrics.name, self.report.name, *exported]
-        return [path for name in names if (path := self.path / name).exists()]
+    def clear(self) -> None:
+        """Files that a run does not write stay."""
+        shutil.rmtree(self._replacement.path, ignore_errors=True)
+        for path in self._contents():
+            _remove(path)
+
+    def write_marker(self, **fields: Any) -> None:
+        write_json(self.marker, {"format": FORMAT, **fields, "written_by": f"pipeline-nn {version('pipeline-nn')}"})
 
     def _contents(self) -> list[Path]:
-        own = [self.checkpoint, self.tensorboard, self.encoders, self.spec]
-        return self._results() + [path for path in own if path.exists()]
+        companions = [self.onnx.with_suffix(each) for each in (".onnx.data", ".signature.json", ".samples.json")]
+        results = [self.weights, self.metrics, self.report, self.onnx, *companions]
+        paths = [*results, self.checkpoint, self.tensorboard, self.encoders, self.spec]
+        return [path for path in paths if path.exists()]
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink()
 
 
 def require_format(stored: object, newest: int, path: Path) -> None:
@@ -126,7 +156,7 @@ def default_folder(name: str, latest: bool) -> Path:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """The right to write a folder. The system takes it back when the process ends, however it ends."""
+    """Lock a folder for writing. The system releases the lock when the process ends, however it ends."""
     if path.exists() and not path.is_dir():
         raise PipelineError(Diagnostic(f"{path} is a file, not a folder", fix="Choose another `--out`."))
     is_new = not path.exists()
@@ -138,7 +168,7 @@ def locked(path: Path) -> Iterator[None]:
         fix = "Wait for it to end, or choose another `--out`."
         raise PipelineError(Diagnostic(f"another run is writing to {path}", fix=fix)) from None
     try:
-        for drafts in path.glob(f".*{UNFINISHED}"):
+        for drafts in [*path.glob(f".*{UNFINISHED}"), *path.glob(f"{REPLACEMENT}/.*{UNFINISHED}")]:
             shutil.rmtree(drafts)
         yield
     finally:

@@ -8,8 +8,8 @@ from pipeline.store.scores import Scores, finite_or_none
 
 
 @dataclass
-class Stretch:
-    """Some steps in a row, which make one point of the loss curve."""
+class CurvePoint:
+    """One point of the loss curve, which sums up consecutive steps."""
 
     step: int = 0  # the last of them
     samples: int = 0
@@ -22,12 +22,12 @@ class Stretch:
 
 
 @dataclass(frozen=True)
-class Review:
+class Evaluation:
     """The figures after an epoch, or after `validate_every` steps."""
 
     epoch: int  # the one that the step was in, counted from 1
     step: int
-    train_loss: float  # per sample, since the review before
+    train_loss: float  # per sample, since the evaluation before
     validation: Scores | None
 
     def to_json(self) -> dict[str, Any]:
@@ -37,30 +37,33 @@ class Review:
 
 @dataclass
 class History:
-    curve: list[Stretch] = field(default_factory=list)
-    reviews: list[Review] = field(default_factory=list)
-    open: Stretch = field(default_factory=Stretch)  # the steps since the curve's last point
+    curve: list[CurvePoint] = field(default_factory=list)
+    evaluations: list[Evaluation] = field(default_factory=list)
+    open: CurvePoint = field(default_factory=CurvePoint)  # the steps since the curve's last point
 
     @property
-    def reviewed_step(self) -> int:
-        return self.reviews[-1].step if self.reviews else 0
+    def evaluated_step(self) -> int:
+        return self.evaluations[-1].step if self.evaluations else 0
 
-    def close_stretch(self) -> None:
+    def close_point(self) -> None:
         if self.open.samples:
             self.curve.append(self.open)
-            self.open = Stretch()
+            self.open = CurvePoint()
 
-    def unreviewed_loss(self) -> float:
-        recent = [each for each in self.curve if each.step > self.reviewed_step]
+    def recent_loss(self) -> float:
+        recent = [each for each in self.curve if each.step > self.evaluated_step]
         return sum(each.total for each in recent) / sum(each.samples for each in recent) if recent else math.nan
 
     def stored(self) -> dict[str, Any]:
-        return asdict(self)
+        """As a checkpoint holds it."""
+        found = asdict(self)
+        found["reviews"] = found.pop("evaluations")
+        return found
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> Self:
-        reviews = [
-            Review(**each | {"validation": each["validation"] and Scores(**each["validation"])})
-            for each in stored["reviews"]
-        ]
-        return cls([Stretch(**each) for each in stored["curve"]], reviews, Stretch(**stored["open"]))
+        evaluations = []
+        for each in stored["reviews"]:
+            validation = Scores(**each["validation"]) if each["validation"] else None
+            evaluations.append(Evaluation(**each | {"validation": validation}))
+        return cls([CurvePoint(**each) for each in stored["curve"]], evaluations, CurvePoint(**stored["open"]))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from pipeline.compiler.checker import check
@@ -11,18 +11,23 @@ from pipeline.data import Encoders, load_encoders
 from pipeline.data.files import find_files
 from pipeline.ir.graph import Graph
 from pipeline.store.files import read_json, write_json, write_text
+from pipeline.store.fingerprint import Fingerprint
 from pipeline.store.folder import RunFolder
 from pipeline.store.portable import named_paths, resolved_text
 from pipeline.store.weights import Weights, read_weights, weights_for
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
+from pipeline.syntax.overrides import is_override
 
 
 @dataclass(frozen=True)
 class Model:
+    """A network with its weights and encoders."""
+
     spec: Spec
     graph: Graph
     weights: Weights
     encoders: Encoders
+    fingerprint: Fingerprint | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Saved:
     weights: Weights
     encoders: Encoders | None
     at: Location | None  # where a spec names it
+    fingerprint: Fingerprint | None = None
 
     def weights_for(self, graph: Graph) -> Weights:
         return weights_for(graph, self.weights, self.path, self.at)
@@ -43,7 +49,9 @@ def read_saved(path: Path, at: Location | None = None) -> Saved:
     folder = RunFolder(path if path.is_dir() else path.parent)
     if path.is_dir() or (folder.is_run and path == folder.weights):
         folder.require_trained()
-        return Saved(folder.weights, read_weights(folder.weights, at), read_encoders(folder), at)
+        stored = read_json(folder.marker).get("fingerprint")
+        fingerprint = Fingerprint(**stored) if stored else None
+        return Saved(folder.weights, read_weights(folder.weights, at), read_encoders(folder), at, fingerprint)
     return Saved(path, read_weights(path, at), None, at)
 
 
@@ -70,9 +78,16 @@ def load_model(path: str | Path, overrides: Sequence[str] = ()) -> Model:
     if path.is_dir() or (folder.is_run and path == folder.spec):
         folder.require_trained()
         spec = replace(load_spec(folder.spec, overrides), name=read_json(folder.marker).get("name", "model"))
-        return model_of(spec, read_saved(folder.path))
+        # The run's own `weights` are those that it started from.
+        has_other_weights = spec.document.weights and is_override(spec.locate("weights"))
+        return model_of(spec, named_weights(spec) if has_other_weights else read_saved(folder.path))
     spec = load_spec(path, overrides)
     return model_of(spec, named_weights(spec))
+
+
+def fitted_graph(spec: Spec, encoders: Encoders) -> Graph:
+    """The spec's graph, checked with what the encoders have learned."""
+    return check(spec, encoders.sizes)
 
 
 def model_of(spec: Spec, saved: Saved | None) -> Model:
@@ -80,8 +95,10 @@ def model_of(spec: Spec, saved: Saved | None) -> Model:
         fix = "Train it with `pipeline run`, and use the run folder; or name a file or run folder under `weights`."
         raise PipelineError(Diagnostic("the spec has no `weights`", Location(spec.tree.at.source), fix=fix))
     encoders = load_encoders(spec, saved.encoders if saved else None)
-    graph = check(spec, encoders.sizes)
-    return Model(spec, graph, saved.weights_for(graph) if saved else {}, encoders)
+    graph = fitted_graph(spec, encoders)
+    if saved is None:
+        return Model(spec, graph, {}, encoders)
+    return Model(spec, graph, saved.weights_for(graph), encoders, saved.fingerprint)
 
 
 def source_files(spec: Spec) -> list[Path]:
@@ -99,8 +116,8 @@ def source_files(spec: Spec) -> list[Path]:
     return found
 
 
-def start_run_folder(folder: RunFolder, spec: Spec, encoders: Encoders) -> None:
-    """Clear it, and write all that `load_model` reads but the weights."""
-    folder.start_afresh(spec.name)
+def write_setup(folder: RunFolder, spec: Spec, encoders: Encoders, fingerprint: Fingerprint | None = None) -> None:
+    """Write all that `load_model` reads but the weights."""
+    folder.write_marker(name=spec.name, fingerprint=asdict(fingerprint) if fingerprint else None)
     write_json(folder.encoders, encoders.to_json())
     write_text(folder.spec, resolved_text(spec))

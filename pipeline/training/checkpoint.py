@@ -1,4 +1,4 @@
-"""One file with all that a run needs to go on exactly as if it had never stopped."""
+"""The checkpoint: one file from which a run resumes exactly."""
 
 import json
 from collections.abc import Iterator
@@ -21,6 +21,8 @@ FORMAT = 1
 
 @dataclass
 class RunState:
+    """All that a checkpoint holds."""
+
     trainer: Trainer
     setup: dict[str, Any]  # all that decides the weights, which must not change while the run goes on
     batches: int = 0  # done in the epoch that is under way
@@ -28,10 +30,10 @@ class RunState:
     best: dict[str, torch.Tensor] = field(default_factory=dict)  # on the host; empty unless the best are kept
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        return self.trainer.stored() | {f"best/{name}": each for name, each in self.best.items()}
+        return self.trainer.state_tensors() | {f"best/{name}": each for name, each in self.best.items()}
 
     def save(self, path: Path) -> None:
-        facts = {
+        metadata = {
             "format": FORMAT,
             "setup": self.setup,
             "done": asdict(self.trainer.done),
@@ -40,40 +42,42 @@ class RunState:
             "history": self.history.stored(),
         }
         arrays = {key: each.cpu().numpy() for key, each in self.tensors().items()}
-        write_tensors(path, arrays, {"pipeline": json.dumps(facts)})
+        write_tensors(path, arrays, {"pipeline": json.dumps(metadata)})
 
     def restore(self, path: Path) -> None:
-        """The leader reads the file, and hands it on."""
-        team = self.trainer.team
-        if team.leads:
+        """The main process reads the file, and broadcasts it."""
+        process_group = self.trainer.process_group
+        if process_group.is_main:
             require_same_setup(path, self.setup)
-        facts = team.from_leader(lambda: read_facts(path))
-        self.trainer.done, self.trainer.rate = Position(**facts["done"]), facts["rate"]
-        self.batches, self.history = facts["batches"], History.restored(facts["history"])
+        metadata = process_group.broadcast_object(read_metadata(path) if process_group.is_main else None)
+        self.trainer.done, self.trainer.rate = Position(**metadata["done"]), metadata["rate"]
+        self.trainer.optimizers.set_step_count(self.trainer.done.steps)
+        self.batches, self.history = metadata["batches"], History.restored(metadata["history"])
         tensors = self.tensors()
-        if team.leads:
+        if process_group.is_main:
             with safe_open(path, "pt") as file:
                 for key, tensor in tensors.items():
                     tensor.copy_(file.get_tensor(key))
-        team.copy_from_leader(tensors.values())
+        process_group.broadcast(tensors.values())
 
 
-def read_facts(path: Path) -> dict[str, Any]:
+def read_metadata(path: Path) -> dict[str, Any]:
     try:
         with safe_open(path, "numpy") as file:
-            facts = json.loads((file.metadata() or {}).get("pipeline", "{}"))
+            metadata = json.loads((file.metadata() or {}).get("pipeline", "{}"))
     except (SafetensorError, ValueError) as error:
         fix = "Start again with `--overwrite` in place of `--resume`."
         raise PipelineError(Diagnostic(f"{path} is damaged: {error}", fix=fix)) from None
-    require_format(facts, FORMAT, path)
-    return facts
+    require_format(metadata, FORMAT, path)
+    return metadata
 
 
 def require_same_setup(path: Path, setup: dict[str, Any]) -> None:
-    """`setup` may be only a part of the whole."""
-    stored = {key: each for key, each in read_facts(path)["setup"].items() if key in setup}
-    if changes := list(_changes(stored, json.loads(json.dumps(setup)), "")):
-        fix = "Undo that, or start a new run. Only `train.epochs`, `train.checkpoint_every` and `data.test` may change."
+    """Compares the entries that both have: `setup` may be partial, and older checkpoints have fewer."""
+    stored, current = read_metadata(path)["setup"], json.loads(json.dumps(setup))
+    if changes := [each for key in current if key in stored for each in _changes(stored[key], current[key], key)]:
+        fix = "Undo that, or start a new run."
+        fix += " Only `data.test`, and `epochs`, `checkpoint_every` and `compile` under `train`, may change."
         message = f"cannot resume the run in {path.parent}: it was started otherwise"
         raise PipelineError(Diagnostic(message, notes=tuple(changes[:10]), fix=fix))
 
@@ -81,7 +85,7 @@ def require_same_setup(path: Path, setup: dict[str, Any]) -> None:
 def _changes(old: Any, new: Any, key: str) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
-            yield from _changes(old.get(name), new.get(name), f"{key}.{name}" if key else name)
+            yield from _changes(old.get(name), new.get(name), f"{key}.{name}")
     elif old != new:
         was, now = ("not set" if each is None else json.dumps(each)[:100] for each in (old, new))
         yield f"`{key}` was {was}, and is now {now}."

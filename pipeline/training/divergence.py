@@ -8,8 +8,8 @@ import torch
 from pipeline.backends.torch.module import Network
 from pipeline.ir.graph import Graph
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
+from pipeline.training.distributed import ProcessGroup
 from pipeline.training.schedule import Position
-from pipeline.training.team import Team
 
 SMALLER_STEPS = "Lower `train.optimizer.learning_rate`, or set `train.optimizer.clip_norm`."
 
@@ -18,9 +18,11 @@ class Diverged(PipelineError):
     """The loss or the weights are no longer finite."""
 
 
-def explain_divergence(network: Network, batch: Mapping[str, Any] | None, done: Position, team: Team) -> Diverged:
+def explain_divergence(
+    network: Network, batch: Mapping[str, Any] | None, done: Position, process_group: ProcessGroup
+) -> Diverged:
     """Call it before the weights are updated."""
-    causes = team.gather(None if batch is None else _first_bad_layer(network, batch))
+    causes = process_group.all_gather_object(None if batch is None else _first_bad_layer(network, batch))
     cause, at = next(filter(None, causes), ("Each row's loss is finite, but their sum is too large.", None))
     fix = SMALLER_STEPS if done.steps else "No weight has changed yet: look at what that layer reads, and at its scale."
     message = f"the loss is not finite at step {done.steps + 1} (epoch {done.epochs + 1})"

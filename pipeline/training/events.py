@@ -12,9 +12,9 @@ class Events:
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder if find_spec("tensorboard") else None
         self._path: Path | None = None
-        self._points = self._reviews = 0  # written so far
+        self._points = self._evaluations = 0  # written so far
 
-    def catch_up(self, history: History) -> None:
+    def write(self, history: History) -> None:
         """The first call replaces older logs, which may have steps that a resumed run is to take again."""
         if self.folder is None:
             return
@@ -29,10 +29,10 @@ class Events:
         ]
         found += [
             (each.step, {f"validation/{name}": value for name, value in each.validation.figures.items()})
-            for each in history.reviews[self._reviews :]
+            for each in history.evaluations[self._evaluations :]
             if each.validation
         ]
-        self._points, self._reviews = len(history.curve), len(history.reviews)
+        self._points, self._evaluations = len(history.curve), len(history.evaluations)
         _append(self._path, sorted(found, key=lambda each: each[0]))
 
 

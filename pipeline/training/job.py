@@ -3,111 +3,121 @@
 import zlib
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
-import torch
-
-from pipeline.compiler.checker import check
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.training import check_training
 from pipeline.data import Dataset, Encoders, Splits, fit_encoders, open_splits
 from pipeline.ir.graph import Graph
-from pipeline.store.files import write_json, write_text
+from pipeline.store.files import write_json
+from pipeline.store.fingerprint import Fingerprint
 from pipeline.store.folder import RunFolder
-from pipeline.store.history import History, Review
-from pipeline.store.model import Model, read_encoders, start_run_folder
-from pipeline.store.portable import resolved_text
+from pipeline.store.history import Evaluation, History
+from pipeline.store.model import Model, fitted_graph, read_encoders, write_setup
 from pipeline.store.scores import Scores
 from pipeline.store.weights import write_tensors
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.training.checkpoint import RunState, require_same_setup
 from pipeline.training.class_weights import class_factors
-from pipeline.training.evaluation import judging, score
+from pipeline.training.distributed import ProcessGroup
+from pipeline.training.evaluation import evaluation_graph, score
 from pipeline.training.events import Events
 from pipeline.training.loop import Loop
-from pipeline.training.memory import within_memory
+from pipeline.training.memory import reporting_out_of_memory
 from pipeline.training.monitor import Monitor
 from pipeline.training.progress import Display
-from pipeline.training.start import Beginning
-from pipeline.training.team import Team
+from pipeline.training.start import InitialWeights
 from pipeline.training.trainer import Trainer
 
 METRICS_FORMAT = 1
 MOST_TRAINING_ROWS_SCORED = 100_000
+CHECKSUM_BATCH, FIRST_BATCHES = 1024, 64
 # What a resumed run may change.
-FREE_OPTIONS = {"epochs", "checkpoint_every"}
+FREE_OPTIONS = {"epochs", "checkpoint_every", "compile"}
 
 
 @dataclass(frozen=True)
 class Job:
+    """What to train, where, and how."""
+
     spec: Spec
     folder: RunFolder
     device: str = "cpu"
     optimize: bool = True
     limit: int | None = None
-    resume: bool = False
+    resume_from: RunFolder | None = None  # it has a checkpoint, and may be `folder` itself
+    unfitted_graph: Graph | None = None  # the spec's, checked before fitting; workers need none
     is_trial: bool = False  # only its validation figures are wanted
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
+    """A trained model, with what its report needs."""
+
     model: Model
     trainer: Trainer  # its network has the model's weights
     scores: dict[str, Scores]  # by split
-    judged: Dataset  # the last of those splits
+    scored_rows: Dataset  # the last of those splits
     history: History
-    kept: Review | None  # the one whose weights the model has
+    kept: Evaluation | None  # the one whose weights the model has
 
 
-@within_memory()
-def carry_out(job: Job, team: Team, display: Display) -> Outcome:
-    """The leader must hold the folder's lock. Nothing in the folder changes until the spec and data have passed."""
+@reporting_out_of_memory()
+def run_job(job: Job, process_group: ProcessGroup, display: Display) -> JobResult:
+    """Fit the encoders, train and score. Nothing in the folder changes until the spec and data have passed."""
     spec, folder = job.spec, job.folder
-    resumes = team.from_leader(lambda: job.resume and folder.checkpoint.exists())
-    if resumes and team.leads:
-        require_same_setup(folder.checkpoint, _options(job))  # before the data is read, which takes longer
-    beginning = Beginning(spec, check(spec)) if team.leads and not resumes else None
-    encoders = _encoders(job, beginning, team)
-    graph = check(spec, encoders.sizes)
+    initial, encoders = _set_up(job) if process_group.is_main else (None, None)
+    encoders = Encoders.from_json(process_group.broadcast_object(encoders and encoders.to_json()))
+    graph = fitted_graph(spec, encoders)
     advice = check_training(spec, graph)
-    splits = open_splits(spec, encoders, judging(graph), job.limit)
+    splits = open_splits(spec, encoders, evaluation_graph(graph), job.limit)
     for warning in (*graph.warnings, *advice, *splits.warnings):
         display.say(warning)
 
     trainer = Trainer(
         graph,
         spec.train,
-        beginning.weights(graph, encoders, display.say) if beginning else None,
+        initial.weights(graph, encoders, display.say) if initial else None,
         job.device,
         optimize=job.optimize,
-        team=team,
+        process_group=process_group,
         run_samples=splits.train.rows * spec.train.epochs,
         class_weights=class_factors(spec, graph, encoders, splits.train),
     )
     state, monitor = _first_state(job, trainer, splits), _monitor(spec, trainer, splits)
-    if resumes:
-        _resume(job, state, display)
-    if team.leads:
-        _open_folder(job, encoders, resumes)
+    if resume_from := process_group.broadcast_object(job.resume_from):
+        _resume(spec, resume_from, state, display)
+    fingerprint = _start_folder(job, encoders, splits) if process_group.is_main else None
+    if spec.train.precision == "tf32" and trainer.device.type == "cpu":
+        display.say("`precision: tf32` applies to a GPU alone, so this run trains in float32.")
     display.say(_plan(graph, splits, trainer))
-    events = Events(folder.tensorboard if team.leads and not job.is_trial else None)
+    events = Events(folder.tensorboard if process_group.is_main and not job.is_trial else None)
     Loop(state, splits, monitor, folder.checkpoint, events, display).run()
 
-    kept = _settle_weights(state, monitor, display)
+    kept = _load_final_weights(state, monitor, display)
     scores = _final_scores(trainer, replace(splits, test=None) if job.is_trial else splits, kept)
-    model = Model(spec, graph, trainer.network.arrays(), encoders)
-    outcome = Outcome(model, trainer, scores, getattr(splits, list(scores)[-1]), state.history, kept)
-    if team.leads and not job.is_trial:
+    model = Model(spec, graph, trainer.network.arrays(), encoders, fingerprint)
+    result = JobResult(model, trainer, scores, getattr(splits, list(scores)[-1]), state.history, kept)
+    if process_group.is_main and not job.is_trial:
         write_tensors(folder.weights, model.weights)
-        write_json(folder.metrics, _metrics(outcome, splits))
-    return outcome
+        write_json(folder.metrics, _metrics(result, splits))
+    return result
+
+
+def _set_up(job: Job) -> tuple[InitialWeights | None, Encoders]:
+    """A resumed run has its encoders already, and takes its weights from the checkpoint."""
+    if job.resume_from:
+        require_same_setup(job.resume_from.checkpoint, _options(job))  # before the data is read, which takes longer
+        return None, read_encoders(job.resume_from)
+    assert job.unfitted_graph
+    initial = InitialWeights(job.spec, job.unfitted_graph)
+    return initial, fit_encoders(job.spec, job.limit, initial.encoders, job.unfitted_graph)
 
 
 def _first_state(job: Job, trainer: Trainer, splits: Splits) -> RunState:
     tensors, parameters = trainer.network.tensors(), trainer.network.graph.parameters
-    trainer.team.copy_from_leader(tensors.values())
-    state = RunState(trainer, _options(job) | _data_marks(splits))
+    trainer.process_group.broadcast(tensors.values())
+    state = RunState(trainer, _options(job) | _data_checksums(splits))
     if job.spec.train.keeps_best and splits.validation:
         changing = [name for name, each in parameters.items() if each.trained or each.statistic]
         state.best = {name: tensors[name].detach().to("cpu", copy=True) for name in changing}
@@ -122,31 +132,23 @@ def _monitor(spec: Spec, trainer: Trainer, splits: Splits) -> Monitor:
     return monitor
 
 
-def _resume(job: Job, state: RunState, display: Display) -> None:
-    state.restore(job.folder.checkpoint)
-    done, epochs = state.trainer.done, job.spec.train.epochs
+def _resume(spec: Spec, folder: RunFolder, state: RunState, display: Display) -> None:
+    state.restore(folder.checkpoint)
+    done, epochs = state.trainer.done, spec.train.epochs
     if (reached := done.epochs + bool(state.batches)) > epochs:
         message = f"the run has reached epoch {reached}, and `train.epochs` is {epochs}"
-        raise PipelineError(Diagnostic(message, job.spec.locate("train", "epochs")))
+        raise PipelineError(Diagnostic(message, spec.locate("train", "epochs")))
     display.say(f"Resuming after step {done.steps:,}.")
 
 
-def _final_scores(trainer: Trainer, splits: Splits, kept: Review | None) -> dict[str, Scores]:
-    scored = partial(score, trainer.network, train=trainer.options, team=trainer.team)
+def _final_scores(trainer: Trainer, splits: Splits, kept: Evaluation | None) -> dict[str, Scores]:
+    scored = partial(score, trainer.network, train=trainer.options, process_group=trainer.process_group)
     found = {}
     if splits.validation:
         found["validation"] = kept.validation if kept and kept.validation else scored(splits.validation)
     if splits.test:
         found["test"] = scored(splits.test)
     return found or {"train": scored(splits.train, most_rows=MOST_TRAINING_ROWS_SCORED)}
-
-
-def _encoders(job: Job, beginning: Beginning | None, team: Team) -> Encoders:
-    def found() -> dict[str, Any]:
-        fitted = fit_encoders(job.spec, job.limit, beginning.encoders) if beginning else read_encoders(job.folder)
-        return fitted.to_json()
-
-    return Encoders.from_json(team.from_leader(found))
 
 
 def _options(job: Job) -> dict[str, Any]:
@@ -156,54 +158,59 @@ def _options(job: Job) -> dict[str, Any]:
     return {"inputs": written["inputs"], "layers": written["layers"], "train": train, "--limit": job.limit}
 
 
-def _data_marks(splits: Splits) -> dict[str, Any]:
-    """Enough to notice other data: the number of rows, and a checksum of the first of them."""
-    found: dict[str, Any] = {}
+def _data_checksums(splits: Splits) -> dict[str, Any]:
+    """The number of rows and their checksum. The first rows have an entry of their own, as older checkpoints do."""
+    found: dict[str, Any] = {"data.train": None, "data.validation": None}
     for name, rows in (("train", splits.train), ("validation", splits.validation)):
+        if rows is None:
+            continue
         checksum = 0
-        for batch in islice(rows.batches(1024), 64) if rows is not None else ():
+        for index, batch in enumerate(rows.batches(CHECKSUM_BATCH)):
             for _, array in sorted(batch.arrays.items()):
                 checksum = zlib.crc32(array.tobytes(), checksum)
-        found[f"data.{name}"] = None if rows is None else f"{rows.rows:,} rows with checksum {checksum:08x}"
+            key = f"data.{name}" if index < FIRST_BATCHES else f"data.{name} (later rows)"
+            found[key] = f"{rows.rows:,} rows with checksum {checksum:08x}"
     return found
 
 
-def _open_folder(job: Job, encoders: Encoders, resumes: bool) -> None:
-    if resumes:
-        job.folder.drop_results()
-        write_text(job.folder.spec, resolved_text(job.spec))
-    else:
-        start_run_folder(job.folder, job.spec, encoders)
+def _start_folder(job: Job, encoders: Encoders, splits: Splits) -> Fingerprint | None:
+    if not job.resume_from or job.resume_from.path != job.folder.path:
+        job.folder.clear()
+    has_held_out_test = "test" in job.spec.data.held_out and not job.is_trial
+    fingerprint = Fingerprint.of(job.spec, splits.train) if has_held_out_test else None
+    write_setup(job.folder, job.spec, encoders, fingerprint)
+    return fingerprint
 
 
 def _plan(graph: Graph, splits: Splits, trainer: Trainer) -> str:
-    where = trainer.device.type + (f" in {trainer.team.size} processes" if trainer.team.size > 1 else "")
+    processes = trainer.process_group.size
+    where = trainer.device.type + (f" in {processes} processes" if processes > 1 else "")
     return f"Training {graph.parameter_count:,} parameters on {splits.train.rows:,} rows, on {where}."
 
 
-def _settle_weights(state: RunState, monitor: Monitor, display: Display) -> Review | None:
+def _load_final_weights(state: RunState, monitor: Monitor, display: Display) -> Evaluation | None:
     """Give the network the weights to keep."""
-    trainer, reviews = state.trainer, state.history.reviews
-    if not reviews:
+    trainer, evaluations = state.trainer, state.history.evaluations
+    if not evaluations:
         return None
-    if monitor.has_stalled(reviews):
+    if monitor.has_stalled(evaluations):
         display.say(f"Stopped early: `{monitor.name}` no longer improves.")
-    kept = monitor.best(reviews) if state.best else reviews[-1]
+    kept = monitor.best(evaluations) if state.best else evaluations[-1]
     if state.best:
         display.say(f"Keeping the best weights, those of step {kept.step:,} in epoch {kept.epoch}.")
-        with torch.no_grad():
-            for name, best in state.best.items():
-                trainer.network.tensors()[name].copy_(best)
-    elif trainer.optimizer.averages:
-        trainer.optimizer.averages.apply()
+        tensors = trainer.network.tensors()
+        for name, best in state.best.items():
+            tensors[name].detach().copy_(best)
+    elif trainer.optimizers.average:
+        trainer.optimizers.average.apply()
     return kept
 
 
-def _metrics(outcome: Outcome, splits: Splits) -> dict[str, Any]:
+def _metrics(result: JobResult, splits: Splits) -> dict[str, Any]:
     return {
         "format": METRICS_FORMAT,
-        **{name: each.to_json() for name, each in outcome.scores.items()},
-        "kept_step": outcome.kept.step if outcome.kept else 0,
+        **{name: each.to_json() for name, each in result.scores.items()},
+        "kept_step": result.kept.step if result.kept else 0,
         "bad_rows": splits.bad_rows,
-        "history": [each.to_json() for each in outcome.history.reviews],
+        "history": [each.to_json() for each in result.history.evaluations],
     }

@@ -14,7 +14,7 @@ class OutOfMemory(PipelineError):
 
 
 @contextmanager
-def within_memory() -> Iterator[None]:
+def reporting_out_of_memory() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:

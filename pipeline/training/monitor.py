@@ -1,30 +1,30 @@
 """Which validation was best, and whether to stop."""
 
 import math
-import re
 from collections.abc import Sequence
 
 from pipeline.compiler.spec import Spec
 from pipeline.ir.graph import Graph
-from pipeline.store.history import Review
+from pipeline.ir.objectives import Metric
+from pipeline.store.history import Evaluation
 from pipeline.store.scores import Scores
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
 
-# The ops, and the figures of ops that have several, that are better when lower.
-_LOWER = re.compile(r"error|distance|perplexity")
+
+def _default_goal(graph: Graph, monitor: str) -> str:
+    """A metric declares its direction, and a loss is minimised."""
+    name, _, figure = (monitor, "", "") if monitor in graph.nodes else monitor.rpartition(".")
+    layer = graph.nodes[name].layer if monitor != "loss" else None
+    return layer.goal_of(figure) if isinstance(layer, Metric) else "min"
 
 
 class Monitor:
+    """The validation figure that `train.monitor` names."""
+
     def __init__(self, spec: Spec, graph: Graph) -> None:
         self.name, self.stopping = spec.train.monitor, spec.train.early_stopping
         self.at = spec.locate("train", "monitor")
-        if spec.train.goal:
-            self.rises = spec.train.goal == "max"
-        elif self.name == "loss" or self.name in graph.losses:
-            self.rises = False
-        else:
-            layer, _, figure = (self.name, "", "") if self.name in graph.nodes else self.name.rpartition(".")
-            self.rises = figure == "r2" or not _LOWER.search(f"{graph.nodes[layer].written.op} {figure}")
+        self.maximize = (spec.train.goal or _default_goal(graph, self.name)) == "max"
 
     def value(self, scores: Scores) -> float:
         figures = scores.losses | scores.figures
@@ -35,20 +35,25 @@ class Monitor:
             raise PipelineError(Diagnostic(message, self.at, fix=fix))
         return figures[self.name]
 
-    def merit(self, review: Review) -> float:
+    def objective(self, evaluation: Evaluation) -> float:
         """Higher is better, and an undefined figure is worst."""
-        value = self.value(review.validation) if review.validation else math.nan
-        return -math.inf if math.isnan(value) else value if self.rises else -value
+        value = self.value(evaluation.validation) if evaluation.validation else math.nan
+        if math.isnan(value):
+            return -math.inf
+        return value if self.maximize else -value
 
-    def best(self, reviews: Sequence[Review]) -> Review:
+    def best(self, evaluations: Sequence[Evaluation]) -> Evaluation:
         """The earliest of equals or, while the figure has never been defined, the latest."""
-        found = max(reviews, key=self.merit)
-        return reviews[-1] if self.merit(found) == -math.inf else found
+        found = max(evaluations, key=self.objective)
+        return evaluations[-1] if self.objective(found) == -math.inf else found
 
-    def has_stalled(self, reviews: Sequence[Review]) -> bool:
+    def has_stalled(self, evaluations: Sequence[Evaluation]) -> bool:
         if self.stopping is None:
             return False
         record, waited = -math.inf, 0
-        for merit in (self.merit(each) for each in reviews if each.validation):
-            record, waited = (merit, 0) if merit > record + self.stopping.min_change else (record, waited + 1)
+        for objective in (self.objective(each) for each in evaluations if each.validation):
+            if objective > record + self.stopping.min_change:
+                record, waited = objective, 0
+            else:
+                waited += 1
         return waited >= self.stopping.patience

@@ -1,4 +1,4 @@
-"""Forming a team: from the processes that torchrun started, or by starting helpers on this machine."""
+"""Forms the process group: from the processes that torchrun started, or by starting workers on this machine."""
 
 import json
 import os
@@ -16,56 +16,54 @@ import torch
 
 from pipeline.store.portable import resolved_text
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.training.distributed import RESUME, SINGLE_PROCESS, LostContact, ProcessGroup, init_process_group
 from pipeline.training.job import Job
-from pipeline.training.team import ALONE, RESUME, LostContact, Team, joined
 
 MOST_PROCESSES = 64
 
 
-def launched_as() -> Team:
-    """This process's place among those of torchrun, before they have met."""
-    return (
-        Team(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
-        if "RANK" in os.environ and "WORLD_SIZE" in os.environ
-        else ALONE
-    )
+def torchrun_group() -> ProcessGroup:
+    """The rank and size that torchrun has given this process, before the group is initialised."""
+    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+        return ProcessGroup(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    return SINGLE_PROCESS
 
 
 @contextmanager
-def team_for(job: Job, processes: int) -> Iterator[Team]:
-    """This process leads the helpers that it starts."""
-    place, device = launched_as(), torch.device(job.device)
+def start_processes(job: Job, processes: int) -> Iterator[ProcessGroup]:
+    """With `processes` above 1, this is the main process, and starts the others."""
+    place, device = torchrun_group(), torch.device(job.device)
     if place.size > 1:
         if processes > 1:
             raise PipelineError(
                 Diagnostic("torchrun has started the processes already", fix="Leave out `--processes`.")
             )
-        with joined(device, place.rank, place.size) as team:
-            yield team
+        with init_process_group(device, place.rank, place.size) as process_group:
+            yield process_group
     elif processes == 1:
-        yield ALONE
+        yield SINGLE_PROCESS
     elif not 1 < processes <= (most := torch.cuda.device_count() if device.type == "cuda" else MOST_PROCESSES):
         raise PipelineError(f"`--processes` can be from 1 to {most} on this {device.type} device, not {processes}")
     else:
-        with _helpers(job, processes) as address, joined(device, 0, processes, address) as team:
-            yield team
+        with _workers(job, processes) as address, init_process_group(device, 0, processes, address) as process_group:
+            yield process_group
 
 
-class _Helper:
-    """It ends by itself when its standard input closes, so none outlives the leader."""
+class _Worker:
+    """A worker process. It ends by itself when its standard input closes, so none outlives the main process."""
 
-    def __init__(self, rank: int, order: dict[str, object], log: Path) -> None:
+    def __init__(self, rank: int, config: dict[str, object], log: Path) -> None:
         self.rank, self.log = rank, log
         self.ready = log.with_suffix(".ready")
         with log.open("wb") as output:
-            command = [sys.executable, "-P", "-m", "pipeline.training.helper"]
+            command = [sys.executable, "-P", "-m", "pipeline.training.worker"]
             self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
-        self._order = json.dumps(order | {"rank": rank, "ready": str(self.ready)})
+        self._config = json.dumps(config | {"rank": rank, "ready": str(self.ready)})
 
     def begin(self) -> None:
         assert self.process.stdin
         with suppress(BrokenPipeError):
-            self.process.stdin.write(self._order.encode() + b"\n")
+            self.process.stdin.write(self._config.encode() + b"\n")
             self.process.stdin.flush()
 
     def end(self) -> None:
@@ -84,38 +82,44 @@ class _Helper:
 
 
 @contextmanager
-def _helpers(job: Job, processes: int) -> Iterator[str]:
-    """Gives the address to meet at. It is a file, and the processes talk on loopback alone."""
-    with tempfile.TemporaryDirectory(prefix="pipeline-team-") as meeting, ExitStack() as cleanup:
-        address, threads = Path(meeting, "store").as_uri(), torch.get_num_threads()
+def _workers(job: Job, processes: int) -> Iterator[str]:
+    """Gives the rendezvous address, which is a file. The processes talk on loopback alone."""
+    with tempfile.TemporaryDirectory(prefix="pipeline-workers-") as folder, ExitStack() as cleanup:
+        address, threads = Path(folder, "store").as_uri(), torch.get_num_threads()
         cleanup.callback(torch.set_num_threads, threads)
         torch.set_num_threads(max(1, threads // processes))
         if "GLOO_SOCKET_IFNAME" not in os.environ:
-            os.environ["GLOO_SOCKET_IFNAME"] = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+            os.environ["GLOO_SOCKET_IFNAME"] = _loopback_interface()
             cleanup.callback(os.environ.pop, "GLOO_SOCKET_IFNAME")
-        order = {
+        config = {
             "spec": resolved_text(job.spec), "folder": str(job.spec.folder), "out": str(job.folder.path),
             "options": {"device": job.device, "optimize": job.optimize, "limit": job.limit},
             "address": address, "size": processes, "threads": torch.get_num_threads(),
         }  # fmt: skip
-        helpers = []
+        workers = []
         for rank in range(1, processes):
-            helpers.append(_Helper(rank, order, Path(meeting, f"{rank}.log")))
-            cleanup.callback(helpers[-1].end)
+            workers.append(_Worker(rank, config, Path(folder, f"{rank}.log")))
+            cleanup.callback(workers[-1].end)
         try:
-            _start(helpers)
+            _start(workers)
             yield address
         except LostContact:
-            if failures := [failure for each in helpers if (failure := each.failure())]:
+            if failures := [failure for each in workers if (failure := each.failure())]:
                 raise PipelineError(*failures) from None
             raise
 
 
-def _start(helpers: list[_Helper]) -> None:
-    """Meeting a process that has died would wait until the time limit."""
-    for helper in helpers:
-        helper.begin()
-    while not all(each.ready.exists() for each in helpers):
-        if any(each.process.poll() is not None for each in helpers):
+def _loopback_interface() -> str:
+    if sys.platform == "win32":
+        return "Loopback Pseudo-Interface 1"  # gloo goes by libuv's names there, not by Python's
+    return next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+
+
+def _start(workers: list[_Worker]) -> None:
+    """Wait until all are ready: a rendezvous with a dead process would wait for the whole timeout."""
+    for worker in workers:
+        worker.begin()
+    while not all(each.ready.exists() for each in workers):
+        if any(each.process.poll() is not None for each in workers):
             raise LostContact("a worker process ended before training began")
         time.sleep(0.05)

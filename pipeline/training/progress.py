@@ -1,4 +1,4 @@
-"""What a run shows on standard error: a bar on a terminal, and a line for each review anywhere."""
+"""What a run shows on standard error: a bar on a terminal, and a line for each evaluation anywhere."""
 
 import sys
 import time
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from rich import progress
 from rich.console import Console
 
-from pipeline.store.history import Review
+from pipeline.store.history import Evaluation
 from pipeline.store.scores import figure_text
 
 LOG_SECONDS = 30  # between lines within an epoch, where there is no terminal
@@ -31,7 +31,7 @@ class Display:
             disable=not self.console.is_terminal,
         )
         self._task = self._bar.add_task("", loss="")
-        self._shown_at = self._reviewed_at = time.monotonic()
+        self._shown_at = self._evaluated_at = time.monotonic()
 
     def say(self, text: object) -> None:
         if self.lines:
@@ -39,7 +39,7 @@ class Display:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        self._reviewed_at = time.monotonic()
+        self._evaluated_at = time.monotonic()
         if self._bar.disable:
             yield
         else:
@@ -60,12 +60,12 @@ class Display:
             self._shown_at = time.monotonic()
             self.say(f"step {step:,}  loss {figure_text(loss)}")
 
-    def show_review(self, review: Review, epochs: int, monitor: str) -> None:
-        line = f"epoch {review.epoch}/{epochs}  step {review.step:,}  loss {figure_text(review.train_loss)}"
-        if review.validation:
-            figures = review.validation.figures
+    def show_evaluation(self, evaluation: Evaluation, epochs: int, monitor: str) -> None:
+        line = f"epoch {evaluation.epoch}/{epochs}  step {evaluation.step:,}  loss {figure_text(evaluation.train_loss)}"
+        if evaluation.validation:
+            figures = evaluation.validation.figures
             names = sorted(figures, key=lambda name: name not in ("loss", monitor))[:MOST_FIGURES]
             line += "  validation: " + ", ".join(f"{name} {figure_text(figures[name])}" for name in names)
         now = time.monotonic()
-        self.say(f"{line}  ({now - self._reviewed_at:.1f} s)")
-        self._shown_at = self._reviewed_at = now
+        self.say(f"{line}  ({now - self._evaluated_at:.1f} s)")
+        self._shown_at = self._evaluated_at = now

@@ -27,12 +27,12 @@ class Trial:
     failure: str | None = None
 
 
-class Search:
+class Study:
     """The next values depend only on the seed and on the trials so far, so a resumed search is an unbroken one."""
 
-    def __init__(self, options: Tune, seed: int, rises: bool, path: Path, setup: Any) -> None:
+    def __init__(self, options: Tune, seed: int, maximize: bool, path: Path, setup: Any) -> None:
         """`setup` is all that a trial's result depends on beside its variables."""
-        self.options, self.seed, self.rises, self.path = options, seed, rises, path
+        self.options, self.seed, self.maximize, self.path = options, seed, maximize, path
         self.checksum = zlib.crc32(json.dumps(setup, sort_keys=True).encode())
         self.trials: list[Trial] = []
         self._space = {name: _distribution(each) for name, each in options.vars.items()}
@@ -47,7 +47,7 @@ class Search:
     @property
     def best(self) -> Trial | None:
         scored = [each for each in self.trials if each.value is not None]
-        return (max if self.rises else min)(scored, key=lambda each: each.value or 0.0, default=None)
+        return (max if self.maximize else min)(scored, key=lambda each: each.value or 0.0, default=None)
 
     def save(self) -> None:
         write_json(
@@ -60,8 +60,8 @@ class Search:
         seed, tried = zlib.crc32(b"%d %d" % (self.seed, len(self.trials))), [each.vars for each in self.trials]
         learner = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
         chance = optuna.samplers.RandomSampler(seed)
-        study = optuna.create_study(sampler=learner, direction="maximize" if self.rises else "minimize")
-        study.add_trials([self._told(each) for each in self.trials])
+        study = optuna.create_study(sampler=learner, direction="maximize" if self.maximize else "minimize")
+        study.add_trials([self._as_optuna_trial(each) for each in self.trials])
         for _ in range(DRAWS):
             drawn = study.ask(self._space).params
             values = {name: _value(space, drawn[name]) for name, space in self.options.vars.items()}
@@ -70,13 +70,13 @@ class Search:
             study.sampler = chance
         return None
 
-    def _told(self, trial: Trial) -> optuna.trial.FrozenTrial:
+    def _as_optuna_trial(self, trial: Trial) -> optuna.trial.FrozenTrial:
         spaces = self.options.vars.items()
         drawn = {
             name: trial.vars[name] if isinstance(space, Span) else space.index(trial.vars[name])
             for name, space in spaces
         }
-        worst = float("-inf" if self.rises else "inf")
+        worst = float("-inf" if self.maximize else "inf")
         return optuna.trial.create_trial(
             params=drawn, distributions=self._space, value=worst if trial.value is None else trial.value
         )

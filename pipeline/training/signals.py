@@ -16,7 +16,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 @dataclass
-class Inbox:
+class PendingSignal:
     received: int = 0  # a signal's number
 
     def receive(self, number: int, _frame: object) -> None:
@@ -27,12 +27,12 @@ class Inbox:
 
 
 @contextmanager
-def deferred_signals() -> Iterator[Inbox]:
-    inbox = Inbox()
+def deferred_signals() -> Iterator[PendingSignal]:
+    pending = PendingSignal()
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, inbox.receive) for number in numbers}
+    before = {number: signal.signal(number, pending.receive) for number in numbers}
     try:
-        yield inbox
+        yield pending
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

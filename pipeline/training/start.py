@@ -16,14 +16,16 @@ from pipeline.training.vectors import fill_with_vectors
 
 
 @dataclass(frozen=True)
-class _Source:
+class _StartSource:
     options: Start
     at: Location
     names: list[str]  # the parameters that it sets
     saved: Saved | None
 
 
-class Beginning:
+class InitialWeights:
+    """The saved weights and vectors that a spec names, and the encoders that come with them."""
+
     def __init__(self, spec: Spec, graph: Graph) -> None:
         """The graph's sizes may still wait on data."""
         self.spec, self.whole = spec, named_weights(spec)
@@ -46,18 +48,15 @@ class Beginning:
             path = self.spec.path(source.options.vectors or "", "train", "start_from")
             for name in source.names:
                 words = _words_of(graph, encoders, name, source.at)
-                usual = (
-                    found[name]
-                    if name in found
-                    else initial_values(graph.parameters[name], self.spec.train.seed).numpy()
-                )
-                found[name] = usual.copy()
+                if name not in found:
+                    found[name] = initial_values(graph.parameters[name], self.spec.train.seed).numpy()
+                found[name] = found[name].copy()
                 count = fill_with_vectors(found[name], words, path, source.at)
                 say(f"Starting {count:,} of the {len(words):,} rows of `{name}` from {path}.")
         return found
 
 
-def _source(spec: Spec, graph: Graph, index: int, options: Start) -> _Source:
+def _source(spec: Spec, graph: Graph, index: int, options: Start) -> _StartSource:
     at = spec.locate("train", "start_from", index)
     names = _matching(graph, options.only, at) if options.only else list(graph.parameters)
     skipped = set(_matching(graph, options.skip or (), at))
@@ -65,13 +64,13 @@ def _source(spec: Spec, graph: Graph, index: int, options: Start) -> _Source:
     if options.weights is None:
         if not (tables := [name for name in names if len(graph.parameters[name].shape) == 2]):
             raise PipelineError(Diagnostic("`only` names no table that could take the vectors", at))
-        return _Source(options, at, tables, None)
+        return _StartSource(options, at, tables, None)
     saved = read_saved(spec.path(options.weights, "train", "start_from", index, "weights"), at)
     missing = [name for name in names if name not in saved.weights]
     if missing and (options.only or missing == names):
         fix = suggest(missing[0], saved.weights)
         raise PipelineError(Diagnostic(f"{saved.path} has no weight `{missing[0]}`", at, fix=fix))
-    return _Source(options, at, [name for name in names if name in saved.weights], saved)
+    return _StartSource(options, at, [name for name in names if name in saved.weights], saved)
 
 
 def _matching(graph: Graph, patterns: Sequence[str], at: Location) -> list[str]:

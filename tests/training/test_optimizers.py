@@ -5,10 +5,10 @@ import pytest
 import torch
 
 from pipeline.backends.torch.module import Network
+from pipeline.backends.torch.operators.adagrad import adagrad_rows
 from pipeline.compiler.checker import check
 from pipeline.compiler.spec import parse_spec
 from pipeline.training import Trainer
-from pipeline.training.blocks import TableBlock
 from tests.support.rows import pack, random_rows
 
 SPEC = """
@@ -70,7 +70,7 @@ def assert_same(got, want, tolerance=2e-6):
         ("{name: sgd, learning_rate: 1, clip_norm: 0.1}", "SGD", {"lr": 1}),
     ],
 )  # fmt: skip
-def test_native_rules_are_torchs(ours, theirs, options):
+def test_native_rules_are_torchs_and_the_extended_optimizer_agrees(ours, theirs, options, monkeypatch):
     trainer = trainer_of(f"train.optimizer={ours}")
     network = Network(trainer.network.graph)
     optimizer = getattr(torch.optim, theirs)(network.parameters(), **options)
@@ -81,11 +81,51 @@ def test_native_rules_are_torchs(ours, theirs, options):
             torch.nn.utils.clip_grad_norm_(network.parameters(), 0.1)
         optimizer.step()
     assert_same(trained(trainer), network.arrays(), 1e-5)
+    assert type(trainer.optimizers.native) is type(optimizer) and trainer.optimizers.extended is None
+
+    monkeypatch.setattr("pipeline.training.optim.optimizers._torch_supports", lambda *_: False)
+    assert_same(trained(trainer_of(f"train.optimizer={ours}")), network.arrays(), 1e-5)
+
+
+def test_gradients_reach_the_hooks_of_registered_parameters():
+    trainer, seen = trainer_of(*LAZY), []
+    for param in trainer.network.parameters():
+        param.register_post_accumulate_grad_hook(seen.append)
+    trainer.step(batches(trainer.network.graph, 1)[0], 8)
+    assert sorted(map(id, seen)) == sorted(map(id, trainer.network.parameters()))
+
+
+@pytest.mark.parametrize("formula", ["torch", "classic"])
+def test_the_adagrad_kernel_agrees_with_a_dense_step(formula, monkeypatch):
+    monkeypatch.setattr("pipeline.training.optim.extended.KERNEL_ENTRIES", 0)
+    optimizer = f"train.optimizer={{name: adagrad, formula: {formula}, epsilon: 0.01}}"
+    assert_same(trained(trainer_of(optimizer, *LAZY)), trained(trainer_of(optimizer)))
+
+
+def test_the_adagrad_operator_is_registered_properly():
+    tensors = torch.randn(5, 2), torch.rand(5, 2), torch.tensor([1, 4]), torch.randn(2, 2)
+    torch.library.opcheck(adagrad_rows, (*tensors, 0.1, 0.0, 1e-10))
+
+
+def test_a_compiled_step_agrees_with_an_eager_one(monkeypatch):
+    compiled, compile = [], torch.compile
+    monkeypatch.setattr(torch, "compile", lambda step, **_: compiled.append(step) or compile(step, backend="aot_eager"))
+    assert_same(trained(trainer_of("train.compile=true")), trained(trainer_of()), 1e-5)
+    assert compiled
+
+
+@pytest.mark.parametrize("precision", ["float32", "tf32", "bf16"])
+def test_only_tf32_lets_the_backward_pass_use_tf32(precision):
+    trainer, seen = trainer_of(f"train.precision={precision}"), set()
+    flags = torch.backends.cuda.matmul, torch.backends.cudnn
+    next(trainer.network.parameters()).register_hook(lambda _: seen.update(each.allow_tf32 for each in flags))
+    trained(trainer)
+    assert seen == {precision == "tf32"}
 
 
 @pytest.mark.parametrize("rule", ["sgd", "adagrad", "{name: adagrad, formula: classic, clip: 0.01, clip_norm: 0.2}"])
 def test_large_tables_step_by_row_where_that_is_exact(rule, monkeypatch):
-    monkeypatch.setattr("pipeline.training.optimizer.LARGE", 100)
+    monkeypatch.setattr("pipeline.training.optim.optimizers.LARGE", 100)
     by_row, whole = (trainer_of(f"train.optimizer={rule}", optimize=each) for each in (True, False))
     assert by_row.network.sparse_gradients == {"table", "bags"} and not whole.network.sparse_gradients
     assert_same(trained(by_row), trained(whole))
@@ -93,8 +133,8 @@ def test_large_tables_step_by_row_where_that_is_exact(rule, monkeypatch):
 
 @pytest.mark.parametrize("rule", ["adam", "{name: sgd, momentum: 0.5}", "{name: adagrad, l2: 0.1}"])
 def test_tables_step_whole_where_rows_would_differ(rule, monkeypatch):
-    monkeypatch.setattr("pipeline.training.optimizer.LARGE", 100)
-    assert not any(isinstance(each, TableBlock) for each in trainer_of(f"train.optimizer={rule}").optimizer.blocks)
+    monkeypatch.setattr("pipeline.training.optim.optimizers.LARGE", 100)
+    assert not trainer_of(f"train.optimizer={rule}").network.sparse_gradients
 
 
 @pytest.mark.parametrize("formula", ["torch", "classic"])
@@ -141,7 +181,7 @@ def test_classic_lazy_rmsprop_counts_steps_for_each_row():
 
 
 def test_a_large_table_that_steps_early_is_stepped_whole(monkeypatch):
-    monkeypatch.setattr("pipeline.training.optimizer.LARGE", 100)
+    monkeypatch.setattr("pipeline.training.optim.optimizers.LARGE", 100)
     trainer = trainer_of("train.optimizer=sgd", "layers.vector.weight.update=early")
     assert trainer.network.sparse_gradients == {"bags"}
 
@@ -167,7 +207,7 @@ def test_a_step_never_reads_from_the_device(rule):
     for batch in batches(trainer.network.graph, 2):
         assert trainer.step(batch, 8).is_meta
     trainer.finish_epoch()
-    assert {key for key, each in trainer.stored().items() if not each.is_meta} == {"average_counts"}
+    assert {key for key, each in trainer.state_tensors().items() if not each.is_meta} == {"average_counts"}
 
 
 @pytest.mark.gpu

@@ -27,9 +27,9 @@ def test_a_killed_worker_ends_the_job_and_it_resumes_to_one_process_weights(run,
     options = ["train.checkpoint_every=3", "train.optimizer.clip_norm=0.5", "train.keep=best"]
     run("one", *options)
     with monkeypatch.context() as patch:
-        helpers, start = [], processes._start
-        patch.setattr(processes, "_start", lambda started: helpers.extend(started) or start(started))
-        after_steps(patch, lambda trainer: trainer.done.steps == 10 and helpers[0].process.kill())
+        workers, start = [], processes._start
+        patch.setattr(processes, "_start", lambda started: workers.extend(started) or start(started))
+        after_steps(patch, lambda trainer: trainer.done.steps == 10 and workers[0].process.kill())
         said = run("two", "--processes", 2, *options, code=1).err
     assert "worker process 1 was killed by SIGKILL" in said and "--resume" in said
     assert "Resuming after step 9." in run("two", "--processes", 2, "--resume", *options).err

@@ -44,8 +44,8 @@ def test_a_regression_gets_residuals(run):
 
 
 def test_confusion_has_a_row_for_each_label():
-    said = np.eye(3, dtype=np.float32)[[0, 1, 1, 1, 2]]
-    *_, confusion = plots(Answers("guess", "label", said, np.array([0, 0, 0, 1, 2]), False), "abc")
+    predicted = np.eye(3, dtype=np.float32)[[0, 1, 1, 1, 2]]
+    *_, confusion = plots(Answers("guess", "label", predicted, np.array([0, 0, 0, 1, 2]), False), "abc")
     assert "".join(Page(confusion).texts[1:]) == "abc" + "a120" + "b010" + "c001"
 
 

@@ -38,6 +38,51 @@ def test_a_signal_saves_the_run(run, monkeypatch, number, steps):
     assert_same_run("out", "whole")
 
 
+@pytest.mark.parametrize(
+    "rule", ["adagrad", "rmsprop", "{name: sgd, momentum: 0.5}", "{name: adamax, formula: classic}"]
+)
+def test_each_kind_of_optimiser_resumes_exactly_with_sibling_towers(run, monkeypatch, rule):
+    towers = [f"layers.{name}={{op: fc, input: x, size: 2}}" for name in ("left", "right")]
+    options = [*towers, "layers.guess.input=[hidden, left, right]", f"train.optimizer={rule}", "train.epochs=1"]
+    run("whole", *options)
+    signal_at(monkeypatch, signal.SIGTERM, 3)
+    run("out", *options, code=143)
+    run("out", "--resume", *options)
+    assert_same_run("out", "whole")
+
+
+@pytest.mark.parametrize(("flag", "change"), [("--resume", "train.epochs=3"), ("--overwrite", "hidden=5")])
+def test_the_old_model_stays_until_the_new_one_is_whole(run, monkeypatch, flag, change):
+    run("whole", change)
+    run("out", "train.epochs=1")
+    before = {path: path.read_bytes() for path in Path("out").glob("[!.]*.*")}
+    signal_at(monkeypatch, signal.SIGTERM, 9)
+    run("out", flag, change, code=143)
+    assert {path: path.read_bytes() for path in Path("out").glob("[!.]*.*")} == before
+    result = run("out", "--resume", change)
+    assert "Resuming after step 9." in result.err and "out/model.onnx" in result.out
+    assert_same_run("out", "whole")
+    assert {each.name for each in Path("out").iterdir()} == {each.name for each in Path("whole").iterdir()}
+
+
+def test_a_run_that_dies_while_it_replaces_another_is_completed(run, cli, monkeypatch):
+    run("whole", "hidden=5")
+    run("out")
+    replace = Path.replace
+
+    def die_at_the_spec(path, target):
+        if target == Path("out/spec.yaml"):
+            raise KeyboardInterrupt
+        return replace(path, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", die_at_the_spec)
+        run("out", "--overwrite", "hidden=5", code=130)
+    assert "has not finished" in cli("evaluate", "out", code=1).err
+    run("out", "--resume", "hidden=5")
+    assert_same_run("out", "whole")
+
+
 KILLED_WHILE_SAVING = """
 import os, signal, sys
 from pipeline.cli import main
@@ -110,6 +155,14 @@ def test_resume_refuses_another_spec_or_other_data(run):
     Path("out/checkpoint.safetensors").write_text("junk")
     assert "checkpoint.safetensors is damaged" in run("out", "--resume", code=1).err
     assert Path("out/model.onnx").exists()
+
+
+def test_resume_notices_a_change_late_in_the_data(run, monkeypatch):
+    monkeypatch.setattr("pipeline.training.job.CHECKSUM_BATCH", 1)
+    run("out", "train.epochs=1")
+    lines = Path("train.jsonl").read_text().splitlines(keepends=True)
+    Path("train.jsonl").write_text("".join(lines[:80] + lines[:79:-1]))
+    assert "`data.train (later rows)` was" in run("out", "--resume", code=1).err
 
 
 @pytest.mark.parametrize("checks_each_loss", [True, False], ids=["as on the cpu", "as on a gpu"])

@@ -1,15 +1,18 @@
 """`pipeline run` and `evaluate`, and the run folder."""
 
+import cProfile
 import json
 import shutil
+from inspect import unwrap
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
+from pipeline.compiler.checker import check
 from pipeline.store.folder import locked
-from tests.training.project import ROWS, SPEC, assert_same_run, metrics_of, weights_of, write_project, write_rows
+from tests.training.project import ROWS, SPEC, assert_same_run, metrics_of, sets, weights_of, write_project, write_rows
 
 
 def test_a_run_learns_and_says_where_its_files_are(run):
@@ -47,7 +50,7 @@ def test_evaluate_gives_the_loss_per_sample(cli):
     assert json.loads(cli("evaluate", "spec.yaml", "--json").out) == wanted
 
 
-def test_a_second_run_never_overwrites_unasked(run):
+def test_a_second_run_needs_overwrite(run):
     run("out")
     Path("out/model.onnx.old").write_text("mine")
     before = {path: path.read_bytes() for path in Path("out").glob("*.*")}
@@ -137,6 +140,40 @@ def test_check_suggests_lazy_updates_only_where_they_help(cli, tmp_path):
     write_project(tmp_path, SPEC.replace(", weight: {update: lazy}", "").replace("size: 30", "size: 1000000"))
     assert "update: lazy" in cli("check", "spec.yaml").err
     assert not cli("check", "spec.yaml", "--set", "train.optimizer=adagrad").err
+
+
+@pytest.mark.parametrize(
+    ("assignments", "said"),
+    [
+        (["train.monitor=accuracy"], "`train.monitor` has no effect"),
+        (["train.goal=max"], "`train.goal` has no effect"),
+        (["data.validation=null", "train.validate_every=2"], "`train.validate_every` has no effect"),
+        (["train.compile=true", "layers.guess.weight.update=early"], "`train.compile` has no effect"),
+        (["train.schedule={name: cosine, unit: steps}"], "`train.schedule.unit` has no effect"),
+        (["train.schedule={name: cosine, floor: 1}"], "`train.schedule.name` has no effect"),
+        (["train.optimizer={name: sgd, nesterov: true}"], "`train.optimizer.nesterov` has no effect"),
+        (["layers.guess={op: fc, input: x, size: 2, act: softmax, bias: {l2: 0}, weight: {l2: 0}}"], "its own `l2`"),
+        (["layers.aside={op: fc, input: x, size: 1, weight: {clip: 1}}"], "no loss depends on it"),
+        (["layers.hidden.size=4", "tune.vars={hidden: [1, 2]}"], "`tune.vars.hidden` has no effect"),
+        (["train.monitor=accuracy", "train.keep=best", "tune.vars={hidden: [1, 2], rate: [1]}"], None),
+    ],
+)
+def test_check_warns_of_an_option_without_effect(cli, tmp_path, assignments, said):
+    write_project(tmp_path)
+    warnings = cli("check", "spec.yaml", *sets(*assignments)).err
+    assert said in warnings if said else not warnings
+
+
+def test_evaluate_takes_the_weights_that_set_names(run, cli):
+    run("first", "train.epochs=1")
+    run("second")
+    assert json.loads(cli("evaluate", "first", "--set", "weights=second", "--json").out) == metrics_of("second")["test"]
+
+
+def test_a_run_checks_its_graph_once_before_fitting_and_once_after(run):
+    with cProfile.Profile() as profile:
+        run("out", "inputs.label={type: ids, classes: auto}", "train.epochs=1")
+    assert [each.callcount for each in profile.getstats() if each.code is unwrap(check).__code__] == [2]
 
 
 def test_cuda_without_a_gpu_is_an_error(cli, tmp_path, monkeypatch):

@@ -7,8 +7,6 @@ import typer
 
 from pipeline.cli.arguments import Device, DeviceOption, SetOption, SpecArgument
 from pipeline.cli.interruption import resumable
-from pipeline.compiler.checker import check
-from pipeline.compiler.spec import load_spec
 
 
 def run(
@@ -30,14 +28,12 @@ def run(
     """Check a spec, train it, evaluate it, and export a verified ONNX model."""
     if resume and overwrite:
         raise typer.BadParameter("use `--resume` or `--overwrite`, not both")
-    loaded = load_spec(spec, overrides or ())
-    check(loaded)  # a wrong spec need not wait for torch to load
     from pipeline.api.training import train
 
     with resumable():
         result = train(
-            loaded, out, device=device.value, resume=resume, overwrite=overwrite, processes=processes, limit=limit,
-            optimize=optimize,
+            spec, out, overrides=overrides or (), device=device.value, resume=resume, overwrite=overwrite,
+            processes=processes, limit=limit, optimize=optimize,
         )  # fmt: skip
     if result.folder:
         print(result)

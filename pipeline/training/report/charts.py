@@ -14,7 +14,7 @@ MOST_POINTS = 1000
 
 
 @dataclass(frozen=True)
-class Series:
+class Trace:
     name: str  # for the legend, which leaves out one that has none
     x: Sequence[float] | np.ndarray
     y: Sequence[float] | np.ndarray
@@ -54,7 +54,7 @@ def figure(title: str, body: str) -> str:
     return f"<figure><figcaption>{escape(title)}</figcaption>{body}</figure>"
 
 
-def chart(title: str, x_name: str, y_name: str, *series: Series) -> str:
+def chart(title: str, x_name: str, y_name: str, *series: Trace) -> str:
     """Empty if there is nothing finite to draw."""
     drawn = [(each, points) for each in series if len(points := each.points())]
     if all(each.style == "guide" for each, _ in drawn):

@@ -5,26 +5,27 @@ from collections.abc import Iterable, Iterator
 from html import escape
 from importlib.resources import files
 
+from pipeline.backends.torch.precision import matmul_precision
 from pipeline.compiler.drawing import svg
 from pipeline.store.history import History
 from pipeline.store.scores import score_rows
-from pipeline.training.job import Outcome
-from pipeline.training.report.answers import collect_answers, judged_layers, plots
-from pipeline.training.report.charts import Series, chart, table
+from pipeline.training.job import JobResult
+from pipeline.training.report.answers import collect_answers, compared_layers, plots
+from pipeline.training.report.charts import Trace, chart, table
 
 MOST_METRICS = 7
 
 
-def report_page(outcome: Outcome) -> str:
-    spec, graph = outcome.model.spec, outcome.model.graph
+def report_page(result: JobResult) -> str:
+    spec, graph = result.model.spec, result.model.graph
     body = [
         f"<h1>{escape(spec.name)}</h1>",
         f"<p>{escape(spec.document.description or '')}</p>",
-        f'<p class="aside">{escape(_summary(outcome))}</p>',
+        f'<p class="aside">{escape(_summary(result))}</p>',
         "<h2>Scores</h2>",
-        table(score_rows(outcome.scores)),
-        _section("Training", "", _curves(outcome.history, spec.train.monitor)),
-        *_answer_sections(outcome),
+        table(score_rows(result.scores)),
+        _section("Training", "", _curves(result.history, spec.train.monitor)),
+        *_answer_sections(result),
         f'<h2>Network</h2><div class="wide">{svg(spec, graph)}</div>',
     ]
     return f"""<!doctype html>
@@ -39,13 +40,11 @@ def report_page(outcome: Outcome) -> str:
 """
 
 
-def _summary(outcome: Outcome) -> str:
-    train, done = outcome.model.spec.train, outcome.trainer.done
-    kept = (
-        f" The weights are those of step {outcome.kept.step:,}, in epoch {outcome.kept.epoch}." if outcome.kept else ""
-    )
+def _summary(result: JobResult) -> str:
+    train, done = result.model.spec.train, result.trainer.done
+    kept = f" The weights are those of step {result.kept.step:,}, in epoch {result.kept.epoch}." if result.kept else ""
     steps = f"{done.steps:,} steps of {train.optimizer.name} at batch size {train.batch_size:,}"
-    return f"{outcome.model.graph.parameter_count:,} parameters, {steps}.{kept}"
+    return f"{result.model.graph.parameter_count:,} parameters, {steps}.{kept}"
 
 
 def _section(title: str, aside: str, figures: Iterable[str]) -> str:
@@ -55,29 +54,28 @@ def _section(title: str, aside: str, figures: Iterable[str]) -> str:
 
 def _curves(history: History, monitor: str) -> Iterator[str]:
     steps = [each.step for each in history.curve]
-    validations = {each.step: each.validation.figures for each in history.reviews if each.validation}
+    validations = {each.step: each.validation.figures for each in history.evaluations if each.validation}
 
-    def validation(name: str) -> Series:
+    def validation(name: str) -> Trace:
         values = [each.get(name, math.nan) for each in validations.values()]
-        return Series("validation", list(validations), values, "marked" if len(values) < 50 else "line", "second")
+        return Trace("validation", list(validations), values, "marked" if len(values) < 50 else "line", "second")
 
-    yield chart(
-        "Loss", "step", "", Series("training", steps, [each.loss for each in history.curve]), validation("loss")
-    )
+    yield chart("Loss", "step", "", Trace("training", steps, [each.loss for each in history.curve]), validation("loss"))
     metrics = [name for name in next(iter(validations.values()), {}) if name != "loss"]
     for name in sorted(metrics, key=lambda name: name != monitor)[:MOST_METRICS]:
         yield chart(name, "step", "", validation(name))
     if len(set(rates := [each.rate for each in history.curve])) > 1:
-        yield chart("Learning rate", "step", "", Series("", steps, rates))
+        yield chart("Learning rate", "step", "", Trace("", steps, rates))
 
 
-def _answer_sections(outcome: Outcome) -> Iterator[str]:
-    model = outcome.model
-    found, samples = collect_answers(outcome.trainer.network, outcome.judged)
-    extent = "all" if samples == outcome.judged.rows else "the first"
-    aside = f"On {extent} {samples:,} {list(outcome.scores)[-1]} rows, unweighted."
+def _answer_sections(result: JobResult) -> Iterator[str]:
+    model = result.model
+    with matmul_precision(model.spec.train.precision):
+        found, samples = collect_answers(result.trainer.network, result.scored_rows)
+    extent = "all" if samples == result.scored_rows.rows else "the first"
+    aside = f"On {extent} {samples:,} {list(result.scores)[-1]} rows, unweighted."
     for each in found:
         names = model.encoders.class_names(model.graph, each.label)
         yield _section(f"{each.layer} against {each.label}", aside, plots(each, names))
-    if found and (more := len(judged_layers(model.graph)) - len(found)):
-        yield f'<p class="aside">{more} more judged layers are not plotted.</p>'
+    if found and (more := len(compared_layers(model.graph)) - len(found)):
+        yield f'<p class="aside">{more} more compared layers are not plotted.</p>'
