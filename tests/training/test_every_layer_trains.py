@@ -48,15 +48,24 @@ def test_lazy_and_bf16_steps_agree_with_the_usual_one(example, monkeypatch):
     graph, weights = with_a_loss(graph), random_weights(graph)
     batch = pack(graph.inputs, example_rows(example, graph, 5, np.random.default_rng(0)))
 
-    def stepped(graph, **options):
-        trainer = Trainer(graph, Train(optimizer={"name": "sgd", "learning_rate": 0.01}, **options), weights)
+    def stepped(graph, optimize=True, **options):
+        train = Train(optimizer={"name": "sgd", "learning_rate": 0.01}, **options)
+        trainer = Trainer(graph, train, weights, optimize=optimize)
         trainer.step(batch, 5)
         return trainer.network.arrays()
 
     usual = stepped(graph)
     lazy = stepped(lazily(graph)) if any(each.by_row for each in graph.parameters.values()) else usual
-    monkeypatch.setattr("pipeline.backends.torch.module.from_ports", as_if_from_a_product)
-    half = stepped(graph, precision="bf16")
+    halves = [stepped(graph, precision="bf16")]
+    monkeypatch.setattr("pipeline.backends.torch.plan.from_ports", as_if_from_a_product)
+    halves.append(stepped(graph, optimize=False, precision="bf16"))
     for name, values in usual.items():
         np.testing.assert_allclose(lazy[name], values, atol=1e-6)
-        np.testing.assert_allclose(half[name], values, atol=0.02)
+
+    def update(after):
+        return np.concatenate([np.zeros(0), *((after[name] - weights[name]).ravel() for name in usual)])
+
+    # bfloat16 keeps 8 bits. The bound is a share of the step itself, so a step that is lost or doubled fails.
+    bound = 0.05 * np.linalg.norm(update(usual)) + 1e-5  # the constant is for gradients that cancel
+    for half in halves:
+        assert np.linalg.norm(update(half) - update(usual)) <= bound
