@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from pipeline.backends.torch.placement import never_compiled
 from pipeline.backends.torch.tensors import TorchTensorOps
 from pipeline.ir.ops.control import Body, ControlOps, RaggedRows
 from pipeline.ir.ops.tensors import Extent
@@ -34,6 +35,7 @@ def run_loop(count: Extent, body: Body, state: Sequence[Tensor]) -> tuple[list[T
     ]
 
 
+@never_compiled
 def _split(x: Tensor, counts: Tensor) -> tuple[Tensor, ...]:
     return x.split(counts.tolist())
 

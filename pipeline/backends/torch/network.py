@@ -91,7 +91,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         products = rows @ weight if bias is None else torch.baddbmm(bias.unsqueeze(1), rows, weight)
         return products.flatten(0, 1)
     is_narrow = x.is_cpu and 1 < weight.shape[1] < FEW_COLUMNS
-    if is_narrow and (torch.compiler.is_compiling() or x.numel() >= MANY_VALUES):
+    if is_narrow and (torch.compiler.is_dynamo_compiling() or x.numel() >= MANY_VALUES):
         return F.linear(x, weight.T.contiguous(), bias)
     return x @ weight if bias is None else torch.addmm(bias, x, weight)
 
@@ -101,12 +101,12 @@ def _embedding_bag(table: Tensor, ids: Tensor, offsets: Tensor, values: Tensor |
 
 
 def _sparse_sums(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
-    is_small = table.is_cpu and not torch.compiler.is_compiling() and len(ids) < KERNEL_ENTRIES
+    is_small = table.is_cpu and not torch.compiler.is_dynamo_compiling() and len(ids) < KERNEL_ENTRIES
     return (sparse_sums_by_torch if is_small else sparse_sums)(table, ids, counts, values)
 
 
 def _segment_ids(lengths: Tensor) -> Tensor:
-    if lengths.is_cpu and not torch.compiler.is_compiling():  # torch would wake all its threads for a few rows
+    if lengths.is_cpu and not torch.compiler.is_dynamo_compiling():  # torch would wake all its threads for a few rows
         return torch.from_numpy(np.arange(len(lengths)).repeat(lengths.numpy()))
     return torch.repeat_interleave(lengths)
 

@@ -16,6 +16,8 @@ from pipeline.ir.ops.tensors import Extent
 
 Function = Callable[..., Any]
 
+_NEVER_COMPILED: set[Function] = set()
+
 
 def map_nested(change: Callable[[Any], Any], value: Any) -> Any:
     """Apply `change` to each item of nested lists and tuples."""
@@ -50,10 +52,15 @@ def never_compiled(function: Function) -> Function:
 
     @wraps(function)
     def call(*operands: Any, **keywords: Any) -> Any:
-        chosen = torch.compiler.disable(function) if torch.compiler.is_compiling() else function
+        chosen = torch.compiler.disable(function) if torch.compiler.is_dynamo_compiling() else function
         return chosen(*operands, **keywords)
 
+    _NEVER_COMPILED.add(call)
     return call
+
+
+def is_never_compiled(function: object) -> bool:
+    return function in _NEVER_COMPILED
 
 
 def is_gpu(device: torch.device) -> bool:

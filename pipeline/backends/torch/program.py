@@ -81,6 +81,7 @@ class RecordedProgram(Program):
 
         step, fed = to_function(weights, ops.placed(outputs), lambda each: not (each.ahead or each.loop), ops.checks)
         host, _ = to_function(inputs, fed, lambda each: each.ahead and not each.loop, ops.checks)
+        self.graph = step
         self.step: Function = step.forward
         self.host: Function = host.forward
 

@@ -107,7 +107,7 @@ def _kernel(x: Tensor, weights: list[Any], schedule: Tensor, settings: list[int]
 def _cpu_kernel(
     x: Tensor, weights: list[Any], schedule: Tensor, settings: list[int], cell: Cell, lengths: Tensor
 ) -> Tensor:
-    if torch.compiler.is_compiling() or len(x) >= KERNEL_STEPS:
+    if torch.compiler.is_dynamo_compiling() or len(x) >= KERNEL_STEPS:
         return _kernel(x, weights, schedule, settings)
     chosen = CellSettings(*settings)
     return _step_by_step(x, weights, cell, bool(chosen.reverse), bool(chosen.final), lengths=lengths)

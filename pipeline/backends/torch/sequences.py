@@ -39,7 +39,7 @@ def _kernel(scores: Tensor, weight: Tensor, lengths: Tensor) -> Tensor:
 
 
 def _cpu_kernel(scores: Tensor, weight: Tensor, lengths: Tensor) -> Tensor:
-    is_worth_loading = torch.compiler.is_compiling() or len(scores) >= KERNEL_STEPS
+    is_worth_loading = torch.compiler.is_dynamo_compiling() or len(scores) >= KERNEL_STEPS
     return (_kernel if is_worth_loading else _step_by_step)(scores, weight, lengths)
 
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pipeline.backends.torch.placement import Placement, identity
+from pipeline.backends.torch.placement import Placement, identity, never_compiled
 from pipeline.ir.ops.tensors import Extent, Function, Reduction, TensorOps
 from pipeline.ir.values import DType
 
@@ -198,6 +198,7 @@ def _scatter_add(x: Tensor, indices: Tensor, count: int) -> Tensor:
     return x.new_zeros((count, *x.shape[1:])).index_add_(0, indices, x)
 
 
+@never_compiled
 def _nonzero(mask: Tensor) -> Tensor:
     return mask.cpu().nonzero().squeeze(1)
 
@@ -238,7 +239,7 @@ def _attention_bias(mask: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor | 
     """
     sees_a_key = mask.any(-1, keepdim=True)
     bias = torch.zeros(mask.shape, dtype=dtype, device=mask.device).masked_fill_(~mask & sees_a_key, -torch.inf)
-    is_known = mask.is_cpu and not torch.compiler.is_compiling()
+    is_known = mask.is_cpu and not torch.compiler.is_dynamo_compiling()
     return bias, None if is_known and sees_a_key.all() else sees_a_key
 
 
