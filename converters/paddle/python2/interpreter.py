@@ -82,11 +82,12 @@ class Interpreter:
         with warnings.catch_warnings(action="ignore"):  # `x is 1` and the like were fine
             return compile(semantics.rewrite(tree, text, encoding), path, "exec", dont_inherit=True)
 
-    def run(self, path: str, name: str) -> ModuleType:
-        """Run a file as the module `name`."""
+    def run(self, path: str, name: str, prelude: str = "") -> ModuleType:
+        """Run a file as the module `name`, after the statements of `prelude`."""
         module = library.module_of(name, {"__file__": path, "__builtins__": self.builtins})
         if name == "__main__" or name not in sys.modules:
             sys.modules[name] = module
+        exec(prelude, vars(module))
         exec(self.compile(path), vars(module))
         return module
 

@@ -10,6 +10,7 @@ from converters.core.notes import ConversionError, Note, Origin
 from converters.paddle import notes
 from converters.paddle.child import TimeLimitError
 from converters.paddle.python2.missing import MissingModuleError
+from converters.paddle.runtime import fragments
 
 # All that the user's code can raise, short of an interrupt. Its mistakes are reported, never raised.
 FAILURES = (Exception, SystemExit, TimeLimitError, MissingModuleError)
@@ -20,7 +21,10 @@ NOT_ON_THIS_MACHINE = (FileNotFoundError, ModuleNotFoundError, MissingModuleErro
 def explain(error: BaseException, fallback: Origin | None = None) -> Note:
     """The error as a note at the innermost line of the user's code, or else at `fallback`."""
     if isinstance(error, SyntaxError) and error.filename in notes.user_files:
-        return Note("error", f"syntax error: {error.msg}", Origin(str(error.filename), error.lineno or 1))
+        path, line = str(error.filename), error.lineno or 1
+        source = Path(path).read_text("utf-8-sig", "replace").splitlines()
+        markup = fragments.markup_error(path, source, line)
+        return markup or Note("error", f"syntax error: {error.msg}", Origin(path, line))
     frames = [pair for pair in traceback.walk_tb(error.__traceback__) if pair[0].f_code.co_filename in notes.user_files]
     lines = [Origin(frame.f_code.co_filename, line) for frame, line in frames]
     if isinstance(error, ConversionError):
@@ -50,7 +54,8 @@ def _cause(error: BaseException, frame: FrameType | None) -> tuple[str, list[str
             return f"there is no file {error.filename}" if error.filename else str(error), [where]
         case NameError(name=str(name)) if frame:
             known = [*frame.f_locals, *frame.f_globals, *frame.f_builtins]
-            return f"`{name}` is not defined", _closest(name, known)
+            statement = fragments.import_for(name)
+            return f"`{name}` is not defined", [f"Add:  {statement}"] if statement else _closest(name, known)
         case AttributeError(name=str(name)):
             return f"AttributeError: {error}", _closest(name, dir(error.obj))
         case ImportError():

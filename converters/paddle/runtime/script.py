@@ -4,18 +4,20 @@ import ast
 import contextlib
 import inspect
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.network.layer import Layer, current
+from converters.paddle.network.sites import syntax_tree
 from converters.paddle.network.traversal import within
 from converters.paddle.notes import ConfigError
 from converters.paddle.python2.interpreter import Interpreter
 from converters.paddle.python2.missing import Missing
 from converters.paddle.request import Request
-from converters.paddle.runtime import handler, modules, v2
+from converters.paddle.runtime import fragments, handler, modules, v2
 from converters.paddle.runtime.capture import NetworkComplete, captured
 
 _FIXES = {
@@ -38,7 +40,7 @@ class Script:
     def run(self) -> None:
         """Afterwards `captured.outputs` holds the layers to keep, or is None for all those of a v1 config."""
         captured.config_arguments.update(self.request.config_arguments)
-        sys.argv = [str(self.request.config), *self.request.script_arguments]
+        arguments = sys.argv = _Arguments([str(self.request.config), *self.request.script_arguments])
         with contextlib.suppress(NetworkComplete):
             try:
                 self.run_to_end()
@@ -49,18 +51,28 @@ class Script:
         handler.note_unreached_test()
         for name in sorted(self.request.config_arguments.keys() - captured.arguments_read):
             notes.warn(f"the config never reads the argument `{name}` of --config-args")
+        if self.request.script_arguments and not arguments.was_read:
+            notes.warn(f"the config never reads its own arguments: {' '.join(self.request.script_arguments)}")
 
     def run_to_end(self) -> None:
-        if self.request.entry:
-            self.call_entry(self.request.entry, self.python.run(self.path, self.request.config.stem))
-            return
-        module = self.python.run(self.path, "__main__")
-        if captured.outputs is None and not _is_v1_config():
+        self.python.compile(self.path)  # which leaves the text, as Python 3, for `syntax_tree`
+        tree, entry = syntax_tree(self.path), self.request.entry
+        imports = fragments.missing_imports(tree, self.python.builtins)
+        if imports:
+            notes.inform(f"{self.request.config} lacks these imports, so they are supplied", *imports)
+        module = self.python.run(self.path, self.request.config.stem if entry else "__main__", "\n".join(imports))
+        if not entry and not current().layers and (entry := fragments.network_function(tree)):
+            notes.inform(f"the network is that of `{entry}`, the only function that builds one")
+        if entry:
+            self.call_entry(entry, module)
+        elif not current().layers:
             raise ConfigError(
                 f"{self.request.config} ran to its end without naming a network",
                 "A v1 config calls outputs(...), and a v2 script trains or infers.",
                 _entry_hint(module),
             )
+        elif captured.outputs is None and current().v2 and not current().output_names:
+            notes.inform("the script neither trains nor infers, so every layer is kept", _entry_hint(module))
 
     def call_entry(self, entry: str, module: ModuleType) -> None:
         try:
@@ -80,7 +92,7 @@ class Script:
         layers = list(within(result, Layer))
         if layers:
             v2.Topology(layers).choose()
-        elif captured.outputs is None and not current().output_names:
+        elif captured.outputs is None and not (current().output_names or (result is None and current().layers)):
             held = [name for name, value in getattr(result, "__dict__", {}).items() if any(within(value, Layer))]
             hints = [f"Name one of its layers ({', '.join(held)}): --entry '{entry}.{held[-1]}'"] if held else []
             kind = "None" if result is None else f"a {type(result).__name__}"
@@ -111,9 +123,17 @@ class Script:
                 notes.warn(f"{absence.cause}; the network is built without it", origin=absence.origin)
 
 
-def _is_v1_config() -> bool:
-    built = current()
-    return bool(built.output_names or (built.layers and not built.v2))
+class _Arguments(list[str]):
+    """`sys.argv`, which notices whether it is read."""
+
+    was_read = False
+
+    def __getitem__(self, index: Any) -> Any:
+        self.was_read = True
+        return super().__getitem__(index)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self[:])
 
 
 def _check_argument(value: Any) -> bool:
