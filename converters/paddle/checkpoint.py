@@ -1,4 +1,4 @@
-"""Read trained values from a v1 `pass-NNNNN` folder or a v2 archive, which is never unpacked to disk."""
+"""Read trained values from a v1 `pass-NNNNN` folder, a v2 archive or a merged model."""
 
 import struct
 import tarfile
@@ -11,13 +11,14 @@ import numpy as np
 
 from converters.core.notes import ConversionError, Notes
 from converters.core.weights import Values
+from converters.paddle.records import model_file
 
 Files = Iterator[tuple[str, IO[bytes], int]]  # name, content, bytes
 
 _HEADER = struct.Struct("<iIQ")  # format, bytes a value, count
 _VALUE_TYPES = {4: "<f4", 8: "<f8"}  # builds with WITH_DOUBLE wrote the second
 _PLAIN_FORMAT, _MKLDNN_FORMAT = 0, 1
-_WHAT_IS_READ = "Give a v1 pass-NNNNN folder, or a v2 .tar or .tar.gz."
+_WHAT_IS_READ = "Give a v1 pass-NNNNN folder, a v2 .tar or .tar.gz, or a merged model."
 
 
 def read(path: Path, sizes: Mapping[str, int], notes: Notes) -> Values:
@@ -26,6 +27,8 @@ def read(path: Path, sizes: Mapping[str, int], notes: Notes) -> Values:
     `sizes` is what the network needs. A parameter of another name or size is not loaded: an array that takes no
     memory stands for it. One that is damaged is reported here, and is None.
     """
+    if model_file.is_merged(path):
+        return _read(_files_of_merged_model(path), path, sizes, notes)
     found = _read(_files_of_folder(path) if path.is_dir() else _files_of_archive(path), path, sizes, notes)
     if sizes and not found and (passes := sorted(path.glob("pass-*")) or sorted(path.glob("*.tar*"))):
         raise ConversionError(f"{path} holds passes, not parameters", f"Choose one: --weights {passes[-1]}")
@@ -67,6 +70,18 @@ def _files_of_folder(folder: Path) -> Files:
         if path.is_file():
             with path.open("rb") as file:
                 yield path.name, file, path.stat().st_size
+
+
+def _files_of_merged_model(path: Path) -> Files:
+    """The parameters follow the config, in its order, each as it would be in a file of its own."""
+    with path.open("rb") as file:
+        for parameter in model_file.read(file).config.get("parameters", []):
+            start, header = file.tell(), file.read(_HEADER.size)
+            _, width, count = _HEADER.unpack(header) if _is_header(header) else (0, 0, 0)
+            length = min(_HEADER.size + width * count, path.stat().st_size - start)
+            file.seek(start)
+            yield parameter["name"], file, length
+            file.seek(start + length)
 
 
 def _files_of_archive(path: Path) -> Files:

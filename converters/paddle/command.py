@@ -7,13 +7,15 @@ import typer
 
 
 def convert(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A v1 trainer config, or a v2 script.")],
+    config: Annotated[
+        Path, typer.Argument(metavar="CONFIG", help="A v1 config, a v2 script, a merged model or a topology.")
+    ],
     out: Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="Where the spec, weights and data go.")],
     script_arguments: Annotated[
         list[str] | None, typer.Argument(metavar="[-- SCRIPT_ARGS]", help="A v2 script's own arguments.")
     ] = None,
     weights: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="A v1 pass-NNNNN folder, or a v2 .tar or .tar.gz.")
+        Path | None, typer.Option(metavar="PATH", help="A v1 pass-NNNNN folder, a v2 .tar(.gz), or a merged model.")
     ] = None,
     entry: Annotated[
         str | None,

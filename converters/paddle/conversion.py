@@ -1,7 +1,9 @@
 """One conversion, from the legacy files to the output folder."""
 
 import functools
+import tarfile
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from converters.core.checking import check_recording
@@ -12,6 +14,7 @@ from converters.paddle import checkpoint, child
 from converters.paddle.checker_messages.densify import densify
 from converters.paddle.checker_messages.restating import report
 from converters.paddle.config_run import ConfigResult, run_config
+from converters.paddle.records import model_file
 from converters.paddle.request import Request
 from converters.paddle.selection import LegacyRecording
 
@@ -26,6 +29,11 @@ def convert(request: Request, folder: Path) -> None:
         for path in inputs:
             if not path.exists():
                 raise ConversionError(f"{path} does not exist")
+        if tarfile.is_tarfile(request.config) and request.config.stat().st_size:
+            fix = f"Name the config or the serialised topology, and add:  --weights {request.config}"
+            raise ConversionError(f"{request.config} is an archive, which holds no network", fix)
+        if not request.weights and model_file.is_merged(request.config):
+            request = replace(request, weights=request.config)
         try:
             with tempfile.TemporaryDirectory() as scratch:
                 result = child.run(functools.partial(run_config, request, conversion.stage, Path(scratch)))

@@ -14,9 +14,10 @@ _V1 = "paddle.trainer_config_helpers"
 
 
 def published() -> list[PublicName]:
-    """Every name that the modules of `functions/` publish."""
+    """Every name that the modules of `functions/`, and the raw API, publish."""
     for module in pkgutil.walk_packages(functions.__path__, f"{functions.__name__}."):
         importlib.import_module(module.name)
+    importlib.import_module("converters.paddle.records.raw")
     return list(PUBLIC.values())
 
 

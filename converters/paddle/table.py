@@ -32,8 +32,7 @@ def page() -> str:
 def _row(function: PublicName) -> str:
     ops = all_layers()
     listed = [f"`{each}`" if each in ops else each for each in function.becomes.split(", ")]
-    becomes = f"refused: {function.becomes}" if function.refused else ", ".join(listed)
-    return f"| `{function.name}` | `{v2_name(function.name)}` | {becomes} |"
+    return f"| `{function.name}` | `{v2_name(function.name)}` | {', '.join(listed)} |"
 
 
 if __name__ == "__main__":

@@ -84,7 +84,7 @@ def test_files_and_imports_are_found_from_the_configs_folder_too(cli):
         ("settings(batch_size=2, learning_method=AdamOptimizer)", "cannot be the class AdamOptimizer"),
         ("import paddle.fluid as fluid; fluid.layers.data('x') + 1", "config.py:2: unsupported: Fluid programs"),
         ("import paddle.v2.image as image; image.load_image('a') / 255", "Write this step without it"),
-        ("Layer(name='raw', type='fc')", "config.py:2: unsupported: `Layer`"),
+        ("Layer(name='raw', type='mdlstmemory')", "config.py:2: unsupported: `raw` is a layer of type 'mdlstmemory'"),
     ],
 )
 def test_a_config_that_does_not_run(line, said, cli):

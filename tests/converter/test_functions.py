@@ -18,13 +18,10 @@ def test_every_public_name_converts_or_is_refused_by_name():
     assert [
         name for module, name in PUBLIC_NAMES if name not in modules[f"paddle.trainer_config_helpers.{module}"]
     ] == []
-    refused = [each for each in namespaces.published() if each.refused]
-    assert len(refused) <= 5
-    assert all(each.becomes for each in refused)
 
 
 def test_the_table_names_only_ops_that_exist():
-    words = {word for each in namespaces.published() if not each.refused for word in each.becomes.split(", ")}
+    words = {word for each in namespaces.published() for word in each.becomes.split(", ")}
     assert {word for word in words if word.isidentifier()} <= set(all_layers())
 
 

@@ -137,8 +137,8 @@ def _mixed_depths(problem: CheckerProblem) -> list[str]:
 
 
 def _depth(problem: CheckerProblem) -> list[str] | None:
-    most = problem.found.fields["most"]
-    if problem.found.fields["types"][0].depth < most:
+    most = problem.found.fields.get("most")
+    if most is None or problem.found.fields["types"][0].depth < most:
         return None
     level = f", agg_level={problem.spelled('AggregateLevel')}.TO_SEQUENCE" if most else ""
     return [f"To pool it:  {problem.call('pooling_layer', 0, level)}"]

@@ -8,26 +8,11 @@ from converters.paddle.input_types import InputType
 from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import AggregateLevel, ExpandLevel, ExtraAttr
 from converters.paddle.network.layer import Layer, current, record
-from converters.paddle.network.registry import PUBLIC, PublicName, legacy, public, recorded
+from converters.paddle.network.registry import legacy, public, recorded
 from converters.paddle.network.traversal import ancestors
 
-public(Layer)
 public(AggregateLevel)
 public(ExpandLevel)
-
-
-class _LayerType:
-    """Its names stood for the engine's classes."""
-
-    def __getattr__(self, name: str) -> str:
-        if not name.isupper():
-            raise AttributeError(name)
-        notes.unsupported(f"LayerType.{name} cannot be converted: {_LAYER_TYPE_REASON}")
-        return name
-
-
-_LAYER_TYPE_REASON = "it names one of the engine's own classes; call the layer's function"
-PUBLIC["layers", "LayerType"] = PublicName("LayerType", "layers", _LayerType(), _LAYER_TYPE_REASON, refused=True)
 
 
 @legacy("an entry of `inputs`")

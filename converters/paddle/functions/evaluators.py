@@ -5,7 +5,7 @@ from typing import Any
 from converters.paddle import notes
 from converters.paddle.functions.geometry import as_vector
 from converters.paddle.network.layer import VALUES, Layer, need, record
-from converters.paddle.network.registry import Module, legacy, public, refuse
+from converters.paddle.network.registry import Module, legacy, public
 
 
 def need_classes(label: Layer, input: Layer) -> None:
@@ -28,7 +28,13 @@ def classification_error_evaluator(
     threshold: float | None = None,
 ) -> Layer:
     need_classes(label, input)
-    return metric("error_rate", name, weight, input=input, label=label, top_k=top_k, threshold=threshold)
+    layer = metric("error_rate", name, weight, input=input, label=label, top_k=top_k, threshold=threshold)
+
+    def drop_unused_threshold() -> None:
+        if label.kind == "ids" and input.size > 1 and layer.options.pop("threshold", 0.5) != 0.5:
+            notes.warn("legacy ignored the threshold where the label is an id, so the spec leaves it out")
+
+    return layer if threshold is None else layer.defer(drop_unused_threshold)
 
 
 @legacy("auc", module="evaluators")
@@ -73,5 +79,3 @@ for _kind in ("value", "gradient", "maxid", "maxframe", "seqtext", "classificati
     _printer(f"{_kind}_printer_evaluator", "evaluators")
 _printer("printer_layer", "layers")
 _printer("print_layer", "layers")
-
-refuse("evaluator_base", "it names one of the engine's own classes; call the evaluator's function", "evaluators")

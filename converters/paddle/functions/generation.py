@@ -1,6 +1,8 @@
 """Generating sequences with a beam search."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from converters.paddle import notes
@@ -49,30 +51,51 @@ def beam_search(
         raise notes.ConfigError(f"beam_search needs a beam_size of 1 or more, but is given {beam_size}")
     if (num_results_per_sample or 0) > beam_size:
         notes.warn(f"a beam of {beam_size} gives at most {beam_size} results, not {num_results_per_sample}")
-    outer = set(current().layers)
     with open_group(name) as group:
         arguments = [each if each is generated else as_argument(each) for each in given]
         count_memory()
-        word = record(None, GENERATED, generated.size).with_kind("ids").with_levels(0)
-        word.section = "each"
-        name_after_argument(word, "word")
+        word = previous_word(generated.size)
         vector = embedding_layer(word, generated.embedding_size, param_attr=ParamAttr(name=generated.embedding_name))
-        chances, *others = step_results(step(*(vector if each is generated else each for each in arguments)), group)
-    # Values from outside tell how many samples there are, even those that the step does not read.
-    offered = [each for each in arguments if isinstance(each, Layer)]
-    offered += [each.options["boot"] for each in group.layers if "boot" in each.options]
-    reads_outside = not outer.isdisjoint(ancestors([chances], lambda each: each.reads))
-    options: dict[str, Any] = {"start": bos_id, "end": eos_id, "beam": beam_size}
-    if num_results_per_sample and num_results_per_sample < beam_size:
-        options["results"] = num_results_per_sample
-    options |= {"max_length": max_length, "drop_finished": beam_size > 1}
-    if offered and not reads_outside:
-        options["like"] = offered[0]
-    size = None if chances.op == "fc" and chances.size == generated.size else generated.size
-    search = record_group("beam_search", name, generated.size, group, word=word, size=size, **options, output=chances)
-    search.with_kind("ids").with_levels(2).with_parents(chances)
-    publish_search(search)
-    return [search, *(_not_generated(each, group) for each in others)] if others else search
+        results = step_results(step(*(vector if each is generated else each for each in arguments)), group)
+    search = SearchOptions(bos_id, eos_id, beam_size, max_length, num_results_per_sample or beam_size)
+    outside = search.finish(group, word, results, [each for each in arguments if isinstance(each, Layer)])
+    return outside if outside[1:] else outside[0]
+
+
+def previous_word(size: int) -> Layer:
+    """The id that a search chose at the step before."""
+    word = record(None, GENERATED, size).with_kind("ids").with_levels(0)
+    word.section = "each"
+    name_after_argument(word, "word")
+    return word
+
+
+@dataclass(frozen=True)
+class SearchOptions:
+    start: int
+    end: int
+    beam: int
+    max_length: int
+    results: int
+
+    def finish(
+        self, group: RecurrentGroup, word: Layer, results: list[Layer], statics: list[Layer], alias: str = GENERATED
+    ) -> list[Layer]:
+        """Record the search. The first of the step's `results` holds the probabilities of the next id."""
+        chances, *others = results
+        # Values from outside tell how many samples there are, even those that the step does not read.
+        offered = [each for each in statics if each is not word]
+        offered += [each.options["boot"] for each in group.layers if "boot" in each.options]
+        reads_outside = not set(current().layers[: group.first]).isdisjoint(ancestors([chances], attrgetter("reads")))
+        size = None if chances.op == "fc" and chances.size == word.size else word.size
+        options: dict[str, Any] = {"word": word, "size": size, "start": self.start, "end": self.end, "beam": self.beam}
+        options["results"] = self.results if self.results < self.beam else None
+        options |= {"max_length": self.max_length, "drop_finished": self.beam > 1}
+        options["like"] = None if reads_outside else next(iter(offered), None)
+        search = record_group("beam_search", group.scope.name, word.size, group, **options, output=chances)
+        search.with_kind("ids").with_levels(2).with_parents(chances)
+        publish_search(search, alias)
+        return [search, *(_not_generated(each, group) for each in others)]
 
 
 def _generated_input(given: Sequence[Any]) -> GeneratedInput:

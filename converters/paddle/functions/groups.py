@@ -1,6 +1,7 @@
 """Recurrent groups and their memories."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -69,12 +70,18 @@ class RecurrentGroup:
 @contextmanager
 def open_group(name: str) -> Iterator[RecurrentGroup]:
     network = current()
-    label = f"the unnamed {network.function}" if network.generated_in(name) else f"`{name}` ({network.function})"
+    function = network.function or "recurrent_group"
+    label = f"the unnamed {function}" if network.generated_in(name) else f"`{name}` ({function})"
     with scope(name) as inner:
         group = RecurrentGroup(inner, label, len(network.layers))
         yield group
-        for each in [each for each in group.layers if isinstance(each, MemoryLayer)]:
-            _connect(each, group)
+        memories = [each for each in group.layers if isinstance(each, MemoryLayer)]
+        # Connecting renames a memory, so all targets are found first.
+        targets = [
+            network.find(each.target, inner) if isinstance(each.target, str) else each.target for each in memories
+        ]
+        for each, target in zip(memories, targets, strict=True):
+            _connect(each, target, group)
 
 
 @legacy("an entry of `memories`")
@@ -114,11 +121,8 @@ def count_memory() -> str:
     return generate_name("memory", "memory")
 
 
-def _connect(memory: MemoryLayer, group: RecurrentGroup) -> None:
-    """Find what a memory holds, now that the step has made all its layers."""
-    target = memory.target
-    if isinstance(target, str):
-        target = current().find(target, group.scope)
+def _connect(memory: MemoryLayer, target: Layer | None, group: RecurrentGroup) -> None:
+    """Make a memory hold its target, now that the step has made all its layers."""
     if target is None:
         _refuse_unconnected(memory, group)
         target = memory
@@ -144,7 +148,7 @@ def _refuse_unconnected(memory: MemoryLayer, group: RecurrentGroup) -> None:
     )
 
 
-def _step_of(sequence: Layer, group: RecurrentGroup) -> Layer:
+def step_of(sequence: Layer, group: RecurrentGroup) -> Layer:
     step = record(None, sequence.name, sequence.size, of=sequence)
     step.section = "each"
     group.steps[step] = sequence
@@ -205,12 +209,20 @@ def recurrent_group(
     """`input` may also hold plain values, which the step function gets as they are."""
     given = as_list(input)
     with open_group(name) as group:
-        arguments = [_step_of(each, group) if isinstance(each, Layer) else as_argument(each) for each in given]
+        arguments = [step_of(each, group) if isinstance(each, Layer) else as_argument(each) for each in given]
         results = step_results(step(*arguments), group)
-    for each, word in zip(arguments, _argument_names(step), strict=False):
-        if isinstance(each, Layer) and each in group.steps:
-            each.steps_are_optional = len(group.steps) > 1
-            name_after_argument(each, word)
+    named = zip(arguments, _argument_names(step), strict=False)
+    words = [word for each, word in named if isinstance(each, Layer) and each in group.steps]
+    outside = finish_group(group, results, reverse, words)
+    return outside if outside[1:] else outside[0]
+
+
+def finish_group(group: RecurrentGroup, results: list[Layer], reverse: bool, words: list[str]) -> list[Layer]:
+    """Record the step network, and give its results as sequences. `words` name its steps in the spec."""
+    for each, word in zip(group.steps, itertools.chain(words, itertools.repeat("step")), strict=False):
+        each.steps_are_optional = len(group.steps) > 1
+        name_after_argument(each, word)
+    name = group.scope.name
     main = next((each for each in results if each.role == "value"), results[0])
     if not group.steps:
         _refuse_without_sequence(group)
@@ -223,7 +235,7 @@ def recurrent_group(
         outside = [_outside(each, network) for each in results]
     for each in outside:
         each.reverse = reverse
-    return outside if outside[1:] else outside[0]
+    return outside
 
 
 def as_argument(given: Any) -> Any:
@@ -260,6 +272,6 @@ def _adapt_to_levels(network: Layer, group: RecurrentGroup, results: list[Layer]
         )
 
 
-def publish_search(search: Layer) -> None:
+def publish_search(search: Layer, name: str = GENERATED) -> None:
     """A config can also ask for a search's result by legacy's fixed name."""
-    record(None, GENERATED, search.size, of=search).with_kind("ids").alias_of = search
+    record(None, name, search.size, of=search).with_kind("ids").alias_of = search

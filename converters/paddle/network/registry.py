@@ -1,4 +1,4 @@
-"""The public names of the legacy API. A module in `functions/` adds its own with `legacy`, `public` and `refuse`."""
+"""The public names of the legacy API. A module in `functions/` adds its own with `legacy` and `public`."""
 
 import functools
 import inspect
@@ -11,7 +11,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 from converters.paddle import notes
 from converters.paddle.network.arguments import bind
 from converters.paddle.network.attributes import ExtraAttr
-from converters.paddle.network.layer import Layer, current, placeholder
+from converters.paddle.network.layer import Layer, current
 from converters.paddle.network.sites import current_site
 from converters.paddle.network.spelling import NETWORKS, v2_name
 from converters.paddle.network.traversal import as_list
@@ -27,7 +27,6 @@ class PublicName:
     module: Module
     value: Any
     becomes: str = ""  # for the table in the docs: native ops, or a sentence
-    refused: bool = False
 
 
 PUBLIC: dict[tuple[Module, str], PublicName] = {}
@@ -61,21 +60,6 @@ def legacy(
         return wrapped
 
     return decorate
-
-
-def refuse(name: str, reason: str, module: Module = "layers") -> None:
-    """Publish a function that cannot be converted. The config runs on, so that all such uses are listed at once."""
-
-    def refused(*arguments: Any, **keywords: Any) -> Layer:
-        notes.unsupported(f"{name} cannot be converted: {reason}")
-        given = [each for value in (*arguments, *keywords.values()) for each in as_list(value)]
-        read = [each for each in given if isinstance(each, Layer)]
-        size = keywords.get("size") or (read[0].size if read else 1)
-        layer = placeholder(keywords.get("name") or generate_name(name, name), size, *read)
-        return layer.image_like(read[0]) if read else layer
-
-    refused.__name__ = name
-    PUBLIC[module, name] = PublicName(name, module, recorded(refused), reason, refused=True)
 
 
 def recorded(function: Callable[Arguments, Result], prefix: str | None = None) -> Callable[Arguments, Result]:

@@ -16,6 +16,7 @@ from converters.paddle.network.traversal import within
 from converters.paddle.notes import ConfigError
 from converters.paddle.python2.interpreter import Interpreter
 from converters.paddle.python2.missing import Missing
+from converters.paddle.records import model_file
 from converters.paddle.request import Request
 from converters.paddle.runtime import fragments, handler, modules, v2
 from converters.paddle.runtime.capture import NetworkComplete, captured
@@ -55,6 +56,12 @@ class Script:
             notes.warn(f"the config never reads its own arguments: {' '.join(self.request.script_arguments)}")
 
     def run_to_end(self) -> None:
+        if model_file.is_stored_model(Path(self.path)):
+            if self.request.entry:
+                notes.warn(f"--entry has no effect: {self.request.config} is a stored model, and has no functions")
+            with Path(self.path).open("rb") as file:
+                v2.load_model(file)
+            return
         self.python.compile(self.path)  # which leaves the text, as Python 3, for `syntax_tree`
         tree, entry = syntax_tree(self.path), self.request.entry
         imports = fragments.missing_imports(tree, self.python.builtins)

@@ -13,12 +13,6 @@ from converters.paddle.training import settings as legacy
 logger = logging.getLogger("paddle")
 
 _TRUTH = {"True": True, "true": True, "1": True, "False": False, "false": False, "0": False}
-# config_parser's own building blocks, from before trainer_config_helpers.
-_RAW_API = (
-    "Layer", "Input", "Bias", "Parameter", "Memory", "Evaluator", "Link", "Generator", "SubModelBegin", "SubModelEnd",
-    "RecurrentLayerGroupBegin", "RecurrentLayerGroupEnd", "FullMatrixProjection", "TransposedFullMatrixProjection",
-    "TableProjection", "IdentityProjection", "DotMulProjection", "ContextProjection", "Conv", "Pool", "Norm", "Image",
-)  # fmt: skip
 
 
 def get_config_arg(name: str, type: Callable[[Any], Any], default: Any = None) -> Any:
@@ -72,16 +66,6 @@ def _older_data_source(name: str) -> Callable[..., None]:
     return declare
 
 
-def _raw(name: str) -> Callable[..., None]:
-    def refuse(*_: Any, **__: Any) -> None:
-        notes.unsupported(
-            f"`{name}` belongs to config_parser's raw API, which is not converted",
-            "Write this layer with the functions of paddle.trainer_config_helpers.",
-        )
-
-    return refuse
-
-
 def _ignore(*_: Any, **__: Any) -> None:
     """For calls that only told the engine where and how to run."""
 
@@ -95,5 +79,4 @@ CONFIG_FUNCTIONS = (
     {"get_config_arg": get_config_arg, "Settings": Settings}
     | {name: _older_data_source(name) for name in ("PyData", "ProtoData", "SimpleData", "Data")}
     | dict.fromkeys(("TrainData", "TestData", "MultiData", "cluster_config"), _ignore)
-    | {name: _raw(name) for name in _RAW_API}
 )

@@ -3,12 +3,16 @@
 import inspect
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import IO, Any, NoReturn
 
 from converters.paddle import notes, selection
+from converters.paddle.network.layer import Layer, current
 from converters.paddle.network.traversal import as_list
 from converters.paddle.notes import ConfigError
 from converters.paddle.python2.missing import Missing, MissingModule
+from converters.paddle.records import model_file
+from converters.paddle.records.builder import add_model
+from converters.paddle.runtime import v1
 from converters.paddle.runtime.capture import NetworkComplete, ReaderUse, captured
 from converters.paddle.runtime.parameters import Parameters
 from converters.paddle.training import settings as legacy
@@ -127,12 +131,21 @@ class SGD:
         self.parameters.to_tar(f)
 
 
+def load_model(file: IO[bytes]) -> list[Layer]:
+    """Record the network of a merged model or a serialised topology, and give its outputs."""
+    model = model_file.read(file)
+    if model.optimization:
+        v1.Settings(**model.optimization)
+    add_model(model)
+    return [layer for name in current().output_names if (layer := current().find(name))]
+
+
 class Inference:
-    def __init__(self, *arguments: Any, output_layer: Any = None, parameters: Any = None, **_: Any) -> None:
+    def __init__(self, *arguments: Any, output_layer: Any = None, parameters: Any = None, fileobj: Any = None) -> None:
         # Releases differ on whether the layers or the parameters come first.
         layers = [argument for argument in arguments if not isinstance(argument, Parameters)]
-        if output_layer is None and not layers:
-            raise ConfigError("a serialized topology is not converted", "Convert the script that built the network.")
+        if fileobj is not None:
+            output_layer = load_model(fileobj)
         self.topology = Topology(layers[0] if layers else output_layer)
         self.parameters = next((each for each in arguments if isinstance(each, Parameters)), parameters)
         self.choose()
