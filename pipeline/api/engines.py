@@ -1,12 +1,14 @@
 """A MODEL, whether an ONNX file, a run folder or a spec, made ready to answer on onnxruntime or on torch."""
 
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from pipeline.compiler.data import overridden
+from pipeline.compiler.schema.data import Reading
 from pipeline.data import Rows
 from pipeline.exporting.interface import Interface, class_ids, interface_of
 from pipeline.exporting.writer import ExportOptions, write_model
@@ -16,20 +18,40 @@ from pipeline.runtime.grouping import run_by_length, run_graph_by_length
 from pipeline.runtime.packed import Arrays
 from pipeline.runtime.session import Session
 from pipeline.runtime.signature import Field
-from pipeline.store.model import Model, load_model
+from pipeline.store.folder import RunFolder
+from pipeline.store.model import Model, load_model, source_files
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
+
+# Keys of a spec that a command never looks at, with all that is under them.
+_TRAINING_KEYS = ("train", "tune", "init", *(f"data.{key}" for key in (
+    "train", "validation", "test", "cache", "bucket_by_length", "bad_rows", "drop_missing",
+)))  # fmt: skip
+_FILE_KEYS = tuple(f"data.{key}" for key in ("format", "columns", "delimiter", "quotes", "encoding", "series"))
+_READING_KEYS = {f"data.{key}" for key in Reading.model_fields}  # these can be set for an ONNX file too
+_UNUSED_KEYS = {"predict": _TRAINING_KEYS, "serve": (*_TRAINING_KEYS, *_FILE_KEYS)}
 
 
 @dataclass(frozen=True)
 class Engine:
+    """A model that is ready to compute batches of rows."""
+
     interface: Interface
     outputs: tuple[Field, ...]
     run: Callable[[Rows], Arrays]
+    sources: Sequence[Path]  # the model's files, which the answers must not replace
     warnings: Sequence[Diagnostic] = ()
 
 
 def is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx" and not path.is_dir()
+
+
+def unused_overrides(overrides: Sequence[str], command: str) -> Iterator[Diagnostic]:
+    """A warning for each `--set` that cannot change the answers of `predict` or `serve`."""
+    for key in (assignment.partition("=")[0].strip() for assignment in overrides):
+        is_unused = any(key == unused or key.startswith(f"{unused}.") for unused in _UNUSED_KEYS[command])
+        if is_unused and key != "train.precision":  # it allows TF32
+            yield Diagnostic(f"`--set {key}` has no effect on `{command}`", severity="warning", code="no-effect")
 
 
 def load_source(path: Path, overrides: Sequence[str], purpose: str) -> Model:
@@ -38,13 +60,18 @@ def load_source(path: Path, overrides: Sequence[str], purpose: str) -> Model:
     return load_model(path, overrides)
 
 
-def open_session(
-    path: Path, device: str, overrides: Sequence[str] = (), outputs: Sequence[str] | None = None, threads: int = 0
-) -> Session:
+def open_session(path: Path, device: str, overrides: Sequence[str] = (), threads: int = 0) -> Session:
     """Load an ONNX file, or compile a spec or run folder afresh, so that the answers are those of its weights."""
-    if is_onnx(path) and not overrides:
-        return Session(path, choose_device(device, path), threads)
-    device, model = choose_device(device), load_source(path, overrides, "`--set`")
+    if is_onnx(path) and all(assignment.partition("=")[0].strip() in _READING_KEYS for assignment in overrides):
+        session = Session(path, choose_device(device, path), threads)
+        if overrides:
+            session.encoders = replace(session.encoders, reading=overridden(session.encoders.reading, overrides))
+        return session
+    return _compiled(load_source(path, overrides, "this `--set`"), device, None, threads)
+
+
+def _compiled(model: Model, device: str, outputs: Sequence[str] | None, threads: int = 0) -> Session:
+    device = choose_device(device)
     graph = model.graph.for_inference(outputs)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         file = Path(folder, "model.onnx")
@@ -53,16 +80,24 @@ def open_session(
 
 
 def onnx_engine(path: Path, device: str, overrides: Sequence[str], outputs: Sequence[str] | None) -> Engine:
-    session = open_session(path, device, overrides, outputs)
+    if is_onnx(path):
+        session, sources = open_session(path, device, overrides), [path]
+        if RunFolder(path.parent).is_run:
+            sources += RunFolder(path.parent).model_files
+    else:
+        model = load_model(path, overrides)
+        session, sources = _compiled(model, device, outputs), source_files(model.spec)
     interface, fields = Interface.of_file(session), {field.name: field for field in session.signature.outputs}
     for name in outputs or ():
         if name not in fields:
             note = "To give another layer, export it with `--outputs`, or predict from the run folder."
             raise PipelineError(Diagnostic(f"{path} has no output `{name}`", notes=(note,), fix=suggest(name, fields)))
     chosen = tuple(fields[name] for name in dict.fromkeys(outputs or fields))
-    return Engine(
-        interface, chosen, lambda rows: run_by_length(session, interface.feed(rows.columns)), session.warnings()
-    )
+
+    def run(rows: Rows) -> Arrays:
+        return run_by_length(session, interface.feed(rows.columns))
+
+    return Engine(interface, chosen, run, sources, session.warnings())
 
 
 def torch_engine(model: Model, device: str, outputs: Sequence[str] | None = None) -> Engine:
@@ -92,4 +127,4 @@ def torch_engine(model: Model, device: str, outputs: Sequence[str] | None = None
     def run(rows: Rows) -> Arrays:
         return run_graph_by_length(compute, graph, fields, rows.batch.arrays, network.device.type)
 
-    return Engine(interface, fields, run)
+    return Engine(interface, fields, run, source_files(model.spec))

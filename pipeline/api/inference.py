@@ -1,45 +1,18 @@
-"""Using a trained model: exporting it, and predicting for a file."""
+"""Predicting for a file."""
 
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from pipeline.api.engines import Engine, is_onnx, load_source, onnx_engine, torch_engine
-from pipeline.exporting import ExportOptions, ExportReport, export_model, export_repository
+from pipeline.api.engines import Engine, is_onnx, load_source, onnx_engine, torch_engine, unused_overrides
+from pipeline.data.errors import RowLog
+from pipeline.data.files import find_files
 from pipeline.runtime.session import RunError
 from pipeline.serving.predictions import AnswerBatch, Predictions
-from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.diagnostics import PipelineError
 
 BATCH_SIZE = 256
-
-
-def export(
-    model: str | Path,
-    out: str | Path,
-    *,
-    outputs: Sequence[str] | None = None,
-    data: str | Path | None = None,
-    target: Literal["cpu", "cuda"] = "cpu",
-    quantize: Literal["int8"] | None = None,
-    precision: Literal["fp32", "fp16"] = "fp32",
-    format: Literal["onnx", "triton"] = "onnx",
-    name: str | None = None,
-    overrides: Sequence[str] = (),
-    optimize: bool = True,
-) -> ExportReport:
-    """Write a run folder, or a spec that names its weights, as an ONNX file or into a Triton repository.
-
-    The file is verified against torch on the first rows of `data`, or else of the spec's data.
-    """
-    if quantize and precision != "fp32":
-        raise PipelineError(f"weights are stored in either {quantize} or {precision}; choose one")
-    out, rows = Path(out), None if data is None else Path(data)
-    if format == "onnx" and not is_onnx(out):
-        raise PipelineError(Diagnostic(f"cannot export to {out}", fix="Give a file whose name ends with .onnx."))
-    loaded = load_source(Path(model), overrides, "an export")
-    options = ExportOptions(target, quantize or precision, optimize, name, try_gpu=target == "cuda")
-    return (export_repository if format == "triton" else export_model)(loaded, out, outputs, options, rows)
 
 
 def predict(
@@ -56,8 +29,9 @@ def predict(
     """The answers for a file's rows: iterate over them, or call `.write(path)` or `.to_arrow()`.
 
     `keep` names columns to copy beside the answers. The engine is by default torch, unless `model` is an ONNX file.
+    After the last row, whatever was filled, padded or left out is counted on standard error.
     """
-    model = Path(model)
+    model, data, keep = Path(model), Path(data), list(dict.fromkeys(keep))
     if engine == "onnx" or (engine is None and is_onnx(model)):
         ready = onnx_engine(model, device, overrides, outputs)
     else:
@@ -65,19 +39,22 @@ def predict(
     for field in ready.outputs:
         if clash := {field.name, field.class_name}.intersection(keep):
             raise PipelineError(f"cannot keep the column `{clash.pop()}`, since an output has that name")
-    for warning in ready.warnings:
+    for warning in (*unused_overrides(overrides, "predict"), *ready.warnings):
         print(warning, file=sys.stderr)
-    return Predictions(ready.outputs, _answers(ready, Path(data), batch_size, keep))
+    batches = _answers(ready, data, batch_size, keep)
+    return Predictions(ready.outputs, batches, lambda: [*find_files(data), *ready.sources])
 
 
 def _answers(engine: Engine, data: Path, batch_size: int, keep: Sequence[str]) -> Iterator[AnswerBatch]:
-    done = 0
-    for rows in engine.interface.read(data, batch_size, keep):
+    done, log = 0, RowLog()
+    for rows in engine.interface.read(data, batch_size, keep, log=log):
         try:
             arrays = engine.run(rows)
         except RunError as error:
             raise PipelineError(f"{data}, rows {done + 1} to {done + rows.batch.samples}: {error.reason}") from None
         done += rows.batch.samples
         yield AnswerBatch(arrays, rows.kept)
+    for note in log.close():
+        print(note, file=sys.stderr)
     if not done:
         yield AnswerBatch.none(engine.outputs, keep)

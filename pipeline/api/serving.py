@@ -2,12 +2,12 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from pipeline.api.engines import open_session
-from pipeline.runtime.signature import require_model_name
+from pipeline.api.engines import open_session, unused_overrides
+from pipeline.runtime.signature import Signature, require_model_name
 from pipeline.serving.limits import Limits
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
@@ -39,12 +39,28 @@ def serve(
 
     session = open_session(Path(model), device, overrides, threads=threads or max(1, _cores() - 1))
     name = require_model_name(name or session.signature.name)
-    service = Service(session, name, limits or Limits(), token and token.strip())
-    for warning in session.warnings():
+    limits = limits or Limits()
+    service = Service(session, name, limits, token and token.strip())
+    for warning in (
+        *unused_overrides(overrides, "serve"),
+        *_unused_limits(session.signature, limits),
+        *session.warnings(),
+    ):
         print(warning, file=sys.stderr)
     with listen(host, port) as listener:
         where = f"Serving `{name}` on the {'GPU' if session.device == 'cuda' else 'CPU'} at"
         run_server(service, listener, lambda url: print(f"{where} {url} (see /docs)", file=sys.stderr, flush=True))
+
+
+def _unused_limits(signature: Signature, limits: Limits) -> Iterator[Diagnostic]:
+    reasons = {}
+    if not any(field.depth or field.kind == "text" for field in signature.inputs):
+        reasons = dict.fromkeys(["length", "steps"], "the model takes no sequence and no text")
+    if signature.mixes_rows:
+        reasons["batch"] = "this model's rows affect each other, so requests are never merged"
+    for name, reason in reasons.items():
+        if getattr(limits, name) != getattr(Limits, name):
+            yield Diagnostic(f"`--max-{name}` has no effect: {reason}", severity="warning", code="no-effect")
 
 
 def _cores() -> int:

@@ -2,19 +2,23 @@
 
 import os
 import shutil
+import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from pipeline.compiler.checker import check
+from pipeline.compiler.data import with_overrides
+from pipeline.compiler.schema.column_names import escape_dots
 from pipeline.compiler.schema.data import Data
 from pipeline.compiler.spec import load_spec, parse_spec
 from pipeline.compiler.validation import validate
 from pipeline.data.errors import file_error, quoted
+from pipeline.data.files import find_files
 from pipeline.data.survey import ColumnGuess, Survey, survey
-from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, Source, suggest
-from pipeline.syntax.overrides import override
+from pipeline.store.files import require_not_input, staged, write_text
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
 from pipeline.syntax.templates import escaped
 from pipeline.syntax.tree import Tree
 from pipeline.syntax.writer import dump
@@ -43,6 +47,8 @@ def init_spec(
 ) -> Path:
     """Write a spec that predicts the column `target` from the others. `overrides` set keys of `data`."""
     data, out = Path(data), Path(out)
+    sources = find_files(data)
+    require_not_input(out, sources)
     _refuse_existing([out], force)
     options = _data_options(overrides)
     found = survey(data, target, validate(Data, options, "`data`").reading)
@@ -51,19 +57,20 @@ def init_spec(
         raise file_error(data, f"there is no column to predict `{target}` from", reasons or None)
     train = Path(os.path.relpath(data.resolve(), out.parent.resolve())).as_posix()
     text = "\n".join(_lines(found, train, options.plain())) + "\n"
-    check(parse_spec(text, name=str(out)))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(text, "utf-8")
+    graph = check(parse_spec(text, name=str(out)))
+    write_text(out, text, sources)
+    for warning in graph.warnings:
+        print(warning, file=sys.stderr)
     return out
 
 
 def _data_options(overrides: Sequence[str]) -> Tree:
-    root = Tree.of({"data": {}}, Location(Source("--set")))
     for assignment in overrides:
         if not assignment.startswith("data."):
             raise PipelineError(f"`init` sets only keys of `data`, as in data.encoding=cp1252, and not `{assignment}`")
-        root = override(root, assignment, main_key=lambda _: None)
-    return root.value["data"]
+        if assignment.partition("=")[0].strip() == "data.train":
+            print(Diagnostic("`--set data.train` has no effect: DATA names it", severity="warning"), file=sys.stderr)
+    return with_overrides({}, overrides)
 
 
 def _refuse_existing(paths: Sequence[Path], force: bool) -> None:
@@ -84,10 +91,10 @@ def _features(guesses: Sequence[ColumnGuess]) -> Iterator[tuple[str, str, dict[s
     for role, (name, type, options, comment) in _INPUTS.items():
         same = [guess for guess in guesses if guess.role == role]
         if same and role in _SHARING_AN_INPUT:
-            yield name, comment, {"type": type, "from": [each.column for each in same], **options}
+            yield name, comment, {"type": type, "from": [escape_dots(each.column) for each in same], **options}
             continue
         for number, each in enumerate(same, 1):
-            declared = {"type": type, "from": each.column, **each.options, **options}
+            declared = {"type": type, "from": escape_dots(each.column), **each.options, **options}
             yield (f"{name}_{number}" if len(same) > 1 else name), comment * (number == 1), declared
 
 
@@ -98,7 +105,7 @@ def _lines(found: Survey, train: str, options: dict[str, Any]) -> Iterator[str]:
     yield "version: 1\n\nvars: {hidden: 64, dropout: 0.1}  # to try others: --set hidden=128\n\ninputs:"
     for name, comment, declared in features:
         yield from _entries({name: declared}, comment)
-    label: dict[str, Any] = {"type": "dense", "from": target.column}
+    label: dict[str, Any] = {"type": "dense", "from": escape_dots(target.column)}
     if target.classes:
         label |= {"type": "ids", "classes": target.classes if found.is_whole else "auto"}
     yield from _entries({"target": label}, "The answer.")
@@ -117,7 +124,7 @@ def _lines(found: Survey, train: str, options: dict[str, Any]) -> Iterator[str]:
     yield from _entries(held_out, "For related rows: {fraction: 0.1, group: COLUMN}, or time: COLUMN.")
     options.pop("train", None)
     missing = {"missing": found.missing} if found.missing else {}
-    yield from _entries(missing | {"drop_missing": target.column} | options)
+    yield from _entries({"drop_missing": escape_dots(target.column)} | options | missing)
     epochs, batch_size = (100, 32) if found.rows < 5_000 else (30, 128) if found.rows < 100_000 else (10, 512)
     yield f"\ntrain:\n  epochs: {epochs}\n  batch_size: {batch_size}\n  optimizer: {{name: adam, learning_rate: 2e-3}}"
     yield f"  early_stopping: {max(2, epochs // 7)}  # epochs without a better validation loss"
@@ -171,8 +178,8 @@ def copy_example(name: str, folder: str | Path = ".", force: bool = False) -> Pa
     }
     _refuse_existing(list(changed.values()), force)
     for file, copy in changed.items():
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, copy)
+        with staged(copy) as draft:
+            shutil.copyfile(file, draft)
     return copies[spec]
 
 

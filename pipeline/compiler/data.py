@@ -6,18 +6,20 @@ from pathlib import PurePath
 from typing import Any
 
 from pipeline.compiler.schema.column_names import folded
-from pipeline.compiler.schema.data import ENDINGS, file_ending
+from pipeline.compiler.schema.data import ENDINGS, Reading, file_ending
 from pipeline.compiler.schema.inputs import Input
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.validation import validate
 from pipeline.ir.graph import Graph
 from pipeline.ir.objectives import Loss
 from pipeline.ir.options import listed
-from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
+from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, Source, suggest
+from pipeline.syntax.overrides import override
+from pipeline.syntax.tree import Tree
 
 # The options of `data` that only some formats have.
 _FORMATS_OF_OPTION = {
-    "columns": {"csv"},
+    "columns": {"csv", "xlsx"},
     "delimiter": {"csv"},
     "quotes": {"csv"},
     "encoding": {"csv", "jsonl", "libsvm"},
@@ -31,6 +33,21 @@ def encoder_plugin(name: str, at: Location | None = None) -> Any:
         fix = suggest(name, plugins.names) or "Install the package that defines it."
         raise PipelineError(Diagnostic(f"no installed package has the encoder `{name}`", at, fix=fix))
     return plugins[name].load()
+
+
+def overridden(reading: Reading, overrides: Sequence[str]) -> Reading:
+    """Reading options with `--set data.KEY=VALUE` applied, where there is no spec to apply it to."""
+    return validate(
+        Reading, with_overrides(reading.model_dump(mode="json", exclude_defaults=True), overrides), "`data`"
+    )
+
+
+def with_overrides(data: dict[str, Any], overrides: Sequence[str]) -> Tree:
+    """A `data` section with these assignments to `data.KEY`."""
+    root = Tree.of({"data": data}, Location(Source("--set")))
+    for assignment in overrides:
+        root = override(root, assignment, main_key=lambda _: None)
+    return root.value["data"]
 
 
 def data_problems(spec: Spec) -> Iterator[Diagnostic]:
@@ -90,6 +107,14 @@ def _unused_data_options(spec: Spec) -> _Unused:
             yield ("data", "decimal"), "no input reads numbers"
         if data.missing and not data.drop_missing and all(each.hash or each.has_tokens for each in inputs):
             yield ("data", "missing"), "text that is hashed or tokenised is taken as it is"
+    if isinstance(data.missing, dict) and not any(each.has_header_range for each in inputs):
+        read = [column for name, each in spec.inputs.items() for column in each.column_names(name)]
+        known = set(map(folded, [*read, *(data.drop_missing or ())]))
+        yield from (
+            (("data", "missing", name), "no input reads that column")
+            for name in data.missing
+            if folded(name) not in known
+        )
     if data.bucket_by_length and not any(each.sequence for each in inputs):
         yield ("data", "bucket_by_length"), "no input is a sequence of varying length"
     elif data.bucket_by_length and not spec.train.shuffle:

@@ -1,7 +1,7 @@
 """Some rows of a file, with their cells as the file has them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,19 +10,30 @@ import pyarrow as pa
 
 from pipeline.compiler.schema.data import Reading
 from pipeline.data.errors import CellError, RowLog, in_file
+from pipeline.data.notation import ColumnRule, Notation
 from pipeline.syntax.diagnostics import Diagnostic
 
 Result = TypeVar("Result")
 
 CHUNK_BYTES = 1 << 20
+KEPT = "\0kept:"  # before the name of a column that is copied and not read; no spec can write it
 
 
 @dataclass(frozen=True)
 class File:
+    """A data file, and the notation of each of its columns."""
+
     path: Path
-    reading: Reading  # with what the file itself has settled, such as its decimal mark
-    grouped_digits: bool = False  # the spec gave the decimal mark, so the other mark stands between thousands
-    day_first: bool | None = None  # in dates such as 03/04/2024, once some have shown it
+    reading: Reading  # with the file's own format
+    rules: Mapping[str, ColumnRule] = field(default_factory=dict)
+    has_semicolons: bool = False
+    notations: dict[str, Notation] = field(default_factory=dict, init=False)
+
+    def notation(self, column: str) -> Notation:
+        if column not in self.notations:
+            rule = self.rules.get(column) or ColumnRule(column)
+            self.notations[column] = Notation(self.reading, rule, self.path.parent, self.has_semicolons)
+        return self.notations[column]
 
 
 @dataclass(frozen=True)
@@ -39,10 +50,9 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.places)
 
-    @property
-    def file(self) -> File:
-        """Only a time series mixes files, and its cells have been converted by then."""
-        return self.files[0]
+    def notation(self, column: str) -> Notation:
+        # Only a time series mixes files, and its cells have been made plain by then.
+        return self.files[0].notation(column)
 
     def slice(self, start: int, stop: int) -> "Chunk":
         cells = {name: array[start:stop] for name, array in self.cells.items()}

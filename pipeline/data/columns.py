@@ -50,6 +50,11 @@ class Column:
     steps: SeriesSteps | None = None
 
     @property
+    def source(self) -> str:
+        """Its name in a file of ordinary rows."""
+        return self.steps.column if self.steps else self.name
+
+    @property
     def size(self) -> int:
         return math.prod(self.shape)
 

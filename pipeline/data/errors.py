@@ -1,8 +1,10 @@
 """Errors in data files, and the log of rows that were skipped."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, Source
 
 EXAMPLES = 3
+LISTED_ITEMS = 12
 SHOWN_CHARACTERS = 40
 
 
@@ -21,10 +24,16 @@ class CellError(Exception):
         self.items, self.message, self.fix = items, message, fix
 
 
-def refuse_any(wrong: np.ndarray, describe: Callable[[int], str], fix: str | None = None) -> None:
+class AmbiguousCell(CellError):
+    """A cell can be read in two ways, and its column does not settle which."""
+
+
+def refuse_any(
+    wrong: np.ndarray, describe: Callable[[int], str], fix: str | None = None, error: type[CellError] = CellError
+) -> None:
     if wrong.any():
         items = np.flatnonzero(wrong)
-        raise CellError(items, describe(int(items[0])), fix)
+        raise error(items, describe(int(items[0])), fix)
 
 
 @contextmanager
@@ -62,15 +71,44 @@ def file_error(path: Path, message: str, fix: str | None = None, line: int = 0) 
     return PipelineError(Diagnostic(message, in_file(path, line), fix=fix))
 
 
+def listing(items: Sequence[str]) -> str:
+    """The first few items, and the count of the others."""
+    more = f" and {len(items) - LISTED_ITEMS:,} more" if len(items) > LISTED_ITEMS else ""
+    return ", ".join(items[:LISTED_ITEMS]) + more
+
+
+class Substitution(Enum):
+    """The ways in which the model gets a value that the file does not have."""
+
+    MISSING = "missing values were filled, or taken as unknown or empty"
+    UNKNOWN = "values that are not in the vocabulary were taken as unknown"
+    SKIPPED_STEP = "steps that have no row repeat the step before, in the windows of"
+    SHORT_HISTORY = "windows that begin before their series were padded with its first row"
+    ABSENT_FUTURE = "future values that the file does not have were replaced by the last known one"
+    OPEN_END = "empty cells at the end of a series were replaced by the last known value"
+
+
+_ALWAYS_WARNED = (Substitution.SHORT_HISTORY, Substitution.ABSENT_FUTURE)
+_FIXES = {
+    Substitution.MISSING: "The answers do not depend on such a column. Check that it is the right one.",
+    Substitution.UNKNOWN: "Compare the column's spelling and case with the training data.",
+    Substitution.SHORT_HISTORY: "Include the earlier rows of each series.",
+    Substitution.ABSENT_FUTURE: "Add a row for each future step. Its target may be empty.",
+}
+
+
 @dataclass
 class RowLog:
-    """The rows that one pass over some files has read and left out."""
+    """What one pass over some files has read, left out and filled in."""
 
     budget: float | None = None  # as `data.bad_rows`; None where no row may be left out
     read: int = 0
     bad: int = 0
     examples: list[Diagnostic] = field(default_factory=list)
     dropped: dict[str, int] = field(default_factory=dict)  # rows left out as the spec asks, by reason
+    first_dropped: dict[str, str] = field(default_factory=dict)  # the file and line of the first, by reason
+    substituted: dict[tuple[Substitution, str], tuple[int, int]] = field(default_factory=dict)  # count, of how many
+    warnings: dict[str, str | None] = field(default_factory=dict)  # each message, and its fix
 
     def refuse(self, problem: Diagnostic, count: int = 1) -> None:
         """`count` rows have this problem, or one like it."""
@@ -83,19 +121,49 @@ class RowLog:
         if 1 <= self.budget < self.bad:
             raise self._over_budget()
 
-    def drop(self, reason: str, count: int) -> None:
+    def drop(self, reason: str, count: int, place: str | None = None) -> None:
         if count:
             self.dropped[reason] = self.dropped.get(reason, 0) + count
+            if place:
+                self.first_dropped.setdefault(reason, place)
+
+    def substitute(self, kind: Substitution, column: str, count: int, total: int) -> None:
+        """`count` of `total` more values of a column were replaced."""
+        old_count, old_total = self.substituted.get((kind, column), (0, 0))
+        self.substituted[kind, column] = old_count + int(count), old_total + int(total)
+
+    def warn(self, message: str, fix: str | None = None) -> None:
+        self.warnings[message] = fix
 
     def close(self) -> list[Diagnostic]:
         """The notes and warnings of the pass. A `bad_rows` that is a fraction is checked here, at the end."""
         if self.budget and self.budget < 1 and self.bad > self.budget * self.read:
             raise self._over_budget()
-        told = [Diagnostic(f"left out {_rows(count)} {why}", severity="note") for why, count in self.dropped.items()]
+        told = []
+        for reason, count in self.dropped.items():
+            first = f", first at {self.first_dropped[reason]}" if reason in self.first_dropped else ""
+            told.append(Diagnostic(f"left out {_rows(count)} {reason}{first}", severity="note"))
         if self.bad:
             message = f"left out {_rows(self.bad, 'bad ')} of {self.read:,}, as `data.bad_rows` allows"
             told.append(Diagnostic(message, notes=self._listed(), severity="warning"))
-        return told
+        told += [Diagnostic(message, fix=fix, severity="warning") for message, fix in self.warnings.items()]
+        return [*told, *self._substitutions()]
+
+    def _substitutions(self) -> Iterator[Diagnostic]:
+        """One line for each kind. It is a warning for columns in which every value was replaced."""
+        for kind, is_whole in itertools.product(Substitution, (True, False)):
+            found = [
+                f"`{column}` ({count:,} of {total:,})"
+                for (each, column), (count, total) in self.substituted.items()
+                if each is kind and count and (count == total) == is_whole
+            ]
+            if found:
+                message = f"{kind.value}: {listing(found)}"
+                yield Diagnostic(
+                    message,
+                    fix=_FIXES.get(kind) if is_whole else None,
+                    severity="warning" if is_whole or kind in _ALWAYS_WARNED else "note",
+                )
 
     def _listed(self) -> tuple[str, ...]:
         return tuple(f"{each.at}: {each.message}" for each in self.examples)

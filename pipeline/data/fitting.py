@@ -10,11 +10,13 @@ from pipeline.compiler.schema.column_names import range_ends
 from pipeline.compiler.schema.inputs import Input, Vocabulary
 from pipeline.compiler.spec import Spec
 from pipeline.data.cache import Cache
+from pipeline.data.conventions import with_conventions
 from pipeline.data.encoders import Encoders, OutputClasses, make_encoder
 from pipeline.data.encoders.base import Encoder, Fitted
 from pipeline.data.encoders.vocabulary import read_words
 from pipeline.data.errors import RowLog
 from pipeline.data.files import open_table
+from pipeline.data.notation import missing_numbers
 from pipeline.data.reader import Reader
 from pipeline.data.splits import files_of, no_training_rows, split_training_files
 from pipeline.ir.graph import Graph
@@ -35,7 +37,7 @@ def fit_encoders(
     spec: Spec, limit: int | None = None, known: Encoders | None = None, graph: Graph | None = None
 ) -> Encoders:
     """Build encoders, and fit those that need it on the training rows. `graph` saves checking the spec again."""
-    encoders = _prepared(spec, known, may_read=True)
+    encoders = with_conventions(spec, _prepared(spec, known, may_read=True), known)
     if not any(encoder.needs_rows for encoder in encoders.inputs.values()):
         return _checked(spec, encoders)
     _require_columns(spec, encoders, graph or check(spec))
@@ -46,11 +48,14 @@ def fit_encoders(
 def _fitted(spec: Spec, encoders: Encoders, limit: int | None) -> Encoders:
     learners = {name: encoder for name, encoder in encoders.inputs.items() if encoder.needs_rows}
     reader, log = Reader(encoders, learners), RowLog(spec.data.bad_rows)
+    # A label's classes are a list of what exists, not a statistic, so a rare one counts wherever its rows fall.
+    labels = Reader(encoders, [name for name, encoder in learners.items() if encoder.declared.classes == "auto"])
     rows = 0
     for split, chunk in split_training_files(spec, reader, log, limit):
-        for valid, raw in reader.pack(chunk, log) if split == "train" else ():
-            rows += len(valid)
-            for encoder in learners.values():
+        observers = reader if split == "train" else labels
+        for valid, raw in observers.pack(chunk, log) if observers.inputs else ():
+            rows += len(valid) * (split == "train")
+            for encoder in observers.inputs.values():
                 encoder.observe([raw[column] for column in encoder.columns])
     if not rows:
         raise no_training_rows(spec, log)
@@ -88,14 +93,33 @@ def _prepared(spec: Spec, known: Encoders | None, may_read: bool) -> Encoders:
             if declared.has_header_range and not may_read:
                 _refuse_unfitted(spec, name)
             columns = list(_filled_ranges(spec, name)) if declared.has_header_range else None
-            missing = spec.data.missing_numbers if declared.fill is not None and not declared.date else None
+            missing = _missing_in_all(spec, columns or declared.column_names(name))
+            missing = missing if declared.fill is not None and not declared.date else []
             fitted = _with_given_words(spec, name, Fitted(columns, missing or None))
         inputs[name] = make_encoder(name, declared, fitted)
     classes = dict(known.output_classes) if known else {}
     for name, written in spec.data.classes.items():
         if name not in classes or classes[name].written != written:
             classes[name] = OutputClasses(written, _words(spec, written, "data", "classes", name))
-    return Encoders(inputs, spec.data.reading, {name: classes[name] for name in spec.data.classes})
+    encoders = Encoders(inputs, spec.data.reading, {name: classes[name] for name in spec.data.classes})
+    return _with_known_notation(encoders, known) if known else encoders
+
+
+def _with_known_notation(encoders: Encoders, known: Encoders) -> Encoders:
+    """Take over a trained model's conventions and spellings, under the names that its columns have now."""
+    old_names = {column: column for column in (*known.conventions, *known.hash_spellings)}
+    for name, encoder in encoders.inputs.items():
+        if name in known.inputs and known[name].fitted is encoder.fitted:
+            old_names |= zip(encoder.column_names, known[name].column_names, strict=True)
+    conventions = {new: known.conventions[old] for new, old in old_names.items() if old in known.conventions}
+    spellings = {new: known.hash_spellings[old] for new, old in old_names.items() if old in known.hash_spellings}
+    return replace(encoders, conventions=conventions, hash_spellings=spellings)
+
+
+def _missing_in_all(spec: Spec, columns: list[str]) -> list[float]:
+    """The numbers that stand for a missing value in every one of these columns."""
+    first, *others = (missing_numbers(spec.data, column) for column in columns)
+    return [number for number in first if all(number in each for each in others)]
 
 
 def _alike(old: Input, new: Input) -> bool:

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from pipeline.compiler.data import label_leaks
 from pipeline.compiler.spec import Spec
 from pipeline.data.cache import Cache
+from pipeline.data.chunk import KEPT
 from pipeline.data.dataset import Dataset
 from pipeline.data.encoders import Encoders
-from pipeline.data.errors import RowLog, file_error
+from pipeline.data.errors import RowLog, file_error, listing, quoted
 from pipeline.data.files import find_files
 from pipeline.data.reader import Reader, Rows
 from pipeline.data.splits import SPLITS, files_of, no_training_rows, split_training_files
@@ -25,7 +29,7 @@ class Splits:
     train: Dataset
     validation: Dataset | None
     test: Dataset | None
-    warnings: tuple[Diagnostic, ...]  # to be shown: rows that were left out, and splits that are empty
+    warnings: tuple[Diagnostic, ...]  # to be shown: what was left out or filled, and splits that are empty
     bad_rows: int
 
 
@@ -36,14 +40,21 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
 
     def encode(spools: dict[str, Spool]) -> dict[str, Any]:
         log = RowLog(spec.data.bad_rows)
+        labels = [name for name in graph.inputs if encoders[name].declared.classes == "auto"]
+        trained = {name: np.zeros(encoders[name].size, bool) for name in labels}
         for split, chunk in split_training_files(spec, reader, log, limit):
             for batch in reader.encode(chunk, log):
                 spools[split].add(batch)
+                for name in labels if split == "train" else ():
+                    trained[name][batch.arrays.get(name, batch.arrays.get(f"{name}.ids"))] = True
+        for name, has_rows in trained.items():
+            if absent := [quoted(encoders[name].names[id]) for id in np.flatnonzero(~has_rows)]:
+                log.warn(f"no training row has the class {listing(absent)} of `{name}`, so the model cannot learn it")
         for split in SPLITS:
             _fill(spools[split], reader, files[split] if split != "train" else [], log, limit)
         if not len(spools["train"].blocks):
             raise no_training_rows(spec, log)
-        return {"bad_rows": log.bad, "warnings": [vars(each) for each in log.close()]}
+        return {"bad_rows": log.bad, "warnings": [_stored(each) for each in log.close()]}
 
     if cache := Cache.of(spec, encoders, limit, list(graph.inputs), graph.pairings):
         spools, report = cache.rows(graph.inputs, encode)
@@ -51,6 +62,12 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
         spools = {split: Spool(graph.inputs) for split in SPLITS}
         report = encode(spools)
     warnings = [Diagnostic(**each) for each in report["warnings"]]
+    # `check` has told the leaks that it could see without the file's header.
+    columns = {name: encoder.column_names for name, encoder in encoders.inputs.items()}
+    if columns.keys() == spec.inputs.keys() and any(each.has_header_range for each in spec.inputs.values()):
+        written = {name: each.column_names(name) for name, each in spec.inputs.items()}
+        told = list(label_leaks(spec, graph, written))
+        warnings += [each for each in label_leaks(spec, graph, columns) if each not in told]
     for split in SPLITS:
         if getattr(spec.data, split) and not len(spools[split].blocks):
             message = f"`data.{split}` has no rows, so it is left out"
@@ -58,6 +75,10 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
     validation, test = (Dataset(spools[split]) if len(spools[split].blocks) else None for split in SPLITS[1:])
     train = Dataset(spools["train"], spec.data.bucket_by_length)
     return Splits(train, validation, test, tuple(warnings), report["bad_rows"])
+
+
+def _stored(diagnostic: Diagnostic) -> dict[str, Any]:
+    return {key: getattr(diagnostic, key) for key in ("message", "notes", "fix", "severity")}
 
 
 def open_data(path: str | Path, encoders: Encoders, graph: Graph, limit: int | None = None) -> Dataset:
@@ -85,15 +106,17 @@ def read_rows(
     size: int = 1024,
     keep: Sequence[str] = (),
     limit: int | None = None,
+    log: RowLog | None = None,
 ) -> Iterator[Rows]:
-    """Every row, in order, at most `size` at a time, with the columns `carry` as the file has them."""
-    reader, log = Reader(encoders, inputs, pairings), RowLog()
-    for chunk in reader.chunks(find_files(Path(path)), log, limit, also=keep, every_row=True):
+    """Every row, in order, at most `size` at a time, with the columns `keep` as the file has them."""
+    reader, log = Reader(encoders, inputs, pairings), log or RowLog()
+    kept = [KEPT + name for name in keep]
+    for chunk in reader.chunks(find_files(Path(path)), log, limit, also=kept, every_row=True):
         yield from reader.rows(chunk, log, size, keep)
 
 
 def sample_rows(spec: Spec, encoders: Encoders, graph: Graph, count: int) -> Rows:
-    """Up to `count` sound rows from the start of the training files."""
+    """Up to `count` valid rows from the start of the training files."""
     reader, log = Reader(encoders, graph.inputs, graph.pairings), RowLog(spec.data.bad_rows)
     for chunk in reader.chunks(files_of(spec, "train"), log, limit=_SAMPLED_ROWS + count):
         for rows in reader.rows(chunk, log, count):

@@ -8,16 +8,18 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from pipeline.compiler.schema.column_names import unescape_dots
 from pipeline.compiler.schema.data import Series
 from pipeline.data.batch import Batch, Layout, layout_of
+from pipeline.data.cells.numbers import is_missing
 from pipeline.data.cells.packing import pack
-from pipeline.data.cells.scalars import is_missing
-from pipeline.data.chunk import CHUNK_BYTES, Chunk, Result
+from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk, Result
 from pipeline.data.columns import Column
 from pipeline.data.encoders import Encoders
 from pipeline.data.encoders.ops import NUMPY
-from pipeline.data.errors import RowLog, error_subject, in_lists, refuse_any
+from pipeline.data.errors import RowLog, Substitution, error_subject, in_lists, refuse_any
 from pipeline.data.files import open_table, read_chunks
 from pipeline.data.series import windowed
 from pipeline.ir.graph import Pairing
@@ -36,6 +38,8 @@ class Rows:
 
 
 class Reader:
+    """Reads, checks and encodes the columns of some of a model's inputs."""
+
     def __init__(self, encoders: Encoders, inputs: Iterable[str], pairings: Iterable[Pairing] = ()) -> None:
         self.encoders, self.reading = encoders, encoders.reading
         self.inputs = {name: encoders[name] for name in inputs}
@@ -43,8 +47,8 @@ class Reader:
         self.columns: dict[Column, str] = {}  # each with what a message calls it
         for name, encoder in self.inputs.items():
             for column in encoder.columns:
-                source = column.steps.column if column.steps else column.name
-                self.columns.setdefault(column, f"input `{name}`" + f" (column `{source}`)" * (source != name))
+                suffix = f" (column `{column.source}`)" if column.source != name else ""
+                self.columns.setdefault(column, f"input `{name}`{suffix}")
 
     def chunks(
         self,
@@ -54,37 +58,64 @@ class Reader:
         also: Iterable[str] = (),
         every_row: bool = False,
     ) -> Iterator[Chunk]:
-        """With `every_row`, none is left out and they stay in order, as `predict` needs."""
-        dropped = [] if every_row else self.reading.drop_missing or []
+        """Read the inputs' columns, and those in `also`. With `every_row`, as to predict, no row is left out."""
+        dropped = [] if every_row else [unescape_dots(name) for name in self.reading.drop_missing or ()]
         series = self._series(paths[0])
-        columns = [column.steps.column if column.steps and series else column.name for column in self.columns]
-        columns += [series.time, *(series.group or ())] if series else []
-        chunks = read_chunks(paths, self.reading, list(dict.fromkeys([*columns, *also, *dropped])), log)
-        chunks = (_with_values_in(dropped, chunk, log) for chunk in _first_rows(chunks, limit))
+        names = [column.source if series else column.name for column in self.columns]
+        names += [series.time, *(series.group or ())] if series else []
+        names = list(dict.fromkeys([*names, *also, *dropped]))
+
+        def read(log: RowLog) -> Iterator[Chunk]:
+            return _first_rows(read_chunks(paths, self.reading, names, log, self.encoders.rules), limit)
+
+        chunks = (_with_values_in(dropped, chunk, log) for chunk in read(log))
         if not series:
             return chunks
         # Rows are kept or left out alike, whichever of the model's inputs are read.
         steps = [each.steps for encoder in self.encoders.inputs.values() for each in encoder.columns if each.steps]
-        return windowed(chunks, self.columns, steps, series, log, every_row)
+        samples = windowed(chunks, self.columns, steps, series, log, every_row)
+        # Sorting turns cells into text, so kept columns come from a second reading.
+        return _with_kept(samples, read(RowLog())) if any(name.startswith(KEPT) for name in names) else samples
 
     def _series(self, path: Path) -> Series | None:
-        """None unless there are windows or horizons to make: a file may hold them already."""
+        """The series options, if there are windows or horizons to make. A file may hold them already."""
         stepped = [column.name for column in self.columns if column.steps]
         if stepped and not all(map(open_table(path, self.reading, stepped).has, stepped)):
             return self.reading.series
         return None
 
     def pack(self, chunk: Chunk, log: RowLog) -> Iterator[tuple[Chunk, Raw]]:
-        """The chunk's sound rows, with their raw columns."""
+        """The chunk's valid rows, with their raw columns."""
         return self._valid_parts(chunk, self._raw, log)
 
     def encode(self, chunk: Chunk, log: RowLog) -> Iterator[Batch]:
-        return (batch for _, (_, batch) in self._valid_parts(chunk, self._encoded, log))
+        return (batch for _, _, batch in self._encode_and_count(chunk, log))
 
     def rows(self, chunk: Chunk, log: RowLog, size: int, keep: Sequence[str] = ()) -> Iterator[Rows]:
-        for valid, (raw, batch) in self._valid_parts(chunk, self._encoded, log, size):
+        for valid, raw, batch in self._encode_and_count(chunk, log, size):
             columns = {column: replace(value, data=np.asarray(value.data)) for column, value in raw.items()}
-            yield Rows(batch, columns, {name: valid.cells[name] for name in keep})
+            yield Rows(batch, columns, {name: valid.cells[KEPT + name] for name in keep})
+
+    def _encode_and_count(
+        self, chunk: Chunk, log: RowLog, size: int | None = None
+    ) -> Iterator[tuple[Chunk, Raw, Batch]]:
+        for valid, (raw, values) in self._valid_parts(chunk, self._encoded, log, size):
+            self._count_substitutions(raw, values, log)
+            arrays = {port: array for name, value in values.items() for port, array in to_ports(name, value).items()}
+            yield valid, raw, Batch(arrays, len(valid), self.layout)
+
+    def _count_substitutions(self, raw: Raw, values: Mapping[str, Value], log: RowLog) -> None:
+        """A column that several inputs read is counted once."""
+        missing = {column: _count_missing(column, value) for column, value in raw.items() if column.optional}
+        unknown = {}
+        for name, encoder in self.inputs.items():
+            for column, (count, total) in zip(encoder.columns, encoder.count_unknown(values[name]), strict=False):
+                empty = missing[column][0] if column.kind == "category" else 0  # these have the unknown id too
+                unknown[column.source] = count - empty, total - empty
+        for name, counts in {column.source: counts for column, counts in missing.items()}.items():
+            log.substitute(Substitution.MISSING, name, *counts)
+        for name, counts in unknown.items():
+            log.substitute(Substitution.UNKNOWN, name, *counts)
 
     def _valid_parts(
         self, chunk: Chunk, convert: Callable[[Chunk], Result], log: RowLog, size: int | None = None
@@ -101,7 +132,7 @@ class Reader:
         raw = {}
         for column, subject in self.columns.items():
             with error_subject(subject):
-                raw[column] = pack(chunk.cells[column.name], column, chunk.file)
+                raw[column] = pack(chunk.cells[column.name], column, chunk.notation(column.name))
         for name, encoder in self.inputs.items():
             first, *others = encoder.columns
             for other, axis in itertools.product(others, range(len(first.lengths))):
@@ -109,23 +140,46 @@ class Reader:
                     _require_equal(raw[first].lengths, raw[other].lengths[axis], axis)
         return raw
 
-    def _encoded(self, chunk: Chunk) -> tuple[Raw, Batch]:
+    def _encoded(self, chunk: Chunk) -> tuple[Raw, dict[str, Value]]:
         raw = self._raw(chunk)
         values = {
             name: each.encode(NUMPY, [raw[column] for column in each.columns]) for name, each in self.inputs.items()
         }
         for pairing in self.pairings:
             _check_pairing(pairing, values)
-        arrays = {port: array for name, value in values.items() for port, array in to_ports(name, value).items()}
-        return raw, Batch(arrays, len(chunk), self.layout)
+        return raw, values
 
     @cached_property
     def layout(self) -> Layout:
         return layout_of({name: encoder.type for name, encoder in self.inputs.items()})
 
 
+def _count_missing(column: Column, value: Value) -> tuple[int, int]:
+    """How many of a raw column's values are missing, and of how many."""
+    if column.kind == "category":
+        sizes = pc.binary_length(value.data).to_numpy()
+    elif value.counts is not None:
+        sizes = value.counts
+    else:
+        return int(np.count_nonzero(value.data != value.data)), value.data.size
+    return len(sizes) - int(np.count_nonzero(sizes)), len(sizes)
+
+
+def _with_kept(samples: Iterator[Chunk], originals: Iterator[Chunk]) -> Iterator[Chunk]:
+    """The samples with the kept columns of `originals`, which has the same rows in other chunks."""
+    original = None
+    for chunk in samples:
+        while len(chunk):
+            original = original or next(originals)
+            count = min(len(chunk), len(original))
+            kept = {name: cells[:count] for name, cells in original.cells.items() if name.startswith(KEPT)}
+            head = chunk.slice(0, count)
+            yield replace(head, cells=head.cells | kept)
+            chunk, original = chunk.slice(count, len(chunk)), original.slice(count, len(original))
+
+
 def _check_pairing(pairing: Pairing, values: Mapping[str, Value]) -> None:
-    """Lengths that layers make are known here only if they are fixed. The others are checked as the network runs."""
+    """Check two sequences that meet step by step. Lengths that layers make are checked as the network runs."""
     a, b = (pairing.a, pairing.b) if pairing.a.origin in values else (pairing.b, pairing.a)
     if a.origin not in values:
         return
@@ -159,7 +213,7 @@ def _first_rows(chunks: Iterator[Chunk], limit: int | None) -> Iterator[Chunk]:
 
 def _with_values_in(columns: Sequence[str], chunk: Chunk, log: RowLog) -> Chunk:
     for name in columns:
-        missing = is_missing(chunk.cells[name], chunk.file)
+        missing = is_missing(chunk.cells[name], chunk.notation(name))
         log.drop(f"with no `{name}`", int(missing.sum()))
         chunk = chunk.filter(~missing)
     return chunk

@@ -1,7 +1,7 @@
 """Windows and horizons from ordinary rows, which are sorted by group and time on disk and then streamed."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,20 +9,25 @@ import pyarrow.compute as pc
 
 from pipeline.compiler.schema.data import Series
 from pipeline.data.cells.dates import iso_texts, times
+from pipeline.data.cells.lists import holds_lists
+from pipeline.data.cells.numbers import is_missing, is_plain, numbers
 from pipeline.data.cells.packing import pack
-from pipeline.data.cells.scalars import as_text, numbers, words
-from pipeline.data.chunk import CHUNK_BYTES, Chunk
+from pipeline.data.cells.scalars import as_text, to_mask, words
+from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk, File
 from pipeline.data.columns import Column, SeriesSteps
-from pipeline.data.errors import RowLog, error_subject, refuse_any
+from pipeline.data.errors import RowLog, Substitution, error_subject, in_lists, refuse_any
+from pipeline.data.notation import Conventions
 from pipeline.data.sorting import sorted_chunks
+from pipeline.syntax.diagnostics import PipelineError
 
 # Cells of our own, under names that no spec can write.
 GROUP, TIME = "\0group", "\0time"
+MISSING = "\0missing:"  # before a column's name: "1" where its cell is missing
 REACH = "\0reach"  # the time of the latest row that a sample looks at
 
 
 def group_keys(chunk: Chunk, columns: Sequence[str]) -> pa.Array:
-    parts = [words(chunk.cells[name], chunk.file) for name in columns]
+    parts = [words(chunk.cells[name], chunk.notation(name)) for name in columns]
     return pc.binary_join_element_wise(*parts, "\x1f") if parts else pa.repeat("", len(chunk))
 
 
@@ -41,9 +46,14 @@ def windowed(
     sources: dict[Column, str] = {}
     for column, subject in columns.items():
         sources.setdefault(_source(column), subject)
-    prepared = (chunk.valid_rows(lambda rows: _prepared(rows, sources, series), log)[1] for chunk in chunks)
-    wanted = {column.steps for column in columns if column.steps}
-    found = _WindowMaker(series, wanted, steps, log, every_row).slide(sorted_chunks(prepared, [GROUP, TIME]))
+    # To ask for a forecast, people add future rows in which the target is empty.
+    open_ended = {column.name: subject for column, subject in sources.items() if every_row and not column.optional}
+    prepare = _Preparer(sources, series, open_ended)
+    ordered = sorted_chunks((chunk.valid_rows(prepare, log)[1] for chunk in chunks), [GROUP, TIME])
+    if open_ended:
+        ordered = _with_ends_filled(ordered, open_ended, log)
+    wanted = list(dict.fromkeys(column.steps for column in columns if column.steps))
+    found = _WindowMaker(series, wanted, steps, log, every_row).slide(ordered)
     return sorted_chunks(found, []) if every_row else found
 
 
@@ -54,35 +64,86 @@ def _source(column: Column) -> Column:
     return replace(column, name=column.steps.column, lengths=column.lengths[bool(column.steps.window) :], steps=None)
 
 
-def _prepared(chunk: Chunk, sources: Mapping[Column, str], series: Series) -> Chunk:
-    """Checked while each cell is still in its own row, and written so that it reads alike whatever its file was."""
-    file, cells = chunk.file, dict(chunk.cells)
-    for column, subject in sources.items():
-        with error_subject(subject):
-            pack(chunk.cells[column.name], column, file)
-        if column.date:
-            cells[column.name] = iso_texts(chunk.cells[column.name], file)
-        elif column.kind == "number" and not column.lengths and file.reading.decimal:
-            cells[column.name] = pa.array(numbers(chunk.cells[column.name], file))
-    cells = {name: as_text(array) for name, array in cells.items()}
-    with error_subject(f"the time `{series.time}`"):
-        cells[TIME] = pa.array(times(chunk.cells[series.time], file))
-    cells[GROUP] = group_keys(chunk, series.group or ())
-    reading = file.reading.model_copy(update={"decimal": None, "format": "csv"})
-    return Chunk(cells, chunk.places, (replace(file, reading=reading, grouped_digits=False),))
+@dataclass
+class _Preparer:
+    """Checks each cell while it is still in its own row, and rewrites it in a form that needs no file's notation."""
+
+    sources: Mapping[Column, str]
+    series: Series
+    may_be_missing: Container[str]
+
+    def __call__(self, chunk: Chunk) -> Chunk:
+        cells = {name: array for name, array in chunk.cells.items() if not name.startswith(KEPT)}
+        for column, subject in self.sources.items():
+            array, notation = chunk.cells[column.name], chunk.notation(column.name)
+            with error_subject(subject):
+                if column.name in self.may_be_missing:
+                    present = ~is_missing(array, notation)
+                    with in_lists(present):
+                        pack(array.filter(present), column, notation)
+                    cells[MISSING + column.name] = pa.array(np.where(present, "", "1"))
+                else:
+                    pack(array, column, notation)
+            if column.date:
+                cells[column.name] = iso_texts(array, notation)
+            elif notation.rule.is_number and not (is_plain(array, notation) or holds_lists(array)):
+                cells[column.name] = pa.array(numbers(array, notation))
+        cells = {name: as_text(array) for name, array in cells.items()}
+        time = self.series.time
+        with error_subject(f"the time `{time}`"):
+            cells[TIME] = pa.array(times(chunk.cells[time], chunk.notation(time)))
+        cells[GROUP] = group_keys(chunk, self.series.group or ())
+        return Chunk(cells, chunk.places, (_plain_file(chunk.files[0]),))
+
+
+def _plain_file(file: File) -> File:
+    reading = file.reading.model_copy(update={"decimal": None, "dates": None, "format": "csv"})
+    point = Conventions(decimal_marks={"."})
+    rules = {name: replace(rule, trained=point) if rule.is_number else rule for name, rule in file.rules.items()}
+    return File(file.path, reading, rules)
+
+
+def _series_starts(chunk: Chunk) -> np.ndarray:
+    """[rows]: whether each of the sorted rows is the first of its series in the chunk."""
+    groups = chunk.cells[GROUP]
+    return np.concatenate([[True], to_mask(pc.not_equal(groups[1:], groups[:-1]))])
+
+
+def _with_ends_filled(chunks: Iterable[Chunk], columns: Mapping[str, str], log: RowLog) -> Iterator[Chunk]:
+    """Empty cells at the end of a series get its last known value. Elsewhere they are errors, as in training."""
+    last = None
+    for chunk in chunks:
+        rows = last.concat(chunk) if last else chunk
+        starts, earlier = _series_starts(rows), len(rows) - len(chunk)
+        for name, subject in columns.items():
+            missing = to_mask(pc.equal(rows.cells[MISSING + name], "1"))
+            is_followed = np.append(~missing[1:] & ~starts[1:], False)
+            wrong = missing & (is_followed | starts)
+            wrong[:earlier] &= is_followed[:earlier]
+            if wrong.any():
+                fix = "Only the last rows of a series may leave it empty. For the others, give the input a `fill`."
+                raise PipelineError(rows.problem(int(wrong.argmax()), f"{subject} has a missing value", fix))
+            known = np.maximum.accumulate(np.where(missing, 0, np.arange(len(rows))))
+            rows.cells[name] = rows.cells[name].take(known)
+            log.substitute(Substitution.OPEN_END, name, missing[earlier:].sum(), len(chunk))
+        last = rows.slice(len(rows) - 1, len(rows))
+        yield rows.slice(earlier, len(rows))
 
 
 class _WindowMaker:
+    """Slides over rows that are sorted by group and time, and gathers each row's windows and horizons."""
+
     def __init__(
-        self, series: Series, wanted: set[SeriesSteps], steps: Sequence[SeriesSteps], log: RowLog, every_row: bool
+        self, series: Series, wanted: Sequence[SeriesSteps], steps: Sequence[SeriesSteps], log: RowLog, every_row: bool
     ) -> None:
         self.series, self.wanted, self.log, self.every_row = series, wanted, log, every_row
         self.back = max(0, -min(each.offsets[0] for each in steps))
+        self.has_warned = False
         self.aheads = sorted({each.ahead for each in steps})
         self.rows_at_once = max(1, CHUNK_BYTES // 4 // sum(len(each.offsets) for each in wanted))
 
     def slide(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-        """Rows are held until their future has been read, and for as long as they are some later row's past."""
+        """The samples. A row is held until its future has been read, and while it is in a later row's window."""
         held, done = None, 0
         for chunk in chunks:
             held, (place, first) = (held.concat(chunk) if held else chunk).valid_rows(self._places, self.log)
@@ -94,9 +155,8 @@ class _WindowMaker:
             yield from self._samples(held, *self._places(held), range(done, len(held)))
 
     def _places(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's step on one line, on which series are out of each other's reach; and its series' first row."""
-        groups, far = chunk.cells[GROUP], self.back + self.aheads[-1] + 1
-        begins = np.concatenate([[True], pc.not_equal(groups[1:], groups[:-1]).to_numpy(zero_copy_only=False)])
+        """Each row's step number, with series spaced so that no window spans two; and its series' first row."""
+        begins, far = _series_starts(chunk), self.back + self.aheads[-1] + 1
         strides = np.ones(len(chunk))
         if self.series.every:
             strides = np.rint(np.diff(chunk.cells[TIME].to_numpy(), prepend=0) / self.series.every)
@@ -111,18 +171,47 @@ class _WindowMaker:
         return np.maximum(found, first[rows, None])
 
     def _samples(self, chunk: Chunk, place: np.ndarray, first: np.ndarray, span: range) -> Iterator[Chunk]:
+        self._warn_of_repeats(chunk, first, span)
         for start in span[:: self.rows_at_once]:
             rows = np.arange(start, min(start + self.rows_at_once, span.stop))
             if not self.every_row:
-                whole = (place[self._rows_at(place, first, rows, self.aheads)] == place[rows, None] + self.aheads).all(
-                    1
-                )
-                whole &= place[rows] - self.back >= place[first[rows]]
-                self.log.drop("without a whole window or horizon", int((~whole).sum()))
-                rows = rows[whole]
-            cells = {name: array.take(rows) for name, array in chunk.cells.items()}
+                horizons = place[self._rows_at(place, first, rows, self.aheads)]
+                has_future = (horizons == place[rows, None] + self.aheads).all(1)
+                has_past = place[rows] - self.back >= place[first[rows]]
+                self.log.drop("without a whole window or horizon", int((~(has_future & has_past)).sum()))
+                rows = rows[has_future & has_past]
+            cells = {name: array.take(rows) for name, array in chunk.cells.items() if not name.startswith(MISSING)}
             cells[REACH] = chunk.cells[TIME].take(self._rows_at(place, first, rows, self.aheads[-1:]).ravel())
             for steps in self.wanted:
-                taken = chunk.cells[steps.column].take(self._rows_at(place, first, rows, steps.offsets).ravel())
+                sources = self._rows_at(place, first, rows, steps.offsets)
+                if self.every_row or self.series.every:
+                    self._count_padding(chunk, steps, sources, place[sources] - place[rows, None] - steps.offsets)
+                taken = chunk.cells[steps.column].take(sources.ravel())
                 cells[steps.name] = pa.FixedSizeListArray.from_arrays(taken, steps.window) if steps.window else taken
             yield replace(chunk, cells=cells, places=chunk.places[rows])
+
+    def _count_padding(self, chunk: Chunk, steps: SeriesSteps, sources: np.ndarray, lead: np.ndarray) -> None:
+        """Count samples. `lead` is [rows, offsets]: by how many steps the row taken is later than the one wanted."""
+        in_future = np.array(steps.offsets) > 0
+        absent = lead < 0
+        if (flags := chunk.cells.get(MISSING + steps.column)) is not None:
+            absent |= to_mask(pc.equal(flags, "1"))[sources] & in_future
+        padded = {
+            Substitution.SHORT_HISTORY: lead > 0,
+            Substitution.SKIPPED_STEP: absent[:, ~in_future],
+            Substitution.ABSENT_FUTURE: absent[:, in_future],
+        }
+        for kind, where in padded.items():
+            self.log.substitute(kind, steps.name, where.any(1).sum(), len(sources))
+
+    def _warn_of_repeats(self, chunk: Chunk, first: np.ndarray, span: range) -> None:
+        """With `every` they are errors. Without it they may be events that truly share a time."""
+        if self.has_warned or self.series.every:
+            return
+        rows, time = np.arange(span.start, span.stop), chunk.cells[TIME].to_numpy()
+        repeats = rows[(rows > first[rows]) & (time[rows] == time[rows - 1])]
+        if len(repeats):
+            self.has_warned = True
+            at = chunk.problem(int(repeats[0]), "").at
+            message = f"rows of one series have the same time in `{self.series.time}`, first at {at}; windows mix them"
+            self.log.warn(message, "If the file has several series, name their column in `data.series.group`.")

@@ -12,13 +12,15 @@ from pipeline.compiler.schema.data import Split
 from pipeline.compiler.spec import Spec
 from pipeline.data.cells.dates import times
 from pipeline.data.cells.scalars import to_mask, words
-from pipeline.data.chunk import Chunk, File
+from pipeline.data.chunk import Chunk
 from pipeline.data.encoders.statistics import Reservoir
 from pipeline.data.encoders.vocabulary import usual_spelling
 from pipeline.data.errors import CellError, RowLog, error_subject
 from pipeline.data.files import find_files
+from pipeline.data.notation import ColumnRule, Notation
 from pipeline.data.reader import Reader
 from pipeline.data.series import REACH, TIME, group_keys
+from pipeline.data.spellings import number_key
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.syntax.tree import refuse
 
@@ -70,7 +72,7 @@ def _times(chunk: Chunk, rule: Split) -> np.ndarray:
     if TIME in chunk.cells:  # a series is split by its own time
         return chunk.cells[TIME].to_numpy()
     with error_subject(f"the time `{rule.time}`"):
-        return times(chunk.cells[rule.time or ""], chunk.file)
+        return times(chunk.cells[rule.time or ""], chunk.notation(rule.time or ""))
 
 
 def _starts(spec: Spec, reader: Reader, limit: int | None) -> dict[str, float]:
@@ -80,7 +82,7 @@ def _starts(spec: Spec, reader: Reader, limit: int | None) -> dict[str, float]:
     for name, rule in rules.items():
         if rule.start is not None:
             try:
-                starts[name] = times(pa.array([rule.start]), File(Path(), spec.data.reading))[0]
+                starts[name] = times(pa.array([rule.start]), Notation(spec.data.reading, ColumnRule("start")))[0]
             except CellError as error:
                 refuse(f"`start` {error.message}", spec.locate("data", name, "start"), "Write it as in 2024-01-31.")
         elif rule.time and rule.fraction:
@@ -102,10 +104,19 @@ def _sampled_times(spec: Spec, reader: Reader, rule: Split, limit: int | None) -
 def _matching(chunk: Chunk, rule: Split) -> np.ndarray:
     matches = np.ones(len(chunk), bool)
     for name, values in (rule.where or {}).items():
-        cells, wanted = words(chunk.cells[name], chunk.file), set(map(usual_spelling, values))
-        spellings = [cell for cell in cells.unique().to_pylist() if usual_spelling(cell) in wanted]
+        cells, wanted = words(chunk.cells[name], chunk.notation(name)), set(map(usual_spelling, values))
+        numbers = set(filter(None, map(number_key, wanted)))
+        spellings = [
+            cell for cell in cells.unique().to_pylist() if usual_spelling(cell) in wanted or _whole_key(cell) in numbers
+        ]
         matches &= to_mask(pc.is_in(cells, pa.array(spellings, pa.string())))
     return matches
+
+
+def _whole_key(cell: str) -> str | None:
+    """`3.00` is the fold 3, but the version `1.10` is not `1.1`."""
+    key = number_key(cell)
+    return key if key and key.endswith(".") else None
 
 
 def _drawn(chunk: Chunk, rule: Split, name: str, seen: int) -> np.ndarray:

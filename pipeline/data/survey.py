@@ -10,21 +10,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.compiler.schema.data import Reading
-from pipeline.data.cells.dates import looks_like_date, parse_dates
+from pipeline.data.cells.dates import looks_like_date, parse_dates, unix_time
 from pipeline.data.cells.lists import holds_lists, is_list, items_of
-from pipeline.data.cells.scalars import MISSING, MISSING_WORDS, as_text, is_numeric, numbers, words
-from pipeline.data.chunk import Chunk, File
+from pipeline.data.cells.numbers import are_numerals, numbers
+from pipeline.data.cells.scalars import MISSING, MISSING_WORDS, as_text, is_numeric, words
+from pipeline.data.chunk import Chunk
 from pipeline.data.encoders.vocabulary import in_order, usual_spelling
-from pipeline.data.errors import CellError, RowLog, error_subject, file_error
+from pipeline.data.errors import CellError, RowLog, error_subject, file_error, quoted
 from pipeline.data.files import find_files, open_table, read_chunks
+from pipeline.data.notation import Notation
 
 SURVEYED_BYTES = 32 << 20
 MOST_NUMBERED_CLASSES = 10
 MOST_CLASSES = 1000
+JUDGED_CELLS = 5000  # evenly spread, by which a column is told to be numbers
 
 Role = Literal["number", "amount", "category", "date", "text", "tags", "vector", "pairs", "image", "unused"]
 
-_NUMERAL = r"^[-+\x{2212}]?[.,]?\d[\d.,' \x{a0}\x{202f}]*([eE][-+]?\d+)?$"
+_MISSING_MARK = r"(?i)^(\W+|unknown|missing|n\.a\.|#.*)$"
+_DOTTED_CODE = r"^\d+(\.\d+){2,}$"
+_WITH_UNIT = r"^[-+]?\d[\d.,]* ?(?P<unit>[^\d.,][^\d]{0,8}\d?)$"
+_TIME_NAME = re.compile(r"(?i:time|date|epoch|seen|created|updated|(^|[\W_])(ts|at|when)$)|[a-z]At$")
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])(id|zip|zipcode|postcode|code|index))$|[a-z](Id|ID)$|^Unnamed: ")
 
 
@@ -50,7 +56,7 @@ class Survey:
     target: Target
     rows: int
     is_whole: bool  # there are no more rows than these
-    missing: list[str]  # marks such as `?` in columns of numbers
+    missing: list[str] | dict[str, list[str]]  # for `data.missing`: marks such as `?` in columns of numbers
 
 
 def survey(path: Path, target: str, reading: Reading) -> Survey:
@@ -60,28 +66,50 @@ def survey(path: Path, target: str, reading: Reading) -> Survey:
         target = table.names[table.positions([target])[target]]
     log, chunks, size = RowLog(reading.bad_rows), list[Chunk](), 0
     for chunk in read_chunks(paths, reading, [name for name in table.names if name], log):
-        cells = {name: words(as_text(array), chunk.file) for name, array in chunk.cells.items()}
+        cells = {name: words(as_text(array), chunk.notation(name)) for name, array in chunk.cells.items()}
         chunks.append(Chunk(cells, chunk.places, chunk.files))
         if (size := size + sum(array.nbytes for array in cells.values())) > SURVEYED_BYTES:
             break
     if not chunks:
         raise file_error(path, "the file has no rows")
     head = chunks[0].concat(*chunks[1:])
-    missing = list(dict.fromkeys(mark for array in head.cells.values() for mark in _missing_marks(array)))
+    marks = list(dict.fromkeys(mark for array in head.cells.values() for mark in _missing_marks(array)))
+
+    def blanked(array: pa.Array) -> pa.Array:
+        return pc.if_else(pc.is_in(array, pa.array(marks, pa.string())), "", array)
+
+    # Among words, `unknown` is a class like any other.
+    marks_are_classes = not _are_numerals(_present(blanked(head.cells[target])))
 
     def judge(rows: Chunk) -> tuple[list[ColumnGuess], Target]:
         guesses = []
         for name, array in rows.cells.items():
-            blanked = pc.if_else(pc.is_in(array, pa.array(missing, pa.string())), "", array)
             with error_subject(f"the column `{name}`"):
                 if name == target:
-                    found = _target(name, blanked, rows.file)
+                    found = _target(name, array if marks_are_classes else blanked(array), rows.notation(name), path)
                 else:
-                    guesses.append(_guess_role(name, blanked, rows.file))
+                    guesses.append(_guess_role(name, blanked(array), rows.notation(name)))
         return guesses, found
 
     head, (guesses, found) = head.valid_rows(judge, log)
-    return Survey(guesses, found, len(head), size <= SURVEYED_BYTES, missing)
+    worded = {guess.column for guess in guesses if guess.role == "category"} | (
+        {target} if marks_are_classes else set()
+    )
+    return Survey(guesses, found, len(head), size <= SURVEYED_BYTES, _missing_option(head, marks, worded, reading))
+
+
+def _missing_option(
+    head: Chunk, marks: list[str], worded: set[str], reading: Reading
+) -> list[str] | dict[str, list[str]]:
+    """The given marks and those found. They are listed by column if one is also a category of a `worded` column."""
+    found = {
+        name: array.filter(pc.is_in(array, pa.array(marks, pa.string()))).unique().to_pylist()
+        for name, array in head.cells.items()
+    }
+    if not any(found[name] for name in worded) and not isinstance(reading.missing, dict):
+        return [*(reading.missing or ()), *marks]
+    by_column = {name: reading.missing_in(name) + ([] if name in worded else found[name]) for name in found}
+    return {name: each for name, each in by_column.items() if each}
 
 
 def _present(array: pa.Array) -> pa.Array:
@@ -95,33 +123,42 @@ def _share(cells: pa.Array, pattern: str) -> float:
 def _missing_marks(array: pa.Array) -> list[str]:
     """One or two texts without a letter or a digit, or such as `unknown`, in a column that is otherwise numbers."""
     distinct = _present(array).unique()
-    others = distinct.filter(pc.invert(pc.match_substring_regex(distinct, _NUMERAL)))
-    are_marks = _share(others, r"(?i)^(\W+|unknown|missing|n\.a\.|#.*)$") == 1
-    return others.to_pylist() if are_marks and len(others) <= 2 < len(distinct) - len(others) else []
+    is_mark = pc.match_substring_regex(distinct, _MISSING_MARK)
+    marks, others = distinct.filter(is_mark), distinct.filter(pc.invert(is_mark))
+    return marks.to_pylist() if 0 < len(marks) <= 2 < len(others) and _are_numerals(others) else []
 
 
 def _are_numerals(cells: pa.Array) -> bool:
-    """A few other cells among many numbers are mistakes, to be reported. `007` is not a number."""
-    return _share(cells, _NUMERAL) > 0.95 and not _share(cells, r"^0\d")
+    """Whether a column is numbers. A few other cells are mistakes, to be reported; `007` and `2.10.3` are codes."""
+    sample = cells[:: 1 + len(cells) // JUDGED_CELLS]
+    if not len(sample) or are_numerals(sample).mean() <= 0.95 or _share(cells, r"^0\d"):
+        return False
+    return bool(are_numerals(cells.filter(pc.match_substring_regex(cells, _DOTTED_CODE)).unique()).all())
 
 
-def _target(name: str, array: pa.Array, file: File) -> Target:
+def _target(name: str, array: pa.Array, notation: Notation, path: Path) -> Target:
     cells = _present(array)
     if _are_numerals(cells):
-        values = numbers(array, file)
+        values = numbers(array, notation)
         values = values[np.isfinite(values)]
-        if len(np.unique(values)) > MOST_NUMBERED_CLASSES or (values != values.round()).any():
+        is_plain = not _share(cells, r"[^-+\d.,]")
+        if len(np.unique(values)) > MOST_NUMBERED_CLASSES or (values != values.round()).any() or not is_plain:
             return Target(name, None, float(values.mean()), float(values.std()))
     else:
         cells = array.filter(pc.invert(pc.is_in(array, pa.array(MISSING_WORDS))))
     classes = in_order(list({usual_spelling(cell) for cell in cells.unique().to_pylist()}))
-    if not 2 <= len(classes) <= MOST_CLASSES or holds_lists(array):
+    units = pc.struct_field(pc.extract_regex(cells.unique(), _WITH_UNIT), "unit").drop_null()
+    if len(units) > max(MOST_NUMBERED_CLASSES, 0.9 * len(classes)) and len(units.unique()) <= 3:
+        message = f"the target `{name}` has numbers with a unit, as in {quoted(cells[0])}"
+        raise file_error(path, message, "Take the unit out of the cells. Only currencies and `%` are read.")
+    if not 2 <= len(classes) <= min(MOST_CLASSES, max(50, 0.9 * len(cells))) or holds_lists(array):
         message = f"the target `{name}` has {len(classes):,} different value{'s' * (len(classes) != 1)}"
-        raise file_error(file.path, message, f"A target is a number, or one of 2 to {MOST_CLASSES:,} classes.")
+        fix = f"A target is a number, or one of 2 to {MOST_CLASSES:,} classes that each have several rows."
+        raise file_error(path, f"{message} in {len(cells):,} rows", fix)
     return Target(name, classes)
 
 
-def _guess_role(name: str, array: pa.Array, file: File) -> ColumnGuess:
+def _guess_role(name: str, array: pa.Array, notation: Notation) -> ColumnGuess:
     cells = _present(array)
     distinct = len(cells.unique())
     all_differ = distinct > max(20, 0.9 * len(cells))
@@ -129,11 +166,13 @@ def _guess_role(name: str, array: pa.Array, file: File) -> ColumnGuess:
         return ColumnGuess(name, "unused", reason="it never changes")
     if _share(cells, r"^[\[{].*[\]}]$") == 1:
         return _guess_list(name, cells)
-    if np.mean([looks_like_date(cell, file) for cell in cells[:100].to_pylist()]) > 0.95:
-        return _guess_date(name, array, file)
+    first = cells[:100].to_pylist()
+    is_unix_time = _TIME_NAME.search(name) and not notation.reading.dates and all(map(unix_time, first))
+    if is_unix_time or np.mean([looks_like_date(cell, notation) for cell in first]) > 0.95:
+        return _guess_date(name, array, notation)
     if _are_numerals(cells) and not _IDENTIFIER.search(name):
-        return _guess_number(name, numbers(array, file))
-    if _share(cells, r"(?i)\.(png|jpe?g|bmp|gif|webp|tiff?)$") == 1 and (file.path.parent / str(cells[0])).is_file():
+        return _guess_number(name, numbers(array, notation))
+    if _share(cells, r"(?i)\.(png|jpe?g|bmp|gif|webp|tiff?)$") == 1 and (notation.folder / str(cells[0])).is_file():
         return ColumnGuess(name, "image")
     for separator in "|;":
         if _share(cells, re.escape(separator)) > 0.2 and _share(cells, r"[.!?]( |$)") < 0.2:
@@ -155,8 +194,8 @@ def _guess_number(name: str, values: np.ndarray) -> ColumnGuess:
     return ColumnGuess(name, "amount" if skew > 3 and values.min() >= 0 and values.max() > 10 else "number")
 
 
-def _guess_date(name: str, array: pa.Array, file: File) -> ColumnGuess:
-    dates = [date for date in parse_dates(array, file)[0] if date]
+def _guess_date(name: str, array: pa.Array, notation: Notation) -> ColumnGuess:
+    dates = [date for date in parse_dates(array, notation)[0] if date]
     seen = {"month": [d.month for d in dates], "weekday": [d.weekday() for d in dates], "hour": [d.hour for d in dates]}
     if parts := [part for part, values in seen.items() if len(set(values)) > 1]:
         return ColumnGuess(name, "date", {"date": parts})
@@ -167,7 +206,7 @@ def _guess_list(name: str, cells: pa.Array) -> ColumnGuess:
     try:
         lengths, items = items_of(cells)
     except CellError:
-        return ColumnGuess(name, "unused", reason="its lists are not JSON")
+        return ColumnGuess(name, "unused", reason="it is not a JSON list of values")
     if not holds_lists(cells) or not len(items):
         return ColumnGuess(name, "unused", reason="it is not a list")
     if holds_lists(items) or pa.types.is_nested(items.type):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.data import Column, Encoders, Rows, read_rows
+from pipeline.data.errors import RowLog
 from pipeline.ir.graph import Graph, Pairing
 from pipeline.ir.ops import Ops
 from pipeline.ir.segments import flat
@@ -43,10 +44,15 @@ class Interface:
     def of_file(cls, session: Session) -> "Interface":
         reader = json.loads(session.metadata[READER_KEY])
         pairings = tuple(Pairing(Level(**each["a"]), Level(**each["b"]), each["layer"]) for each in reader["pairings"])
-        return cls(session.signature, Encoders.from_json(reader["encoders"]), tuple(reader["inputs"]), pairings)
+        encoders = session.encoders
+        if len(encoders.inputs) < len(reader["inputs"]):  # a session does without plugins, but reading a file cannot
+            encoders = replace(Encoders.from_json(reader["encoders"]), reading=encoders.reading)
+        return cls(session.signature, encoders, tuple(reader["inputs"]), pairings)
 
-    def read(self, path: Path, size: int, keep: Sequence[str] = (), limit: int | None = None) -> Iterator[Rows]:
-        return read_rows(path, self.encoders, self.inputs, self.pairings, size, keep, limit)
+    def read(
+        self, path: Path, size: int, keep: Sequence[str] = (), limit: int | None = None, log: RowLog | None = None
+    ) -> Iterator[Rows]:
+        return read_rows(path, self.encoders, self.inputs, self.pairings, size, keep, limit, log)
 
     def field(self, column: Column) -> Field:
         return self._fields[_key(column)]
@@ -101,7 +107,7 @@ def class_ids(ops: Ops, value: Value) -> Tensor:
     if value.type.kind != "dense":
         return value.data
     rows = flat(ops, value)
-    return ops.argmax(rows) if value.type.size > 1 else ops.cast(ops.squeeze(rows, 1) > 0.5, "int")
+    return ops.argmax(rows, 1) if value.type.size > 1 else ops.cast(ops.squeeze(rows, 1) > 0.5, "int")
 
 
 def _input_fields(columns: list[Column], outputs: Iterable[Field]) -> Iterator[Field]:

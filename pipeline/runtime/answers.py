@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,23 @@ from pipeline.runtime.signature import Field
 
 
 def to_json(value: Any) -> bytes:
-    """A float32 gets the fewest digits that give it back. JSON has no NaN or infinity, so those are null."""
+    """Serialise with the fewest digits that give a float32 back. JSON has no NaN or infinity, so those are null."""
     return orjson.dumps(value, _plain, orjson.OPT_SERIALIZE_NUMPY)
 
 
 def _plain(value: Any) -> Any:
-    """For what orjson does not know: onnxruntime's `longlong`, and a kept column's decimals, durations and bytes."""
+    """Convert what orjson does not know: onnxruntime's `longlong`, and kept decimals, durations and bytes."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return bytes_as_text(value) if isinstance(value, bytes) else str(value)
+
+
+def bytes_as_text(value: bytes) -> str:
+    """Bytes as the text that they are or, as a raw UUID is none, in hexadecimal."""
+    with suppress(UnicodeDecodeError):
+        if "".join(value.decode().split()).isprintable():
+            return value.decode()
+    return value.hex()
 
 
 def _grouped(items: Any, counts: np.ndarray) -> list[Any]:

@@ -71,7 +71,7 @@ class Session:
 
     @cached_property
     def encoders(self) -> Encoders:
-        return Encoders.from_json(json.loads(self.metadata[READER_KEY])["encoders"])
+        return Encoders.from_json(json.loads(self.metadata[READER_KEY])["encoders"], plugins=False)
 
     def __call__(self, feed: Mapping[str, np.ndarray], outputs: Sequence[str] | None = None) -> Arrays:
         names = outputs or self.output_names

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
+from urllib.parse import quote
 
 import orjson
 from fastapi import APIRouter, FastAPI, Request, Response
@@ -15,13 +16,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from pipeline.data.errors import listing
 from pipeline.runtime.answers import to_json
 from pipeline.runtime.session import Session
 from pipeline.serving import openapi, protocol
 from pipeline.serving.batcher import Batcher
 from pipeline.serving.limits import Limits, RequestError
 from pipeline.serving.metrics import Metrics
-from pipeline.serving.rows import describe, pack_rows, parse_json
+from pipeline.serving.rows import PackedRows, RowReader, describe, parse_json
 from pipeline.serving.validation import require_row_count
 
 JSON, BINARY = "application/json", "application/octet-stream"
@@ -56,6 +58,7 @@ class Service:
         self.signature, self.name, self.limits, self.token = session.signature, name, limits, token
         self.metrics = Metrics()
         self.batcher = Batcher(session, limits, self.metrics)
+        self.reader = RowReader(self.signature.inputs, session.encoders)
         self.app = _application(self)
         # FastAPI's routing takes longer than a small model does, so well-addressed requests go round it.
         self.direct: dict[str, Endpoint] = {"/predict": self.predict, f"/v2/models/{name}/infer": self.infer}
@@ -106,9 +109,24 @@ class Service:
         if type(rows) is not list:
             raise RequestError(f"send a list of rows, each an object, not {describe(rows)}")
         require_row_count(len(rows), self.limits)
-        answers = (await self.batcher.submit(pack_rows(self.signature.inputs, rows))).rows if rows else []
+        answers, headers = [], None
+        if rows:
+            packed = self.reader.pack(rows)
+            answers = (await self.batcher.submit(packed.arrays)).rows
+            headers = self.report_substitutions(packed)
         body = to_json({"rows": answers} if wrapped else answers[0] if type(given) is dict else answers)
-        return Response(body, media_type=JSON)
+        return Response(body, headers=headers, media_type=JSON)
+
+    def report_substitutions(self, packed: PackedRows) -> dict[str, str]:
+        """Count missing and unknown values in the metrics. Returns headers such as `Pipeline-Missing: age=2`."""
+        headers = {}
+        for kind, counts in (("missing", packed.missing), ("unknown", packed.unknown)):
+            for column, count in counts.items():
+                self.metrics.substituted(kind, column).inc(count)
+            if counts:
+                named = [f"{quote(column, safe='')}={count}" for column, count in counts.items()]
+                headers[f"Pipeline-{kind.title()}"] = listing(named)
+        return headers
 
     async def infer(self, request: Request) -> Response:
         body = await self.body(request)

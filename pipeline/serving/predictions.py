@@ -1,6 +1,8 @@
 """A stream of answers, and writing it as JSON Lines, CSV or Parquet."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -8,14 +10,16 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pipeline.data.batch import offsets_of
-from pipeline.runtime.answers import by_row, to_columns, to_json
+from pipeline.data.cells.scalars import from_python
+from pipeline.runtime.answers import by_row, bytes_as_text, to_columns, to_json
 from pipeline.runtime.packed import Arrays
 from pipeline.runtime.signature import NUMPY_TYPES, Field
-from pipeline.store.files import staged
+from pipeline.store.files import Inputs, staged
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 FORMATS = dict.fromkeys([".jsonl", ".ndjson", ".json", ".txt", ".out", ""], "jsonl") | {
@@ -31,14 +35,14 @@ NEGATIVE_NUMBER = r"^-\d*\.?\d+([eE][-+]?\d+)?$"
 
 @dataclass(frozen=True)
 class AnswerBatch:
-    """For one batch."""
+    """The output tensors of one batch, and the columns that are copied beside them."""
 
     arrays: Arrays
     kept: Mapping[str, pa.Array]
 
     @classmethod
     def none(cls, fields: Iterable[Field], kept: Iterable[str]) -> "AnswerBatch":
-        """For data without rows, whose table should still have its columns."""
+        """An empty batch, so that the table for a file without rows still has its columns."""
         tensors = [tensor for field in fields for tensor in field.tensors]
         arrays = {each.name: np.empty((0, *each.shape), NUMPY_TYPES[each.datatype]) for each in tensors}
         return cls(arrays, dict.fromkeys(kept, pa.nulls(0)))
@@ -53,26 +57,33 @@ def file_format(path: Path) -> str:
 class Predictions:
     """One answer for each row of the data, in order, computed as they are read. They can be read once."""
 
-    def __init__(self, fields: Iterable[Field], batches: Iterator[AnswerBatch]) -> None:
-        self._fields, self._batches = tuple(fields), batches
+    def __init__(
+        self, fields: Iterable[Field], batches: Iterator[AnswerBatch], sources: Callable[[], Inputs] = tuple
+    ) -> None:
+        """`sources` lists the files that the answers come from, which `write` must not replace."""
+        self._fields, self._batches, self._sources = tuple(fields), batches, sources
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Rows as JSON Lines has them, with numpy arrays for dense values."""
+        return self._rows(json.loads)
+
+    def json_lines(self) -> Iterator[bytes]:
+        """The lines of a JSON Lines file, each with its line end."""
+        return (to_json(row) + b"\n" for row in self._rows(orjson.Fragment))
+
+    def _rows(self, read_json: Callable[[str], Any]) -> Iterator[dict[str, Any]]:
         for batch in self._batches:
-            kept = {name: column.to_pylist() for name, column in batch.kept.items()}
+            kept = {name: _kept_values(column, read_json) for name, column in batch.kept.items()}
             yield from by_row(kept | to_columns(self._fields, batch.arrays))
 
     def to_arrow(self) -> pa.Table:
         return _joined(list(self._tables()))
 
     def write(self, path: str | Path) -> int:
-        """In the format of the path's suffix. A failure leaves no file. Gives the number of rows."""
+        """Write the format of the path's suffix, and return the number of rows. A failure leaves no file."""
         path = Path(path)
         format = file_format(path)
-        if path.is_char_device() or path.is_fifo():
-            with path.open("wb") as file:
-                return self._write(file, format)
-        with staged(path) as draft, draft.open("wb") as file:
+        with staged(path, self._sources()) as draft, draft.open("wb") as file:
             return self._write(file, format)
 
     def _write(self, file: BinaryIO, format: str) -> int:
@@ -81,15 +92,15 @@ class Predictions:
         if format != "jsonl":
             return _write_csv(map(self._flat_table, self._batches), file, "\t" if format == "tsv" else ",")
         count = 0
-        for row in self:
-            file.write(to_json(row) + b"\n")
+        for line in self.json_lines():
+            file.write(line)
             count += 1
         return count
 
     def _tables(self) -> Iterator[pa.Table]:
         for batch in self._batches:
             columns = {key: each for field in self._fields for key, each in _arrow_columns(field, batch.arrays).items()}
-            yield pa.table({**batch.kept, **columns})
+            yield pa.table({name: _kept_array(column) for name, column in batch.kept.items()} | columns)
 
     def _flat_table(self, batch: AnswerBatch) -> pa.Table:
         """A vector has a column for each value. Whatever varies in length is JSON text."""
@@ -101,9 +112,36 @@ class Predictions:
                 elif field.kind != "dense" or key != field.name:
                     columns.append((key, _cells(pa.array(items))))
                 else:
-                    names = [f"{key}.{each}" for each in field.classes or range(field.size)]
-                    columns += zip(names if field.size > 1 else [key], map(pa.array, items.T.copy()), strict=True)
-        return pa.table([cells for _, cells in columns], _cells(pa.array([name for name, _ in columns])).to_pylist())
+                    columns += zip(_value_names(field), map(pa.array, items.T.copy()), strict=True)
+        header = _cells(pa.array([name for name, _ in columns])).to_pylist()
+        if len(set(header)) < len(header):
+            message = f"two columns of the answers would be called `{Counter(header).most_common(1)[0][0]}`"
+            raise PipelineError(Diagnostic(message, fix="Write .jsonl or .parquet, or keep one of them out."))
+        return pa.table([cells for _, cells in columns], header)
+
+
+def _value_names(field: Field) -> list[str]:
+    """The columns of a vector. A class whose name is taken, as `class` is by the likeliest, also gets its id."""
+    if field.size == 1:
+        return [field.name]
+    names, taken = [], {field.class_name}
+    for id, label in enumerate(field.classes or range(field.size)):
+        name = f"{field.name}.{label}"
+        names.append(f"{name}.{id}" if name in taken else name)
+        taken.add(name)
+    return names
+
+
+def _kept_values(column: pa.Array, read_json: Callable[[str], Any] = json.loads) -> list[Any]:
+    if isinstance(column.type, pa.JsonType):
+        return list(map(read_json, column.storage.to_pylist()))
+    if column.type == pa.float32():  # by way of text, 0.1 stays 0.1
+        column = column.cast(pa.string()).cast(pa.float64())
+    return column.to_pylist()
+
+
+def _kept_array(column: pa.Array) -> pa.Array:
+    return from_python(_kept_values(column)) if isinstance(column.type, pa.JsonType) else column
 
 
 def _arrow_columns(field: Field, arrays: Arrays) -> dict[str, pa.Array]:
@@ -128,12 +166,20 @@ def _arrow_columns(field: Field, arrays: Arrays) -> dict[str, pa.Array]:
     return columns
 
 
+def _csv_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
 def _json_cells(items: Iterable[Any]) -> pa.Array:
     return pa.array([to_json(each) for each in items], pa.string())
 
 
 def _cells(column: pa.Array) -> pa.Array:
-    """With an apostrophe before any text that a spreadsheet would take for a formula."""
+    """A column for CSV, with an apostrophe before any text that a spreadsheet would take for a formula."""
+    if isinstance(column.type, pa.JsonType):
+        column = pa.array([None if each is None else _csv_text(each) for each in _kept_values(column)], pa.string())
+    elif "binary" in str(column.type) and not pa.types.is_nested(column.type):
+        column = pa.array([None if each is None else bytes_as_text(each) for each in column.to_pylist()], pa.string())
     if pa.types.is_nested(column.type):
         return _json_cells(column.to_pylist())
     if pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
@@ -155,7 +201,7 @@ def _write_csv(tables: Iterable[pa.Table], file: BinaryIO, delimiter: str) -> in
 
 @contextmanager
 def _one_type_a_column() -> Iterator[None]:
-    """A JSON Lines file need not keep to one."""
+    """Explain Arrow's failure on a kept column of several types, which JSON Lines allows."""
     try:
         yield
     except (pa.ArrowTypeError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:

@@ -1,26 +1,41 @@
-"""The JSON rows of a request as packed tensors. Files go through `pipeline.data`, which costs too much for one row."""
+"""The JSON rows of a request as packed tensors.
+
+Values that are already of the right type are packed here, since Arrow costs too much for one row. All others go through
+`pipeline.data`, and so are read exactly as the cells of a file are.
+"""
 
 import array
 import json
 import math
 from collections.abc import Iterable
-from datetime import datetime
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from pipeline.data.cells.scalars import MISSING, cell_text
+from pipeline.compiler.schema.column_names import folded
+from pipeline.compiler.schema.data import Reading
+from pipeline.data.cells.dates import iso_date
+from pipeline.data.cells.packing import pack
+from pipeline.data.cells.scalars import cell_text, from_python
+from pipeline.data.columns import Column
+from pipeline.data.encoders import Encoders
+from pipeline.data.errors import AmbiguousCell, CellError
+from pipeline.data.files.json_lines import key_values, other_spellings
+from pipeline.data.notation import ColumnRule, Conventions, Notation
 from pipeline.runtime.packed import Arrays
 from pipeline.runtime.signature import NUMPY_TYPES, Field
 from pipeline.serving.limits import RequestError
 
 TYPE_CODES = {"FP32": "f", "INT64": "q", "UINT8": "B"}
 MALFORMED = (TypeError, ValueError, OverflowError)
+DEEPEST_LIST = 8  # two sequence levels around an image have five
+_ABSENT = object()
 
 
 def parse_json(body: bytes) -> Any:
-    """With the standard library, since it reads `NaN`, which Python's clients write for a missing number."""
+    """Parse with the standard library, since it reads `NaN`, which Python's clients write for a missing number."""
     try:
         return json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -28,7 +43,7 @@ def parse_json(body: bytes) -> Any:
 
 
 def describe(value: Any) -> str:
-    """Briefly, for a message."""
+    """A short form of a value, for a message."""
     if type(value) is dict:
         return "an object"
     if type(value) is list and (len(value) > 8 or any(type(each) in (list, dict) for each in value)):
@@ -46,7 +61,7 @@ def flattened(items: list[Any]) -> list[Any]:
 
 
 def as_array(items: list[Any], datatype: str) -> np.ndarray:
-    """Raises one of `MALFORMED` where numpy would turn a text or a null into a number, or cut off a fraction."""
+    """A strict `np.array`: raises one of `MALFORMED` for a text or a null as a number, or a fraction as an integer."""
     if datatype == "BYTES":
         "".join(items).encode()
         return np.array(items, object)
@@ -62,10 +77,173 @@ def _lengths(items: list[Any]) -> list[int]:
     return list(map(list.__len__, items))  # a TypeError for what is not a list
 
 
-def _number(value: Any) -> float:
-    if type(value) is list:  # the fixed form of a dense row of one number
-        (value,) = value
-    return math.nan if value is None or (type(value) is str and value.strip().lower() in MISSING) else float(value)
+@dataclass(slots=True)
+class PackedRows:
+    arrays: Arrays
+    missing: dict[str, int]  # by column: how many values were filled, or taken as unknown or empty
+    unknown: dict[str, int]  # by column: how many categories are not in its vocabulary
+
+
+class RowReader:
+    """Packs rows for a model's input fields, by the rules that its `encoders` have stored."""
+
+    def __init__(self, fields: Iterable[Field], encoders: Encoders | None = None) -> None:
+        reading, rules = (encoders.reading, encoders.rules) if encoders else (Reading(), {})
+        reading = reading.model_copy(update={"format": "jsonl", "bad_rows": 0})
+        self.readers = [
+            _FieldReader(field, Notation(reading, rules.get(field.name) or ColumnRule(field.name))) for field in fields
+        ]
+        self.keys = dict.fromkeys(reader.field.name for reader in self.readers).keys()
+
+    def pack(self, rows: list[Any]) -> PackedRows:
+        """Keys that the model does not read are ignored, but each row must have one that it does."""
+        for number, row in enumerate(rows, 1):
+            if type(row) is not dict:
+                raise RequestError(f"row {number} must be an object, not {describe(row)}")
+        try:
+            columns = {key: [row[key] for row in rows] for key in self.keys}
+        except KeyError:
+            columns = self._loose_columns(rows)
+        packed = PackedRows({}, {}, {})
+        for reader in self.readers:
+            arrays = reader.read(columns[reader.field.name])
+            packed.arrays |= arrays
+            if reader.field.optional:
+                reader.count_substitutions(arrays, packed)
+        return packed
+
+    def _loose_columns(self, rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
+        """The columns of rows that leave out some keys, or spell them differently."""
+        others = other_spellings(rows, self.keys)
+        try:
+            columns = {key: key_values(rows, key, others, _ABSENT) for key in self.keys}
+        except ValueError as error:
+            raise RequestError(str(error)) from None
+        for number, values in enumerate(zip(*columns.values(), strict=True), 1):
+            if all(value is _ABSENT for value in values):
+                names = ", ".join(f"`{key}`" for key in list(self.keys)[:12])
+                raise RequestError(f"row {number} has none of the model's columns, which include {names}")
+        # An optional column may be left out, but a slip in its name must not pass for that.
+        slips = {_letters(key): key for keys in others.values() for key in keys}
+        for field in (reader.field for reader in self.readers):
+            slip = slips.get(_letters(field.name))
+            for number, (row, value) in enumerate(zip(rows, columns[field.name], strict=True), 1):
+                if value is _ABSENT and (slip in row or not field.optional):
+                    only = f", only {describe(slip)}" if slip in row else ""
+                    raise RequestError(f"row {number} has no `{field.name}`{only}")
+        return {key: [None if each is _ABSENT else each for each in values] for key, values in columns.items()}
+
+
+def _letters(key: str) -> str:
+    return "".join(filter(str.isalnum, folded(key)))
+
+
+def pack_rows(fields: Iterable[Field], rows: list[Any]) -> Arrays:
+    """The tensors for rows that need none of a model's reading options."""
+    return RowReader(fields).pack(rows).arrays
+
+
+@dataclass
+class _FieldReader:
+    field: Field
+    notation: Notation
+
+    def read(self, items: list[Any]) -> Arrays:
+        try:
+            return self._typed(items)
+        except MALFORMED:
+            return self._as_cells(items)
+
+    def count_substitutions(self, arrays: Arrays, packed: PackedRows) -> None:
+        field, data = self.field, arrays[self.field.data.name]
+        if field.kind == "category":
+            words, spellings = data.tolist(), self.notation.rule.categories
+            missing = words.count("")
+            if spellings and (unknown := sum(word not in spellings.known for word in words if word)):
+                packed.unknown[field.name] = unknown
+        elif field.kind == "text":
+            missing = arrays[f"{field.stem}.counts"].tolist().count(0)
+        else:
+            missing = int(np.count_nonzero(data != data))
+        if missing:
+            packed.missing[field.name] = missing
+
+    def _as_cells(self, items: list[Any]) -> Arrays:
+        """Read the values as those of a JSON Lines file. The column has no `image`, so no request can name a path."""
+        field, notation = self.field, replace(self.notation, seen=Conventions())
+        for number, item in enumerate(items, 1):
+            if not _is_lists_of_values(item, DEEPEST_LIST):
+                raise RequestError(f"row {number}: `{field.name}` cannot hold an object, or lists nested so deeply")
+        column = Column(
+            field.name,
+            field.kind,
+            field.shape,
+            field.lengths,
+            field.valued,
+            field.optional,
+            field.date,
+            separator=field.separator,
+        )
+        try:
+            value = pack(from_python(items, notation), column, notation)
+        except CellError as error:
+            fix = "; send numbers as JSON numbers, and dates in ISO 8601" * isinstance(error, AmbiguousCell)
+            raise RequestError(f"row {error.items[0] + 1}: `{field.name}` {error.message}{fix}") from None
+        tensors = [each for each in (value.data, value.counts, value.values, *value.lengths) if each is not None]
+        return {each.name: np.asarray(tensor) for each, tensor in zip(field.tensors, tensors, strict=True)}
+
+    def _typed(self, items: list[Any]) -> Arrays:
+        """Raises one of `MALFORMED` for any value that needs interpreting."""
+        field, arrays = self.field, {}
+        for level, tier in enumerate(field.tiers[:-1]):
+            if field.kind == "text" and level == field.depth:
+                items = [list(self._text(each).encode()) for each in items]
+            arrays[tier.counts or ""] = as_array(_lengths(items), "INT64")
+            items = list(chain.from_iterable(items))
+        if field.valued:
+            pairs = [each if type(each) is list else (each, 1.0) for each in items]
+            items = [id for id, _ in pairs]
+            arrays[f"{field.stem}.values"] = as_array([value for _, value in pairs], "FP32")
+        if field.kind == "dense":
+            items = list(chain.from_iterable(map(self._vector, items)))
+        elif field.kind == "number":
+            items = [math.nan if each is None else each for each in items]
+        elif field.kind == "category":
+            items = list(map(self._category, items))
+        marks = self.notation.missing_numbers
+        if marks and field.kind != "text" and any(each in marks for each in items):
+            raise ValueError("it stands for a missing value")
+        data = as_array(items, field.data.datatype)
+        return arrays | {field.data.name: data.reshape(-1, *field.shape) if field.kind == "dense" else data}
+
+    def _vector(self, item: Any) -> list[Any]:
+        field = self.field
+        numbers = flattened(item) if type(item) is list else [item]
+        if field.optional:
+            numbers = [None] * field.size if item is None else numbers
+            numbers = [math.nan if each is None else each for each in numbers]
+        if len(numbers) != field.size:
+            raise ValueError("wrong width")
+        if len(field.shape) > 1 and type(item) is list and len(item) not in (field.shape[0], field.size):
+            raise ValueError("its channels may not come first")
+        return numbers
+
+    def _category(self, value: Any) -> str:
+        word, spellings = _scalar_text(value).strip(), self.notation.rule.categories
+        if word in self.notation.missing_words:
+            return ""
+        return spellings.respell(word) if spellings else word
+
+    def _text(self, value: Any) -> str:
+        field, text = self.field, _scalar_text(value)
+        if field.date:
+            if self.notation.reading.dates or text in self.notation.missing_words or not (date := iso_date(text)):
+                raise ValueError("not plain ISO 8601")
+            return date.isoformat()[:16]
+        if text.startswith("[") and field.separator != " ":
+            raise ValueError("it may be a list")
+        spellings = self.notation.rule.hashed
+        return spellings.respell(text.strip()) if spellings else text
 
 
 def _scalar_text(value: Any) -> str:
@@ -74,94 +252,7 @@ def _scalar_text(value: Any) -> str:
     return cell_text(value)
 
 
-def _text(field: Field, value: Any) -> list[int]:
-    text = field.separator.join(value) if type(value) is list else _scalar_text(value)
-    if field.date:
-        text = "" if text.strip().lower() in MISSING else datetime.fromisoformat(text.strip()).isoformat()[:16]
-    return list(text.encode(errors="replace"))
-
-
-def _dense(field: Field, item: Any) -> list[Any]:
-    numbers = flattened(item) if type(item) is list else [item]
-    if field.optional:
-        numbers = [None] * field.size if item is None else numbers
-        numbers = [math.nan if each is None else each for each in numbers]
-    if len(numbers) != field.size:
-        raise ValueError("wrong width")
-    return numbers
-
-
-def _pack(field: Field, items: list[Any]) -> Arrays:
-    arrays, data = {}, field.data
-    if field.kind == "text" and not field.depth:
-        items = [_text(field, each) for each in items]
-    for level, tier in enumerate(field.tiers[:-1]):
-        arrays[tier.counts or ""] = as_array(_lengths(items), "INT64")
-        items = list(chain.from_iterable(items))
-        if field.kind == "text" and level + 1 == field.depth:
-            items = [_text(field, each) for each in items]
-    if field.valued:
-        pairs = [each if type(each) is list else (each, 1.0) for each in items]
-        items = [id for id, _ in pairs]
-        arrays[f"{field.stem}.values"] = as_array([value for _, value in pairs], "FP32")
-    if field.kind == "dense":
-        numbers = list(chain.from_iterable([_dense(field, each) for each in items]))
-        return arrays | {data.name: as_array(numbers, "FP32").reshape(len(items), *field.shape)}
-    if field.kind == "number":
-        items = list(map(_number, items))
-    elif field.kind == "category":
-        items = [_scalar_text(each).strip() for each in items]
-    arrays[data.name] = as_array(items, data.datatype)
-    return arrays
-
-
-def _wanted(field: Field) -> str:
-    entries = "[id, value] pairs" if field.valued else "ids"
-    what = {
-        "dense": f"a list of {field.size} numbers" if field.size > 1 else "a number",
-        "ids": "an integer id",
-        "sparse": f"a list of {entries}",
-        "number": "a number",
-    }.get(field.kind, "a date in ISO 8601" if field.date else "a string")
-    return ("", "a list in which each step is ", "a list of lists in which each step is ")[field.depth] + what
-
-
-def _column(field: Field, rows: list[dict[str, Any]]) -> list[Any]:
-    try:
-        return [row[field.name] for row in rows]
-    except KeyError:
-        pass
-    for number, row in enumerate(rows, 1):
-        if field.name not in row:
-            # An optional column may be left out, but a slip in its name must not pass for that.
-            alike = [key for key in row if _letters(key) == _letters(field.name)]
-            if alike or not field.optional:
-                raise RequestError(
-                    f"row {number} has no `{field.name}`" + (f", only {describe(alike[0])}" if alike else "")
-                )
-    return [row.get(field.name) for row in rows]
-
-
-def _letters(key: str) -> str:
-    return "".join(filter(str.isalnum, key.casefold()))
-
-
-def pack_rows(fields: Iterable[Field], rows: list[Any]) -> Arrays:
-    """Keys that the model does not read are ignored."""
-    for number, row in enumerate(rows, 1):
-        if type(row) is not dict:
-            raise RequestError(f"row {number} must be an object, not {describe(row)}")
-    arrays: Arrays = {}
-    for field in fields:
-        items = _column(field, rows)
-        try:
-            arrays |= _pack(field, items)
-        except MALFORMED:
-            for number, item in enumerate(items, 1):
-                try:
-                    _pack(field, [item])
-                except MALFORMED:
-                    message = f"row {number}: `{field.name}` must be {_wanted(field)}, not {describe(item)}"
-                    raise RequestError(message) from None
-            raise
-    return arrays
+def _is_lists_of_values(value: Any, depth: int) -> bool:
+    if type(value) is list:
+        return depth > 0 and all(_is_lists_of_values(each, depth - 1) for each in value)
+    return type(value) is not dict

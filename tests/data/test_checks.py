@@ -25,6 +25,7 @@ def warnings(x, y="from: y", data="", more="", layers=LAYERS):
         ("size: 1", "series: {time: t}", "data.series"),
         ("size: 1", "series: {time: t, every: 1h}, test: 0.1", "data.series.every"),
         ("size: 1", "dates: '%d/%m/%Y'", "data.dates"),
+        ("size: 1", "missing: {x: '?', z: '?'}", "data.missing.z"),
         ("size: 1", "bucket_by_length: true", "data.bucket_by_length"),
         ("size: 1", "train: a.csv.gz, format: jsonl", "data.format"),
         ("size: 1", "train: [a.parquet], delimiter: ';'", "data.delimiter"),

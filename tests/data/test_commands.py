@@ -85,6 +85,8 @@ def test_init_then_run_on_the_flights_table(cli):
         ("a,y\n1,1\n2,1\n", "1 different value"),
         ("a,y\n1,1\n1,2\n", "no column to predict `y` from"),
         ("a,y\n01/02/2024,1\n02/02/2024,2\n", "data.dates"),
+        ("a,y\n" + "".join(f"{row % 3},{row % 20} kg\n" for row in range(80)), "`y` has numbers with a unit"),
+        ("a,y\n" + "".join(f"{row % 3},order{row}\n" for row in range(80)), "80 different values in 80 rows"),
         ('a,y\n"1,200",1\n"3,500",2\n', "data.decimal"),
     ],
 )
@@ -92,6 +94,35 @@ def test_init_refuses(cli, content, message):
     Path("a.csv").write_text(content)
     assert message in cli("init", "a.csv", "--target", "y", code=1).err
     assert not Path("spec.yaml").exists()
+
+
+def test_init_reads_what_people_write(cli):
+    rows = [
+        f"2.{row % 3}.{row % 2},{row * 7 % 40},{'unknown' if row % 9 == 0 else 20 + row % 30},{row % 11}%,"
+        f'{1709251200 + row * 5000},{["won", "lost", "unknown"][row % 3]},"${1000 + row * 13.25:,.2f}"'
+        for row in range(60)
+    ]
+    Path("a.csv").write_text("\n".join(["version,Q1..Q4,age,rate,created_at,outcome,rent", *rows]))
+    cli("init", "a.csv", "--target", "outcome")
+    spec = yaml.safe_load(Path("spec.yaml").read_text())
+    assert {name: each["from"] for name, each in spec["inputs"].items()} == {
+        "numbers": ["Q1.\\.Q4", "age", "rate", "rent"], "categories": ["version"], "date": "created_at",
+        "target": "outcome",
+    }  # fmt: skip
+    assert spec["data"]["missing"] == {"age": ["unknown"]}
+    cli("run", "spec.yaml", "--out", "run", "--set", "train.epochs=1")
+    signature = json.loads(Path("run/model.signature.json").read_text())
+    assert signature["outputs"][0]["classes"] == ["lost", "unknown", "won"]
+    assert signature["inputs"][0]["name"] == "Q1..Q4"
+    cli("init", "a.csv", "--target", "rent", "--force")
+    assert yaml.safe_load(Path("spec.yaml").read_text())["layers"]["prediction"]["plus"] == 1390.875
+
+
+@pytest.mark.parametrize("data", ["rows/a.csv", "rows", "rows/*.csv"])
+def test_init_never_replaces_its_data(cli, write, data):
+    path = write("rows/a.csv", "a,y\n1,1\n2,2\n")
+    assert "it is an input" in cli("init", data, "--target", "y", "-o", "rows/a.csv", "--force", code=1).err
+    assert path.read_text() == "a,y\n1,1\n2,2\n"
 
 
 def test_init_keeps_the_options_that_it_read_with(cli):

@@ -48,6 +48,13 @@ def test_an_epoch_has_each_row_once_and_can_be_resumed(load, shards, monkeypatch
         assert share["steps"].tolist() == np.repeat(share["x"], share["x"] % 20).tolist()
 
 
+def test_rows_are_read_alike_without_preadv_as_on_windows(load, shards, monkeypatch):
+    rows = load(INPUTS, "train: part*").splits.train
+    epoch = order(rows, seed=1)
+    monkeypatch.delattr(os, "preadv", raising=False)
+    assert order(rows, seed=1) == epoch
+
+
 def test_batches_mix_the_shards(load, shards):
     epoch = order(load(INPUTS, "train: part*").splits.train, seed=0)
     assert np.mean([len({x // 1000 for x in batch}) for batch in epoch]) > 2.9

@@ -6,12 +6,12 @@ import json
 import math
 
 import numpy as np
+import onnx_ir
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
 
-from pipeline.backends.onnx.builder import Symbol
-from pipeline.backends.onnx.ops import OnnxOps
+from pipeline.backends.onnx.model import Emitter
+from pipeline.backends.onnx.passes import run_passes
 from pipeline.data import Encoders, read_rows
 from pipeline.ir.values import Value, to_ports
 from pipeline.syntax.diagnostics import PipelineError
@@ -62,13 +62,11 @@ INPUTS = [
 
 
 def run_as_onnx(encoder, raw):
-    ops, feed, inputs = OnnxOps(), {}, []
+    ops, feed = Emitter(), {}
 
     def taken(array):
-        symbol = Symbol(ops, f"in{len(feed)}", array.dtype)
-        feed[symbol.name] = array
-        inputs.append(symbol.info([None, *array.shape[1:]]))
-        return symbol
+        feed[name := f"in{len(feed)}"] = array
+        return ops.input(name, array.dtype, [f"{name}.rows", *array.shape[1:]])
 
     values = [
         Value(
@@ -79,15 +77,12 @@ def run_as_onnx(encoder, raw):
         )
         for each in raw
     ]
-    outputs = [ops.export(symbol, port).info() for port, symbol in to_ports("x", encoder.encode(ops, values)).items()]
-    stored = [numpy_helper.from_array(array, name) for name, array in ops.initializers.items()]
-    opsets = [helper.make_opsetid("", 18), helper.make_opsetid("ai.onnx.ml", 3)]
-    graph = helper.make_graph(ops.frames[0].nodes, "encoder", inputs, outputs, stored)
-    session = onnxruntime.InferenceSession(
-        helper.make_model(graph, opset_imports=opsets, ir_version=8).SerializeToString(),
-        providers=["CPUExecutionProvider"],
-    )
-    return dict(zip([each.name for each in outputs], session.run(None, feed), strict=True))
+    outputs = to_ports("x", encoder.encode(ops, values))
+    for port, symbol in outputs.items():
+        ops.output(symbol, port)
+    model = onnx_ir.to_proto(run_passes(ops.model)).SerializeToString()
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    return dict(zip(outputs, session.run(None, feed), strict=True))
 
 
 @pytest.mark.parametrize("declared", INPUTS)

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from pipeline.data.files import delimited
+from pipeline.data.files import table
 from pipeline.syntax.diagnostics import PipelineError
 
 INPUTS = (
@@ -39,6 +39,11 @@ SAME = {
     "tabs": CLEAN.replace(",", "\t"),
     "decimal commas": SEMICOLONS.replace(".", ","),
     "spaces between thousands": SEMICOLONS.replace(".", ",").replace("1234", "1\u00a0234"),
+    "commas between thousands": CLEAN.replace("1234.5", '"1,234.5"'),
+    "points between thousands": SEMICOLONS.replace(".", ",").replace("1234", "1.234"),
+    "amounts": CLEAN.replace("1234.5", '"$1,234.50"').replace("-0.25", "($0.25)"),
+    "percentages": CLEAN.replace("1234.5", "123450%").replace("-0.25", "-25 %"),
+    "Unix times": dated("1706659200", "1706918400000", "1733011200.5"),
     "title": "Prices, by item\n\nprice\n" + CLEAN,
     "separator line": "sep=;\n" + SEMICOLONS,
     "empty rows": CLEAN.replace("\n7", "\n\n  \n,,\n7") + ",,\n\n",
@@ -59,7 +64,7 @@ SAME = {
 @pytest.mark.parametrize("chunk_bytes", [1 << 20, 30])
 @pytest.mark.parametrize("name", SAME)
 def test_everyday_variants(load, write, monkeypatch, name, chunk_bytes):
-    monkeypatch.setattr(delimited, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(table, "CHUNK_BYTES", chunk_bytes)
     write("a.csv", SAME[name])
     assert_clean(load(INPUTS, "train: a.csv"))
 
@@ -69,8 +74,6 @@ def test_everyday_variants(load, write, monkeypatch, name, chunk_bytes):
     [
         (CLEAN.encode("cp1252"), "not utf-8 text.*data.encoding", "encoding: cp1252"),
         (CLEAN.encode("utf-16"), "not utf-8 text.*data.encoding", "encoding: utf-16"),
-        (CLEAN.replace("1234", '"1,234').replace(".5", '.5"'), ":2: .*`1,234.5`.*data.decimal", "decimal: ."),
-        (SEMICOLONS.replace(".", ",").replace("1234", "1.234"), "`1.234,5`.*data.decimal", "decimal: ','"),
         (CLEAN.replace(",,", ",?,"), r":3: error: row 2: input `price` .* is `\?`.*data.missing", "missing: '?'"),
         (CLEAN.partition("\n")[2], "no column `price`.*data.columns", "columns: [item_id, price, sold]"),
         (CLEAN.replace(",", "~"), "no column `price`.*data.delimiter", "delimiter: '~'"),
@@ -100,7 +103,8 @@ def test_the_message_names_the_option_that_helps(load, write, content, message, 
         ("a.csv", "item_id,price,sold\n", "no rows"),
         ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cannot read the file"),
         ("a.parquet", CLEAN, "cannot read the file"),
-        ("a.xlsx", b"PK", "Save it as CSV"),
+        ("a.xlsx", b"PK", "cannot read the spreadsheet"),
+        ("a.npy", b"", "Save it as CSV"),
         ("a.jsonl", '[\n{"price": 1}\n]\n', "not JSON Lines"),
         (
             "a.jsonl",

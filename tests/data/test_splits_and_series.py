@@ -2,9 +2,11 @@
 
 import random
 
+import numpy as np
 import pytest
 
 from pipeline.data import read_rows, sorting
+from pipeline.data.errors import RowLog
 from pipeline.syntax.diagnostics import PipelineError
 
 SPLITS = ("train", "validation", "test")
@@ -74,6 +76,51 @@ def test_no_training_horizon_reaches_a_held_out_time(load, write):
     write("a.csv", "x\n" + "\n".join(map(str, range(100))))
     loaded = load(STEPS, "train: a.csv, series: {time: x}, validation: 0.2, test: 0.2")
     assert [(min(part), max(part)) for part in parts(loaded)] == [(2, 57), (60, 77), (80, 97)]
+
+
+FORECAST = "past: {type: dense, from: sold, window: 3}, plan: {type: dense, from: offer, ahead: 1}"
+HISTORY = "t;sold;offer\n" + "".join(f"{t};{t},5;{t * 10}\n" for t in range(5))
+
+
+@pytest.mark.parametrize("chunk_bytes", [1 << 20, 1])
+def test_a_forecast_is_asked_for_with_future_rows_and_all_padding_is_told(load, write, monkeypatch, chunk_bytes):
+    monkeypatch.setattr(sorting, "CHUNK_BYTES", chunk_bytes)
+    write("a.csv", HISTORY)
+    encoders, log = load(FORECAST, "train: a.csv, series: {time: t, every: 1}").encoders, RowLog()
+    path = write("b.csv", HISTORY.replace("2;2,5;20\n", "") + "6;;60\n5;;50\n")
+    parts = list(read_rows(path, encoders, ["past", "plan"], keep=["sold"], log=log))
+    past, plan = (np.concatenate([rows.batch.arrays[name] for rows in parts]) for name in ("past", "plan"))
+    assert past.reshape(-1, 3)[3:].tolist() == [[1.5, 3.5, 4.5], [4.5, 4.5, 4.5], [3.5, 4.5, 4.5]]
+    assert plan.ravel().tolist() == [10, 10, 40, 50, 60, 60]
+    assert [cell for rows in parts for cell in rows.kept["sold"].to_pylist()] == ["0,5", "1,5", "3,5", "4,5", "", ""]
+    told = "\n".join(map(str, log.close()))
+    assert "in the windows of: `sold.last_3` (2 of 6)" in told
+    assert "padded with its first row: `sold.last_3` (2 of 6)" in told
+    assert "replaced by the last known one: `offer.ahead_1` (2 of 6)" in told
+    assert "replaced by the last known value: `sold` (2 of 6)" in told
+    with pytest.raises(PipelineError, match=r"row 3: input `past` \(column `sold`\) has a missing value"):
+        list(read_rows(write("c.csv", HISTORY.replace("2,5", "")), encoders, ["past"]))
+
+
+def test_repeated_times_are_told(load, write):
+    write("a.csv", "x,t,shop\n" + "".join(f"{t},{t},{shop}\n" for t in range(9) for shop in "ab"))
+    told = [str(each) for each in load(STEPS, "train: a.csv, series: {time: t}").splits.warnings]
+    assert any("same time in `t`" in each and "a.csv:3" in each and "series.group" in each for each in told)
+    assert "same time" not in str(load(STEPS, "train: a.csv, series: {time: t, group: shop}").splits.warnings)
+
+
+def test_a_class_that_only_held_out_rows_have_is_still_a_class(load, write):
+    write("a.csv", "x,fold\napple,0\npear,0\nquince,1\n")
+    loaded = load("x: {type: ids, classes: auto}", "train: a.csv, validation: {where: {fold: 1}}")
+    assert loaded.encoders["x"].names == ("apple", "pear", "quince") and loaded.values("x", "validation") == [2]
+    assert "no training row has the class `quince`" in loaded.splits.warnings[0].message
+
+
+def test_a_range_of_columns_that_takes_in_the_label_is_told(load, write):
+    write("a.csv", "low,y,high\n1,2,3\n")
+    layers = "guess: {op: fc, input: x, size: 1}, cost: {op: squared_error, input: guess, label: y}"
+    loaded = load("x: {type: dense, from: low..high}, y: {type: dense, size: 1}", "train: a.csv", layers)
+    assert "same cells of `y`" in loaded.splits.warnings[0].message
 
 
 def test_a_file_may_hold_its_windows(load, write):

@@ -1,10 +1,12 @@
 import csv
 import json
 
+import numpy as np
 import pyarrow.parquet
 import pytest
 
 from pipeline.api.inference import predict
+from pipeline.runtime.signature import Field
 from pipeline.serving.predictions import AnswerBatch, Predictions
 from pipeline.syntax.diagnostics import PipelineError
 from tests.serving.models import MOODS, as_json, assert_same, read_rows, write_model, write_rows
@@ -111,6 +113,57 @@ def test_a_kept_column_that_changes_type(tmp_path, monkeypatch):
         written(1, "a")
 
 
+def test_kept_columns_come_out_as_they_went_in(raw, tmp_path):
+    keys = [1, "1", 2.5, None, True, {"a": 1}, {"b": [1, "x"]}, 2**70]
+    rows = [row | {"key": key} for row, key in zip(raw.rows, keys, strict=False)]
+    data, keep = write_rows(tmp_path / "in.jsonl", rows), ["key", "when", "distance"]
+    predict(raw.path, data, keep=keep).write(tmp_path / "out.jsonl")
+    for got in (read_rows(tmp_path / "out.jsonl"), predict(raw.path, data, keep=keep)):
+        assert [repr([row[name] for name in keep]) for row in got] == [repr([r[name] for name in keep]) for r in rows]
+    ids = [bytes([255, number]) * 8 for number in range(3)]
+    table = pyarrow.Table.from_pylist([row | {"key": id} for row, id in zip(raw.rows, ids, strict=False)])
+    pyarrow.parquet.write_table(table, tmp_path / "in.parquet")
+    predict(raw.path, tmp_path / "in.parquet", keep=["key"]).write(tmp_path / "out.csv")
+    lines = (tmp_path / "out.csv").read_text("utf-8").splitlines()
+    assert [row["key"] for row in csv.DictReader(lines)] == [id.hex() for id in ids]
+
+
+def test_no_two_columns_share_a_name(tmp_path):
+    field = Field("guess", "dense", "guess", (2,), classes=("class", "module"))
+    arrays = {"guess": np.float32([[0.75, 0.25]]), "guess.class": np.array(["class"], object)}
+    Predictions([field], iter([AnswerBatch(arrays, {})])).write(tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_text() == '"guess.class.0","guess.module","guess.class"\n0.75,0.25,"class"\n'
+    with pytest.raises(PipelineError, match=r"would be called `guess\.module`"):
+        batch = AnswerBatch(arrays, {"guess.module": pyarrow.array([1])})
+        Predictions([field], iter([batch])).write(tmp_path / "out.csv")
+
+
+@pytest.mark.parametrize("data", ["rows", "rows/*.jsonl"])
+def test_the_answers_replace_no_input(cli, plain, tmp_path, data):
+    (tmp_path / "rows").mkdir()
+    path = write_rows(tmp_path / "rows/in.jsonl", plain.rows)
+    assert "it is an input" in cli("predict", plain.path, "--data", data, "-o", path, code=1).err
+    assert read_rows(path) == plain.rows
+    assert "Wrote 12 rows" in cli("predict", plain.path, "--data", data, "-o", "rows/new.jsonl").err
+
+
+def test_what_is_filled_or_unknown_is_counted_and_an_idle_flag_is_named(cli, raw, tmp_path):
+    write_rows(tmp_path / "in.jsonl", [row | {"city": "ZÜRICH"} for row in raw.rows[:4]])
+    said = cli("predict", raw.path, "--data", "in.jsonl", "--set", "data.bad_rows=1").err
+    assert "warning: `--set data.bad_rows` has no effect on `predict`" in said
+    assert (
+        "note: missing values were filled, or taken as unknown or empty: `distance` (1 of 4), `note` (1 of 4)" in said
+    )
+    assert "warning: values that are not in the vocabulary were taken as unknown: `city` (4 of 4)" in said
+
+
+def test_an_onnx_file_takes_reading_options(cli, raw, tmp_path):
+    write_rows(tmp_path / "in.jsonl", [raw.rows[2] | {"when": "03/02/2024 02:30"}])
+    assert "data.dates" in cli("predict", raw.path, "--data", "in.jsonl", code=1).err
+    out = cli("predict", raw.path, "--data", "in.jsonl", "--set", "data.dates='%d/%m/%Y'").out
+    assert_same(json.loads(out), raw.answers[2])
+
+
 def test_a_bad_row_leaves_the_old_answers(cli, plain, tmp_path):
     write_rows(tmp_path / "in.jsonl", [*plain.rows, plain.rows[0] | {"id": 50}])
     (tmp_path / "out.jsonl").write_text("old")
@@ -123,7 +176,7 @@ def test_a_bad_row_leaves_the_old_answers(cli, plain, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["-o", "in.jsonl"], "would replace the data"),
+        (["-o", "in.jsonl"], "it is an input of this command"),
         (["-o", "out.xlsx"], ".jsonl, .csv, .tsv or .parquet"),
         (["--engine", "torch"], "needs a run folder or a spec"),
         (["--outputs", "hidden"], "export it with `--outputs`"),

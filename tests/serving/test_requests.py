@@ -7,11 +7,13 @@ from dataclasses import replace
 
 import httpx
 import pytest
+from PIL import Image
 
+from pipeline.api.engines import open_session
 from pipeline.runtime.session import RunError, Session
 from pipeline.serving.app import Service
 from pipeline.serving.limits import Limits
-from tests.serving.models import assert_same
+from tests.serving.models import assert_same, write_model
 
 INFER = "/v2/models/m/infer"
 
@@ -63,6 +65,8 @@ def test_the_sample_beside_the_file_is_a_request_for_both_endpoints(services, re
     [
         ({"month": "3", "distance": " 75 "}, {"month": 3.0, "distance": 75}),
         ({"distance": "NA", "city": ""}, {"distance": None, "city": None}),
+        ({"month": "3.00", "distance": "$1,075.50"}, {"month": 3, "distance": 1075.5}),
+        ({"when": 1706934600}, {"when": "3 Feb 2024 04:30"}),
         ({"city": " Zürich "}, {"city": "Zürich"}),
         ({"distance": float("nan")}, {"distance": None}),
         ({"when": "2024-02-03 04:30:59+02:00"}, {"when": "20240203T0430"}),
@@ -77,9 +81,54 @@ def test_other_spellings_of_a_value(services, raw, change, same):
 def test_an_optional_column_may_be_left_out_but_not_misspelled(services, raw):
     row = {key: value for key, value in raw.rows[3].items() if key != "distance"}
     assert_same(post(services["raw"], "/predict", row).json(), raw.answers[3])
-    assert (
-        'no `distance`, only "Distance "' in post(services["raw"], "/predict", row | {"Distance ": 1}).json()["error"]
-    )
+    error = post(services["raw"], "/predict", row | {"distance.": 1}).json()["error"]
+    assert 'no `distance`, only "distance."' in error
+
+
+@pytest.mark.parametrize("body", [{}, {"instances": [{"distance": 1}]}, [{"distance": 1}, {"length": 1}]])
+def test_a_row_with_none_of_the_columns_is_refused(services, body):
+    response = post(services["raw"], "/predict", body)
+    assert response.status_code == 400 and "none of the model's columns" in response.json()["error"]
+
+
+def test_missing_and_unknown_values_are_counted(raw):
+    service, whole = Service(Session(raw.path), "m", Limits()), raw.rows[0]
+    assert not [name for name in post(service, "/predict", whole).headers if name.startswith("pipeline")]
+    headers = post(service, "/predict", [whole | {"city": "ZÜRICH", "distance": None}, {"city": "Bern"}]).headers
+    assert headers["pipeline-missing"] == "distance=2, month=1, tail=1, when=1, note=1"
+    assert headers["pipeline-unknown"] == "city=2"
+    metrics = talk(service, lambda client: client.get("/metrics")).text
+    assert 'pipeline_substituted_values_total{column="city",kind="unknown"} 2.0' in metrics
+
+
+def test_a_column_of_scalars_may_have_tritons_shape(services, plain):
+    inputs = [each | {"shape": [3, 1]} if each["name"] == "id" else each for each in plain.sample["inputs"]]
+    assert_same(post(services["plain"], INFER, {"inputs": inputs}).json()["outputs"], plain.sample["outputs"])
+
+
+def test_a_request_is_bounded_by_the_work_that_it_asks_for(tmp_path):
+    spec = """
+    inputs: {text: {type: ids, sequence: true, tokenize: words, hash: 9}}
+    layers:
+      vectors: {op: embedding, input: text, size: 8}
+      mixed: {op: self_attention, input: vectors, heads: 4}
+      gist: {op: pool, input: mixed, how: mean}
+    """
+    write_model(tmp_path, spec, [{"text": "a"}])
+    service = Service(open_session(tmp_path / "spec.yaml", "cpu"), "m", Limits())
+    assert post(service, "/predict", {"text": "a " * 80}).status_code == 200
+    response = post(service, "/predict", {"text": "a " * 8000})
+    assert response.status_code == 413 and "--max-memory" in response.json()["error"]
+
+
+def test_an_image_with_channels_last_is_refused_and_a_path_is_not_opened(tmp_path):
+    spec = "inputs: {x: {type: dense, shape: [3, 2, 2], image: true}}\nlayers: {y: {op: fc, input: x, size: 1}}\n"
+    write_model(tmp_path, spec, [{"x": [0] * 12}])
+    Image.new("RGB", (2, 2)).save(tmp_path / "a.png")
+    service = Service(open_session(tmp_path / "spec.yaml", "cpu"), "m", Limits())
+    assert post(service, "/predict", {"x": [[[0] * 2] * 2] * 3}).status_code == 200
+    assert "channels first" in post(service, "/predict", {"x": [[[0] * 3] * 2] * 2}).json()["error"]
+    assert "should have 12 values" in post(service, "/predict", {"x": str(tmp_path / "a.png")}).json()["error"]
 
 
 @pytest.mark.parametrize(
@@ -87,22 +136,22 @@ def test_an_optional_column_may_be_left_out_but_not_misspelled(services, raw):
     [
         ("plain", {"id": 50}, 400, "row 2: `id` has the id 50, outside 0 to 49"),
         ("plain", {"id": -1}, 400, "row 2: `id` has the id -1"),
-        ("plain", {"id": 1.5}, 400, "row 2: `id` must be an integer id, not 1.5"),
-        ("plain", {"id": 2**70}, 400, "row 2: `id` must be an integer id"),
+        ("plain", {"id": 1.5}, 400, "row 2: `id` has 1.5, but an id is a whole number"),
+        ("plain", {"id": 2**70}, 400, "row 2: `id` has the id 1180591620717411303424"),
         ("plain", {"text": [[], [0, 6]]}, 400, "row 2: `text` has the id 6"),
-        ("plain", {"x": [0] * 19}, 400, "row 2: `x` must be a list of 20 numbers, not a list of 19"),
+        ("plain", {"x": [0] * 19}, 400, "row 2: `x` should have 20 values, but has 19"),
         ("plain", {"x": [1e39] * 20}, 400, "row 2: `x` has a number that is too large"),
-        ("plain", {"x": [None] * 20}, 400, "row 2: `x` must be a list of 20 numbers"),
+        ("plain", {"x": [None] * 20}, 400, "row 2: `x` has a missing value"),
         ("plain", {"amounts": [[1, float("nan")]]}, 400, "row 2: `amounts` is missing, or NaN"),
-        ("plain", {"words": "12"}, 400, "row 2: `words` must be a list in which each step is an integer id"),
+        ("plain", {"words": "12"}, 400, "row 2: `words` should be a sequence"),
         ("plain", {"words": [1] * 9}, 400, "`marks.lengths` and `words.lengths` must be equal"),
         ("plain", {"words": [1] * 51}, 413, "row 2: `words` has 51 steps, and the limit is 50"),
         ("plain", {"text": [[1] * 50] + [[]] * 30}, 413, "--max-steps"),
         ("plain", {"other": "x" * 100_000}, 413, "--max-body"),
         ("raw", {"note": "é" * 26}, 413, "row 2: `note` has 52 bytes"),
-        ("raw", {"distance": "far"}, 400, 'row 2: `distance` must be a number, not "far"'),
-        ("raw", {"city": {"a": 1}}, 400, "row 2: `city` must be a string"),
-        ("raw", {"when": "03/04/2024"}, 400, "row 2: `when` must be a date in ISO 8601"),
+        ("raw", {"distance": "far"}, 400, "row 2: `distance` should be a number, but is `far`"),
+        ("raw", {"city": {"a": 1}}, 400, "row 2: `city` cannot hold an object"),
+        ("raw", {"when": "03/04/2024"}, 400, "row 2: `when` has `03/04/2024`, in which day or month may come first"),
     ],
 )
 def test_a_bad_row_is_named(services, request, name, change, status, message):

@@ -9,7 +9,9 @@ import typer
 
 
 def init(
-    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="A CSV, Parquet or JSON Lines table.")] = None,
+    data: Annotated[
+        Path | None, typer.Argument(metavar="[DATA]", help="A CSV, Parquet, JSON Lines or Excel table.")
+    ] = None,
     target: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column to predict.")] = None,
     example: Annotated[str | None, typer.Option(metavar="NAME", help="Copy this example and its data instead.")] = None,
     out: Annotated[

@@ -7,7 +7,6 @@ from typing import Annotated, Literal
 import typer
 
 from pipeline.cli.arguments import Device, DeviceOption, OutputsOption, SetOption, split_names
-from pipeline.syntax.diagnostics import PipelineError
 
 AnyModelArgument = Annotated[
     Path, typer.Argument(metavar="MODEL", help="An ONNX file, a run folder, or a spec that names its weights.")
@@ -16,7 +15,7 @@ AnyModelArgument = Annotated[
 
 def predict(
     model: AnyModelArgument,
-    data: Annotated[Path, typer.Option(help="CSV, Parquet or JSON Lines. Labels are not needed.")],
+    data: Annotated[Path, typer.Option(help="CSV, Parquet, JSON Lines or Excel. Labels are not needed.")],
     out: Annotated[
         Path | None, typer.Option("--out", "-o", help="A .jsonl, .csv, .tsv or .parquet file; or else standard output.")
     ] = None,
@@ -31,10 +30,7 @@ def predict(
 ) -> None:
     """Write one answer for each row of a file, in order."""
     from pipeline.api import inference
-    from pipeline.runtime.answers import to_json
 
-    if out and out.is_file() and data.is_file() and out.samefile(data):
-        raise PipelineError(f"the answers would replace the data in {data}; choose another `--out`")
     predictions = inference.predict(
         model,
         data,
@@ -46,6 +42,6 @@ def predict(
         overrides=overrides or (),
     )
     if out is None or out == Path("-"):
-        sys.stdout.writelines(to_json(row).decode() + "\n" for row in predictions)
+        sys.stdout.writelines(line.decode() for line in predictions.json_lines())
     else:
         print(f"Wrote {predictions.write(out):,} rows to {out}.", file=sys.stderr)

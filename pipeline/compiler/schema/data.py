@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from pipeline.compiler.schema.column_names import ColumnNames
+from pipeline.compiler.schema.column_names import ColumnNames, folded
 from pipeline.compiler.schema.inputs import FileName, Word, Words
 from pipeline.ir.options import NonNegative, OneOrMore, Options
 
@@ -15,7 +15,8 @@ SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 ENDINGS = {
     ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet": "parquet",
-    ".pq": "parquet", ".libsvm": "libsvm", ".svm": "libsvm",
+    ".pq": "parquet", ".libsvm": "libsvm", ".svm": "libsvm", ".xlsx": "xlsx", ".xlsm": "xlsx",
+    ".xls": "xlsx", ".ods": "xlsx",
 }  # fmt: skip
 
 
@@ -109,11 +110,11 @@ class Reading(Options):
     quotes: bool = True
     """Whether `"` encloses a cell, or is a character like any other."""
     decimal: Literal[".", ","] | None = None
-    """The decimal mark. Once it is given, the other mark may stand between thousands."""
+    """The decimal mark, where a column does not show it. The other mark then stands between thousands."""
     dates: str | None = None
-    """How dates are written, where that is ambiguous, as in `"%d/%m/%Y"`."""
-    missing: OneOrMore[Word] | None = None
-    """More ways to write a missing value, as in `["?", -999]`."""
+    """How dates are written, where that is ambiguous, as in `"%d/%m/%Y"`; `"%s"` is Unix seconds."""
+    missing: dict[str, OneOrMore[Word]] | OneOrMore[Word] | None = None
+    """More ways to write a missing value, as in `["?", -999]`, or by column, as in `{age: unknown}`."""
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
     """Of text files."""
     drop_missing: ColumnNames | None = None
@@ -123,9 +124,11 @@ class Reading(Options):
     series: Series | None = None
     """How rows form time series."""
 
-    @property
-    def missing_numbers(self) -> list[float]:
-        return [float(each) for each in self.missing or () if re.fullmatch(r"[-+]?\d+(\.\d*)?(e[-+]?\d+)?", each)]
+    def missing_in(self, column: str) -> list[str]:
+        """What `missing` lists for a column."""
+        if not isinstance(self.missing, dict):
+            return self.missing or []
+        return [mark for name, marks in self.missing.items() if folded(name) == folded(column) for mark in marks]
 
 
 class Data(Reading):

@@ -1,17 +1,17 @@
 """Cells that hold dates, however they are spelled. An ambiguous spelling is never guessed."""
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipeline.data.cells.scalars import MISSING, NUMBER, is_numeric, is_text, numbers, words
-from pipeline.data.chunk import File
-from pipeline.data.errors import quoted, refuse_any
+from pipeline.data.cells.numbers import are_numerals, numbers
+from pipeline.data.cells.scalars import MISSING, is_numeric, is_text, words
+from pipeline.data.errors import AmbiguousCell, CellError, quoted, refuse_any
+from pipeline.data.notation import DateOrder, Notation
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H:%M:%S %Z", " %H:%M:%S %z", " %I:%M %p", " %I:%M:%S %p")
 _PLAIN_DAYS = (
@@ -20,86 +20,150 @@ _PLAIN_DAYS = (
 )  # fmt: skip
 _COULD_BE_DATE = re.compile(r"(?!\d*[.,]\d*$)(?=.{5,50}$).*\d\d")  # trying every spelling is slow
 _EITHER_ORDER = r"^ *(?P<first>\d\d?)(?:/(?P<second>\d\d?)/(?:\d{4}|\d\d)|-(?P<dashed>\d\d?)-\d{4})\b"
-_DAY_FIRST, _MONTH_FIRST = ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y"), ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y")
+_ORDERED_DAYS: dict[DateOrder, tuple[str, ...]] = {
+    "day first": ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y"),
+    "month first": ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"),
+}
+UNIX_SECONDS = "%s"  # as `data.dates`
+_UNIX_RANGE = (1e8, 2**31)  # seconds that are recognised without it: from 1973 to 2038
+_COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d(\d\d){0,2}")  # 2024013106 may be a date and an hour
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
-def parse_dates(array: pa.Array, file: File) -> tuple[list[datetime | None], np.ndarray]:
+def parse_dates(array: pa.Array, notation: Notation) -> tuple[list[datetime | None], np.ndarray]:
     """The different dates (None for a missing one), and which of them each cell has."""
-    distinct = words(array, file).dictionary_encode()
+    distinct = words(array, notation).dictionary_encode()
     cells, index = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
-    found = list(map(_Parser(file).parse, cells))
-    unread = [date is None and cell.lower() not in MISSING for cell, date in zip(cells, found, strict=True)]
-    if any(unread):
-        cell = cells[unread.index(True)]
-        unsure = not file.reading.dates and file.day_first is None and re.match(_EITHER_ORDER, cell)
-        message = "has {}, in which day or month may come first" if unsure else "should be a date, but is {}"
-        fix = 'Say how dates are written: set `data.dates`, as in "%d/%m/%Y" or "%m/%d/%Y".'
-        refuse_any(np.array(unread)[index], lambda _: message.format(quoted(cell)), fix)
+    observe_dates(distinct.dictionary, notation)
+    parser, found, unread = DateParser(notation), list[datetime | None](), np.zeros(len(cells), bool)
+    for number, cell in enumerate(cells):
+        found.append(parser.parse(cell))
+        if found[-1] is None and cell.lower() not in MISSING:
+            unread[number] = True
+            if not notation.reading.bad_rows:
+                break  # a cell that fails has tried every spelling, which is slow
+    if unread.any():
+        raise _date_error(np.flatnonzero(unread[index]), cells[unread.argmax()], notation)
     return found, index
 
 
-def looks_like_date(cell: str, file: File) -> bool:
-    """Digits alone are taken for a number, unless `data.dates` says otherwise."""
-    if cell.isdigit() and not file.reading.dates:
+def _date_error(items: np.ndarray, cell: str, notation: Notation) -> CellError:
+    fix = 'Say how dates are written: set `data.dates`, as in "%d/%m/%Y" or "%m/%d/%Y".'
+    match = None if notation.reading.dates else re.match(_EITHER_ORDER, cell)
+    if match and not _order_in(match) and not notation.date_order:
+        trained = notation.rule.trained
+        clash = ", and the file's order is not that of the training data" * bool(
+            trained and len(trained.date_orders) == 1
+        )
+        return AmbiguousCell(items, f"has {quoted(cell)}, in which day or month may come first{clash}", fix)
+    if cell.lstrip("-").replace(".", "", 1).isdigit():
+        fix = 'Set `data.dates`: "%s" for Unix seconds, or a spelling such as "%Y%m%d%H".'
+    return CellError(items, f"should be a date, but is {quoted(cell)}", fix)
+
+
+def looks_like_date(cell: str, notation: Notation) -> bool:
+    """Whether a cell is a date. Digits alone count as a number, unless `data.dates` says otherwise."""
+    if cell.replace(".", "", 1).isdigit() and not notation.reading.dates:
         return False
-    return bool(re.match(_EITHER_ORDER, cell) or _Parser(file).parse(cell))
+    return bool(re.match(_EITHER_ORDER, cell) or DateParser(notation).parse(cell))
 
 
-def shows_day_first(columns: Iterable[pa.Array]) -> bool | None:
-    """Whether dates such as 03/04/2024 have their day first, if a number above 12 in some of them shows it."""
-    shown_orders = set()
-    for array in columns:
-        if is_text(array) and pc.any(pc.match_substring_regex(array[:100], _EITHER_ORDER)).as_py():
-            for match in filter(None, pc.extract_regex(array.unique(), _EITHER_ORDER).to_pylist()):
-                first, second = int(match["first"]), int(match["second"] or match["dashed"])
-                shown_orders |= {first > 12} if (first > 12) != (second > 12) else set()
-    return shown_orders.pop() if len(shown_orders) == 1 else None
+def observe_dates(array: pa.Array, notation: Notation) -> bool:
+    """Note the order of day and month that numbers above 12 show. Returns whether any cell has such an order."""
+    if not is_text(array) or notation.reading.dates:
+        return False
+    cells = array.cast(pa.string())
+    cells = cells.filter(pc.match_substring_regex(cells, _EITHER_ORDER))
+    days = pc.replace_substring_regex(cells.unique(), " +[0-9]+:.*", "").unique()
+    matches = (re.match(_EITHER_ORDER, day) for day in days.to_pylist())
+    notation.seen.date_orders.update(order for match in matches if match and (order := _order_in(match)))
+    return len(cells) > 0
 
 
-class _Parser:
-    """Reads ISO 8601 and the spec's spelling or, where it gives none, all that are not ambiguous in the file."""
+def _order_in(match: re.Match[str]) -> DateOrder | None:
+    first, second = int(match["first"]), int(match["second"] or match["dashed"])
+    if (first > 12) == (second > 12):
+        return None
+    return "day first" if first > 12 else "month first"
 
-    def __init__(self, file: File) -> None:
-        self.is_given = bool(file.reading.dates)
-        ordered = () if file.day_first is None else _DAY_FIRST if file.day_first else _MONTH_FIRST
-        days = [file.reading.dates] if file.reading.dates else [*ordered, *_PLAIN_DAYS]
-        self.spellings = [day + clock for day in days for clock in _CLOCKS]
+
+class DateParser:
+    """Reads ISO 8601, Unix times and the spec's spelling or, where it gives none, all the common ones."""
+
+    def __init__(self, notation: Notation) -> None:
+        self.given, self.order = notation.reading.dates, notation.date_order
+        self.spellings: dict[tuple[str, ...], list[str]] = {}
 
     def parse(self, cell: str) -> datetime | None:
-        return self._spelled(cell) or _iso(cell) if self.is_given else _iso(cell) or self._spelled(cell)
+        if self.given == UNIX_SECONDS:
+            return _from_unix(cell, per_second=1) or iso_date(cell)
+        if self.given and (date := self._spelled(cell, (self.given,))):
+            return date
+        if (date := iso_date(cell)) or self.given:
+            return date
+        if not _COULD_BE_DATE.match(cell) or cell.isdigit():
+            return unix_time(cell)
+        if not (match := re.match(_EITHER_ORDER, cell)):
+            return self._spelled(cell, _PLAIN_DAYS)
+        is_symmetric = int(match["first"]) == int(match["second"] or match["dashed"])
+        order = "day first" if is_symmetric else _order_in(match) or self.order
+        return self._spelled(cell, _ORDERED_DAYS[order]) if order else None
 
-    def _spelled(self, cell: str) -> datetime | None:
-        for place, spelling in enumerate(self.spellings if self.is_given or _COULD_BE_DATE.match(cell) else ()):
+    def _spelled(self, cell: str, days: tuple[str, ...]) -> datetime | None:
+        if days not in self.spellings:
+            self.spellings[days] = [day + clock for day in days for clock in _CLOCKS]
+        spellings = self.spellings[days]
+        marks = None if self.given else [cell.count(mark) for mark in "/,."]
+        for place, spelling in enumerate(spellings):
+            if place and marks and marks != [spelling.count(mark) for mark in "/,."]:
+                continue  # it cannot match, and `strptime` would be slow to find that out
             with suppress(ValueError, re.error):
                 date = datetime.strptime(cell, spelling)
-                self.spellings.insert(0, self.spellings.pop(place))  # the next cell is likely to have it too
+                spellings.insert(0, spellings.pop(place))  # the next cell is likely to have it too
                 return date
         return None
 
 
-def _iso(cell: str) -> datetime | None:
-    with suppress(ValueError):
-        return datetime.fromisoformat(cell)
+def unix_time(cell: str) -> datetime | None:
+    """A time in seconds, milliseconds, microseconds or nanoseconds since 1970, whichever its size shows."""
+    if not _COMPACT.fullmatch(cell):
+        with suppress(ValueError):
+            for per_second in (1, 10**3, 10**6, 10**9):
+                if _UNIX_RANGE[0] <= float(cell) / per_second < _UNIX_RANGE[1]:
+                    return _from_unix(cell, per_second)
     return None
 
 
-def iso_texts(array: pa.Array, file: File) -> pa.Array:
+def _from_unix(cell: str, per_second: int) -> datetime | None:
+    with suppress(ValueError, OverflowError):
+        return _EPOCH + timedelta(seconds=float(cell) / per_second)
+    return None
+
+
+def iso_date(cell: str) -> datetime | None:
+    with suppress(ValueError):
+        # `fromisoformat` would take a ninth digit for the `T`.
+        return None if len(cell) > 8 and cell[:9].isdigit() else datetime.fromisoformat(cell)
+    return None
+
+
+def iso_texts(array: pa.Array, notation: Notation) -> pa.Array:
     """`2013-01-31T06:00`, by the clock of the place at which it was written; empty where missing."""
-    found, index = parse_dates(array, file)
+    found, index = parse_dates(array, notation)
     return pa.array([date.isoformat()[:16] if date else "" for date in found], pa.string()).take(index)
 
 
 def seconds(date: datetime) -> float:
-    """A date without a time zone counts as UTC, so that the result is the same on every machine."""
+    """Seconds since 1970. A date without a time zone counts as UTC, so that every machine agrees."""
     return (date if date.tzinfo else date.replace(tzinfo=UTC)).timestamp()
 
 
-def times(array: pa.Array, file: File) -> np.ndarray:
-    """What orders rows: numbers as they are, and dates as seconds."""
-    if not file.reading.dates and (is_numeric(array) or _mostly_numbers(words(array, file))):
-        found = numbers(array, file).astype(np.float64)
+def times(array: pa.Array, notation: Notation) -> np.ndarray:
+    """The values that order rows in time: numbers as they are, and dates as seconds."""
+    if not notation.reading.dates and (is_numeric(array) or _mostly_numbers(words(array, notation))):
+        found = numbers(array, notation).astype(np.float64)
     else:
-        dates, index = parse_dates(array, file)
+        dates, index = parse_dates(array, notation)
         found = np.array([seconds(date) if date else np.nan for date in dates], np.float64)[index]
     refuse_any(~np.isfinite(found), lambda _: "is missing", "To leave such rows out, list it in `data.drop_missing`.")
     return found
@@ -107,4 +171,4 @@ def times(array: pa.Array, file: File) -> np.ndarray:
 
 def _mostly_numbers(cells: pa.Array) -> bool:
     """A few numbers among dates are mistakes, as are a few dates among numbers."""
-    return (pc.mean(pc.match_substring_regex(pc.replace_substring(cells, ",", "."), NUMBER)).as_py() or 0) > 0.5
+    return bool(are_numerals(cells[:1000]).sum() * 2 > len(cells[:1000]))

@@ -8,34 +8,36 @@ from pipeline.data.batch import offsets_of
 from pipeline.data.cells.dates import iso_texts
 from pipeline.data.cells.images import pixels
 from pipeline.data.cells.lists import are_lists, holds_lists, is_list, items_of, written_list
-from pipeline.data.cells.scalars import cell_text, is_text, numbers, texts, to_mask, words
-from pipeline.data.chunk import File
+from pipeline.data.cells.numbers import numbers
+from pipeline.data.cells.scalars import cell_text, is_text, texts, to_mask, words
 from pipeline.data.columns import Column
 from pipeline.data.errors import in_lists, quoted, refuse_any
+from pipeline.data.notation import Notation
+from pipeline.data.spellings import respelled, text_bytes
 from pipeline.ir.values import Value
 from pipeline.syntax.diagnostics import suggest
 
 DROP = "To leave such rows out, list the column in `data.drop_missing`."
 
 
-def pack(array: pa.Array, column: Column, file: File) -> Value:
-    """Categories stay an Arrow array; all else is numpy."""
+def pack(array: pa.Array, column: Column, notation: Notation) -> Value:
+    """Check and pack one column's cells. Categories stay an Arrow array; all else is numpy."""
     if column.lengths or column.kind == "sparse":
         refuse_any(to_mask(array.is_null()), lambda _: "is missing", "Write an empty list as `[]`.")
     lengths: list[np.ndarray] = []
     for required in column.lengths:
         with in_lists(*lengths):
-            found, array = _steps(array, file)
+            found, array = _steps(array, notation)
             if required:
                 _require_count(found, required, "steps")
         lengths.append(found)
     with in_lists(*lengths):
-        return _ROWS[column.kind](array, column, file).with_lengths(*lengths)
+        return _ROWS[column.kind](array, column, notation).with_lengths(*lengths)
 
 
-def _steps(array: pa.Array, file: File) -> tuple[np.ndarray, pa.Array]:
+def _steps(array: pa.Array, notation: Notation) -> tuple[np.ndarray, pa.Array]:
     """JSON has lists. Elsewhere, a text may have its steps with spaces between them."""
-    if not is_text(array) or file.reading.format == "jsonl":
+    if not is_text(array) or notation.reading.format == "jsonl":
         refuse_any(~are_lists(array), lambda at: f"should be a sequence, but is {quoted(array[at].as_py())}")
     return items_of(array)
 
@@ -44,8 +46,8 @@ def _require_count(found: np.ndarray, count: int, things: str, fix: str | None =
     refuse_any(found != count, lambda at: f"should have {count} {things}, but has {found[at]}", fix)
 
 
-def _floats(array: pa.Array, file: File, optional: bool) -> np.ndarray:
-    exact = numbers(array, file)
+def _floats(array: pa.Array, notation: Notation, optional: bool) -> np.ndarray:
+    exact = numbers(array, notation)
     with np.errstate(over="ignore"):
         found = exact.astype(np.float32, copy=False)
     if not np.isfinite(found).all():
@@ -56,8 +58,8 @@ def _floats(array: pa.Array, file: File, optional: bool) -> np.ndarray:
     return found
 
 
-def _ids(array: pa.Array, column: Column, file: File) -> np.ndarray:
-    found = numbers(array, file)
+def _ids(array: pa.Array, column: Column, notation: Notation) -> np.ndarray:
+    found = numbers(array, notation)
     if found.dtype.kind == "f":
         refuse_any(np.isnan(found), lambda _: "is missing", DROP)
         refuse_any(found != np.floor(found), lambda at: f"has {found[at]}, but an id is a whole number")
@@ -66,26 +68,26 @@ def _ids(array: pa.Array, column: Column, file: File) -> np.ndarray:
     return found.astype(np.int64, copy=False)
 
 
-def _id_rows(array: pa.Array, column: Column, file: File) -> Value:
+def _id_rows(array: pa.Array, column: Column, notation: Notation) -> Value:
     if holds_lists(array):
         counts, array = items_of(array)
         _require_count(counts, 1, "id", "For several ids, declare `sequence: true` or `type: sparse`.")
-    return Value(column.type, _ids(array, column, file))
+    return Value(column.type, _ids(array, column, notation))
 
 
-def _number_rows(array: pa.Array, column: Column, file: File) -> Value:
+def _number_rows(array: pa.Array, column: Column, notation: Notation) -> Value:
     if holds_lists(array):  # the fixed form of a dense row of one number
-        return Value(column.type, _vectors(array, column, file)[:, 0])
-    return Value(column.type, _floats(array, file, column.optional))
+        return Value(column.type, _vectors(array, column, notation)[:, 0])
+    return Value(column.type, _floats(array, notation, column.optional))
 
 
-def _dense_rows(array: pa.Array, column: Column, file: File) -> Value:
+def _dense_rows(array: pa.Array, column: Column, notation: Notation) -> Value:
     if column.image and not is_list(array):
-        return Value(column.type, pixels(array, column.shape, file.path.parent))
-    return Value(column.type, _vectors(array, column, file).reshape(-1, *column.shape))
+        return Value(column.type, pixels(array, column.shape, notation.folder))
+    return Value(column.type, _vectors(array, column, notation).reshape(-1, *column.shape))
 
 
-def _vectors(array: pa.Array, column: Column, file: File) -> np.ndarray:
+def _vectors(array: pa.Array, column: Column, notation: Notation) -> np.ndarray:
     """[rows, size]. A row's numbers may be flat, or nested in any way that agrees with its shape."""
     rows, levels = len(array), list[np.ndarray]()
     while holds_lists(array) or (not levels and column.size > 1):
@@ -102,10 +104,10 @@ def _vectors(array: pa.Array, column: Column, file: File) -> np.ndarray:
         nested_otherwise = (levels[0] != column.shape[0]) & (levels[0] != column.size)
         refuse_any(nested_otherwise, lambda _: f"should be nested as {list(column.shape)}, with channels first")
     with in_lists(*levels):
-        return _floats(array, file, column.optional).reshape(rows, column.size)
+        return _floats(array, notation, column.optional).reshape(rows, column.size)
 
 
-def _sparse_rows(array: pa.Array, column: Column, file: File) -> Value:
+def _sparse_rows(array: pa.Array, column: Column, notation: Notation) -> Value:
     counts, entries = items_of(array)
     values = np.ones(len(entries), np.float32)
     with in_lists(counts):
@@ -116,21 +118,24 @@ def _sparse_rows(array: pa.Array, column: Column, file: File) -> Value:
             wrong = (widths != 1 + paired) | (paired & (not column.valued))
             refuse_any(wrong, lambda at: f"has {quoted(entries[at].as_py())} in place of {wanted}", fix)
             firsts = offsets_of(widths)[:-1]
-            values = np.where(paired, _floats(items.take(firsts + paired), file, optional=False), values)
+            values = np.where(paired, _floats(items.take(firsts + paired), notation, optional=False), values)
             entries = items.take(firsts)
-        return Value(column.type, _ids(entries, column, file), counts=counts, values=values if column.valued else None)
+        return Value(
+            column.type, _ids(entries, column, notation), counts=counts, values=values if column.valued else None
+        )
 
 
-def _category_rows(array: pa.Array, column: Column, file: File) -> Value:
+def _category_rows(array: pa.Array, column: Column, notation: Notation) -> Value:
     if is_list(array):
         fix = 'For several categories in a cell, declare `sequence: true`, or `type: sparse` with `split: "|"`.'
         refuse_any(are_lists(array), lambda at: f"should be one category, but is {quoted(array[at].as_py())}", fix)
-    found = words(array, file)
+    found = respelled(words(array, notation), notation.rule.categories)
     if not column.optional:
         refuse_any(to_mask(pc.equal(found, "")), lambda _: "is missing", DROP)
     if column.choices and (wrong := ~to_mask(pc.is_in(found, pa.array(column.choices)))).any():
         word = found[int(wrong.argmax())].as_py()
-        fix = f"{suggest(word, column.choices, most=0) or ''} To add a class, list them all under `classes`."
+        fix = suggest(word, column.choices, most=0) or ""
+        fix += " To add a class that no training row has, list them all under `classes`."
         refuse_any(wrong, lambda _: f"has {quoted(word)}, which is not one of its classes", fix.strip())
     return Value(column.type, found)
 
@@ -151,12 +156,12 @@ def _joined(array: pa.Array, column: Column) -> pa.Array:
     return array
 
 
-def _text_rows(array: pa.Array, column: Column, file: File) -> Value:
-    written = iso_texts(array, file) if column.date else texts(_joined(array, column))
+def _text_rows(array: pa.Array, column: Column, notation: Notation) -> Value:
+    written = iso_texts(array, notation) if column.date else texts(_joined(array, column))
+    if notation.rule.hashed and not column.date:
+        written = respelled(pc.utf8_trim_whitespace(written), notation.rule.hashed)
     counts = pc.binary_length(written).to_numpy().astype(np.int64)
-    _, offsets, content = written.buffers()
-    start = int(np.frombuffer(offsets, np.int32)[written.offset]) if len(written) else 0
-    return Value(column.type, np.frombuffer(content or b"", np.uint8)[start : start + counts.sum()], counts=counts)
+    return Value(column.type, np.frombuffer(text_bytes(written), np.uint8), counts=counts)
 
 
 _ROWS = {

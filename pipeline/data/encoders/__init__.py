@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -13,6 +14,8 @@ from pipeline.data.encoders.base import Encoder, Fitted
 from pipeline.data.encoders.discrete import BucketIds, DateIds, HashedIds
 from pipeline.data.encoders.numbers import Numbers
 from pipeline.data.encoders.vocabulary import VocabularyIds
+from pipeline.data.notation import ColumnRule, Conventions
+from pipeline.data.spellings import HashSpellings, Spellings
 from pipeline.ir.graph import Graph
 from pipeline.ir.objectives import Loss
 from pipeline.syntax.diagnostics import PipelineError
@@ -50,6 +53,8 @@ class Encoders:
     inputs: Mapping[str, Encoder]
     reading: Reading
     output_classes: Mapping[str, OutputClasses] = field(default_factory=dict)
+    conventions: Mapping[str, Conventions] = field(default_factory=dict)  # of the training files, by column
+    hash_spellings: Mapping[str, HashSpellings] = field(default_factory=dict)  # by column
 
     def __getitem__(self, name: str) -> Encoder:
         return self.inputs[name]
@@ -59,8 +64,60 @@ class Encoders:
         """The size of each input, for `check`."""
         return {name: encoder.size for name, encoder in self.inputs.items()}
 
+    @property
+    def unknown_ids(self) -> dict[str, tuple[int, ...]]:
+        """For each input that has a vocabulary, the ids of unknown words, for `check`."""
+        return {name: encoder.unknown_ids for name, encoder in self.inputs.items() if encoder.unknown_ids}
+
     def only(self, names: Iterable[str]) -> "Encoders":
         return replace(self, inputs={name: self.inputs[name] for name in names})
+
+    def merged(self, other: "Encoders") -> "Encoders":
+        """These encoders and `other`'s, which win where both have an input or a column."""
+        return replace(
+            self,
+            inputs={**self.inputs, **other.inputs},
+            conventions={**self.conventions, **other.conventions},
+            hash_spellings={**self.hash_spellings, **other.hash_spellings},
+        )
+
+    def hashed_columns(self) -> set[str]:
+        """The columns whose cells are hashed whole, and not also cut into tokens."""
+        hashed, cut = set[str](), set[str]()
+        for encoder in self.inputs.values():
+            if encoder.declared.has_tokens or encoder.declared.hash:
+                (cut if encoder.declared.has_tokens else hashed).update(column.source for column in encoder.columns)
+        return hashed - cut
+
+    def rules_for_learning(self) -> dict[str, ColumnRule]:
+        """What each column is read as, with nothing that was learned from data."""
+        rules: dict[str, ColumnRule] = {}
+        for column in (column for encoder in self.inputs.values() for column in encoder.columns):
+            rule = rules.setdefault(column.source, ColumnRule(column.source))
+            if len(column.lengths) == bool(column.steps and column.steps.window):  # a row has one value
+                rule.is_number |= column.kind == "number" or (column.kind == "dense" and column.size == 1)
+                rule.is_date |= column.date
+                rule.separator = column.separator if column.kind == "text" and not column.date else rule.separator
+        if series := self.reading.series:
+            rules.setdefault(series.time, ColumnRule(series.time)).is_date = True
+        return rules
+
+    @cached_property
+    def rules(self) -> dict[str, ColumnRule]:
+        """How each column is read, in a file or in a request."""
+        rules, words = self.rules_for_learning(), dict[str, list[str]]()
+        for encoder in self.inputs.values():
+            if isinstance(encoder, VocabularyIds) and not encoder.declared.has_tokens:
+                for column, table in zip(encoder.columns, encoder.tables, strict=False):
+                    words.setdefault(column.source, []).extend(table)
+        hashed = self.hashed_columns()
+        for name, rule in rules.items():
+            rule.trained = self.conventions.get(name, Conventions())
+            rule.categories = Spellings(words[name]) if name in words else None
+            rule.hashed = self.hash_spellings.get(name) if name in hashed else None
+        for column in (column for encoder in self.inputs.values() for column in encoder.columns if column.steps):
+            rules[column.name] = replace(rules[column.source], is_number=False, is_date=False, separator=None)
+        return rules
 
     def class_names(self, graph: Graph, name: str) -> tuple[str, ...]:
         """The class names of an input or a layer, by id. A layer takes those of the label that it is trained on."""
@@ -94,18 +151,28 @@ class Encoders:
         }
         reading = self.reading.model_dump(mode="json", exclude_defaults=True)
         classes = {name: asdict(each) for name, each in self.output_classes.items()}
-        return {"format": FORMAT, "inputs": inputs, "reading": reading, "output_classes": classes}
+        written = {"format": FORMAT, "inputs": inputs, "reading": reading, "output_classes": classes}
+        if self.conventions:
+            written["conventions"] = {name: each.to_json() for name, each in self.conventions.items()}
+        if self.hash_spellings:
+            written["hash_spellings"] = {name: asdict(each) for name, each in self.hash_spellings.items()}
+        return written
 
     @classmethod
-    def from_json(cls, written: Any) -> "Encoders":
+    def from_json(cls, written: Any, plugins: bool = True) -> "Encoders":
+        """Read stored encoders. Without `plugins`, those from other packages are left out, as a server can do."""
         if isinstance(written, dict) and isinstance(written.get("format"), int) and written["format"] > FORMAT:
             raise PipelineError("the model's encoders were written by a later release; upgrade pipeline-nn")
         try:
             stored = TypeAdapter(_Stored).validate_python(written)
         except ValidationError as error:
             raise PipelineError(f"the model's encoders are damaged: {error.errors()[0]['msg']}") from None
-        inputs = {name: make_encoder(name, each.declared, each.fitted) for name, each in stored.inputs.items()}
-        return cls(inputs, stored.reading, stored.output_classes)
+        inputs = {
+            name: make_encoder(name, each.declared, each.fitted)
+            for name, each in stored.inputs.items()
+            if plugins or not each.declared.encoder
+        }
+        return cls(inputs, stored.reading, stored.output_classes, stored.conventions, stored.hash_spellings)
 
 
 @dataclass
@@ -120,3 +187,5 @@ class _Stored:
     inputs: dict[str, _StoredInput]
     reading: Reading
     output_classes: dict[str, OutputClasses]
+    conventions: dict[str, Conventions] = field(default_factory=dict)
+    hash_spellings: dict[str, HashSpellings] = field(default_factory=dict)

@@ -69,6 +69,15 @@ class Encoder:
         return ()
 
     @property
+    def unknown_ids(self) -> tuple[int, ...]:
+        """For each column of a vocabulary, the id of the words that it does not have."""
+        return ()
+
+    def count_unknown(self, value: Value) -> list[tuple[int, int]]:
+        """For each of `unknown_ids`, how many of an encoded value's ids are that one, and of how many."""
+        return []
+
+    @property
     def needs_rows(self) -> bool:
         """Whether it must `observe` the training rows, and be replaced by its `fit`, before it can encode."""
         return False

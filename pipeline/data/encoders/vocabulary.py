@@ -31,7 +31,7 @@ class VocabularyIds(IdEncoder):
     def columns(self) -> tuple[Column, ...]:
         if self.declared.has_tokens:
             return self._text_columns()
-        choices = tuple(self._tables[0]) if self._closed and self.fitted.words else ()
+        choices = tuple(self.tables[0]) if self._closed and self.fitted.words else ()
         return self.columns_as("category", optional=not self._closed, choices=choices)
 
     @property
@@ -49,6 +49,26 @@ class VocabularyIds(IdEncoder):
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(word for words in self.fitted.words or () for word in words + [UNKNOWN] * self._has_extra_id)
+
+    @cached_property
+    def unknown_ids(self) -> tuple[int, ...]:
+        if self._closed:
+            return ()
+        unknown = self.fitted.unknown
+        spans = zip(self._shifts(), self.part_sizes, strict=True)
+        return tuple(shift + (size - 1 if unknown is None else unknown) for shift, size in spans)
+
+    def count_unknown(self, value: Value) -> list[tuple[int, int]]:
+        ids, unknown = value.data, np.array(self.unknown_ids)
+        if self._closed:
+            return []
+        if len(unknown) == 1 or not self.declared.has_tokens:
+            by_column = ids.reshape(-1, len(unknown))
+            return [(count, len(by_column)) for count in (by_column == unknown).sum(0).tolist()]
+        column = np.digitize(np.asarray(ids), self._shifts()[1:])
+        totals = np.bincount(column, minlength=len(unknown))
+        counts = np.bincount(column[ids == unknown[column]], minlength=len(unknown))
+        return list(zip(counts.tolist(), totals.tolist(), strict=True))
 
     @property
     def needs_rows(self) -> bool:
@@ -72,10 +92,12 @@ class VocabularyIds(IdEncoder):
 
     def fit(self) -> Encoder:
         words = [counts.commonest(self._options.min_count) for counts in self._counts]
+        if not self.declared.has_tokens:
+            words = [_without_repeated_wholes(each) for each in words]
         return self.with_fitted(words=[in_order(each) for each in words] if self._closed else words)
 
     @cached_property
-    def _tables(self) -> list[dict[Any, int]]:
+    def tables(self) -> list[dict[Any, int]]:
         """For each column, the id of each spelling of each word, or of its fingerprint if the words are tokens."""
         tables = []
         for words in self.fitted.words or ():
@@ -89,7 +111,7 @@ class VocabularyIds(IdEncoder):
 
     def _parts(self, ops: EncoderOps, raw: Sequence[Value]) -> list[Part]:
         parts = []
-        for table, size, column in zip(self._tables, self.part_sizes, raw, strict=True):
+        for table, size, column in zip(self.tables, self.part_sizes, raw, strict=True):
             unknown = size - 1 if self.fitted.unknown is None else self.fitted.unknown
             if not self.declared.has_tokens:
                 # An id past the end makes a bare graph fail, where any other would be a wrong answer.
@@ -112,6 +134,14 @@ def _spellings(word: str) -> list[str]:
     if usual in ("true", "false"):
         return [usual, usual.title(), usual.upper()]
     return [usual, f"{usual}.0" if _WHOLE.fullmatch(usual) else unicodedata.normalize("NFD", usual)]
+
+
+def _without_repeated_wholes(words: list[str]) -> list[str]:
+    """Keep the first of `7` and `7.00`; the other is read as it. `1.1` and `1.10` both stay, as versions must."""
+    first: dict[str, str] = {}
+    for word in words:
+        first.setdefault(re.sub(r"^(-?(?:0|[1-9]\d*))\.00+$", r"\1", word) if word.endswith("00") else word, word)
+    return list(first.values())
 
 
 def in_order(words: list[str]) -> list[str]:

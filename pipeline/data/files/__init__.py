@@ -3,31 +3,40 @@
 import glob
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 
 from pipeline.compiler.schema.data import ENDINGS, Reading, file_ending
-from pipeline.data.cells.dates import shows_day_first
-from pipeline.data.chunk import Chunk
+from pipeline.data.cells.dates import observe_dates
+from pipeline.data.cells.numbers import observe_numbers
+from pipeline.data.chunk import KEPT, Chunk, File
 from pipeline.data.errors import RowLog, file_error
 from pipeline.data.files.delimited import Delimited
 from pipeline.data.files.json_lines import JsonLines
 from pipeline.data.files.libsvm import Libsvm
 from pipeline.data.files.parquet import Parquet
+from pipeline.data.files.spreadsheet import Spreadsheet
 from pipeline.data.files.table import Table
+from pipeline.data.notation import ColumnRule
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
 
-FORMATS: dict[str, type[Table]] = {"csv": Delimited, "jsonl": JsonLines, "parquet": Parquet, "libsvm": Libsvm}
-UNREAD_ENDINGS = (".xlsx", ".xls", ".ods", ".zip", ".tar", ".pkl", ".npy", ".npz")
+FORMATS: dict[str, type[Table]] = {
+    "csv": Delimited,
+    "jsonl": JsonLines,
+    "parquet": Parquet,
+    "libsvm": Libsvm,
+    "xlsx": Spreadsheet,
+}
+UNREAD_ENDINGS = (".zip", ".tar", ".pkl", ".npy", ".npz")
+_HIDDEN_FOLDER = re.compile(r"\..*|_temporary|_delta_log|_spark_metadata|__MACOSX")
 
 
 def find_files(pattern: Path, at: Location | None = None) -> list[Path]:
     """The file itself, a folder's data files, or what a pattern matches; `part-2` comes before `part-10`."""
     if pattern.is_dir():
-        found = [path for path in pattern.rglob("*") if file_ending(path) in ENDINGS and path.name[0] not in "._"]
+        found = _files_under(pattern)
     elif pattern.exists():
         return [pattern]
     else:
@@ -43,22 +52,45 @@ def find_files(pattern: Path, at: Location | None = None) -> list[Path]:
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
 
 
-def open_table(path: Path, reading: Reading, expected: Iterable[str]) -> Table:
-    """`expected` names some columns, by which a header is told from a title."""
+def _files_under(folder: Path) -> list[Path]:
+    """Data files that are not hidden, nor in a folder such as `_delta_log`. Spreadsheets count only if alone."""
+    found = [path for path in folder.rglob("*") if file_ending(path) in ENDINGS and path.name[0] not in "._~"]
+    found = [path for path in found if not any(map(_HIDDEN_FOLDER.fullmatch, path.relative_to(folder).parent.parts))]
+    return [path for path in found if ENDINGS[file_ending(path)] != "xlsx"] or found
+
+
+def open_table(
+    path: Path, reading: Reading, expected: Iterable[str], rules: Mapping[str, ColumnRule] | None = None
+) -> Table:
+    """Open a file and find its header. `expected` names some columns, by which a header is told from a title."""
     if file_ending(path) in UNREAD_ENDINGS:
         raise file_error(path, f"`{file_ending(path)}` files are not read", "Save it as CSV, Parquet or JSON Lines.")
     if not path.is_file():
         raise file_error(path, "data is read from files, not from pipes or devices", "Save it to a file first.")
     format = ENDINGS.get(file_ending(path)) or reading.format or "csv"
-    return FORMATS[format](path, reading.model_copy(update={"format": format}), list(expected))
+    file = File(path, reading.model_copy(update={"format": format}), rules or {})
+    return FORMATS[format](file, [name.removeprefix(KEPT) for name in expected])
 
 
-def read_chunks(paths: Sequence[Path], reading: Reading, columns: Sequence[str], log: RowLog) -> Iterator[Chunk]:
+def read_chunks(
+    paths: Sequence[Path],
+    reading: Reading,
+    columns: Sequence[str],
+    log: RowLog,
+    rules: Mapping[str, ColumnRule] | None = None,
+) -> Iterator[Chunk]:
     for path in paths:
-        day_first = None
-        for chunk in open_table(path, reading, columns).read(columns, log):
+        table = open_table(path, reading, columns, rules)
+        for chunk in filter(len, table.read(columns, log)):
             log.read += len(chunk)
-            day_first = shows_day_first(chunk.cells.values()) if day_first is None else day_first
-            if len(chunk):
-                yield replace(chunk, files=(replace(chunk.file, day_first=day_first),))
+            for name, cells in chunk.cells.items():
+                notation = chunk.notation(name)
+                if notation.rule.is_number:
+                    observe_numbers(cells, notation)
+                if notation.rule.is_date:
+                    observe_dates(cells, notation)
+            yield chunk
+        for notation in table.file.notations.values():
+            for message in notation.unit_warnings():
+                log.warn(f"{path}: {message}")
         pa.default_memory_pool().release_unused()

@@ -14,17 +14,14 @@ from pyarrow import csv as arrow_csv
 
 from pipeline.compiler.schema.column_names import folded
 from pipeline.data.cells.scalars import to_mask
-from pipeline.data.chunk import CHUNK_BYTES, Chunk, File
+from pipeline.data.chunk import KEPT, Chunk
 from pipeline.data.errors import RowLog, file_error
-from pipeline.data.files.table import Table
+from pipeline.data.files.table import EMPTY_ROW, TITLE_LINES, Table
 from pipeline.syntax.diagnostics import Diagnostic
 
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"  # for a file of one column
-TITLE_LINES = 50
 LONGEST_CELL = 1 << 30
-# `1,234` and `1.234` show nothing: either mark may stand between thousands.
-_SURE_DECIMAL = r"^[-+]?([\d\pZ]*[{mark}](\d\d?|\d{{4,}})|(0|\d{{4,}})[{mark}]\d+)([eE][-+]?\d+)?$"
 _DIALECTS = (
     "If it has no header, name its columns in `data.columns`. "
     "If its delimiter is not a comma, a semicolon, a tab or `|`, set `data.delimiter`."
@@ -74,20 +71,26 @@ class Delimited(Table):
         return replace(problem, fix=problem.fix or _DIALECTS)
 
     def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]:
-        row, line, file = 0, self.header_lines, None
+        self.file = replace(self.file, has_semicolons=self.delimiter == ";")
+        row, line = 0, self.header_lines
         with self._text(newline="") as text:
             for _ in range(self.header_lines):
                 text.readline()
-            while lines := text.readlines(CHUNK_BYTES):
+            while lines := text.readlines(self._chunk_bytes):
                 if columns := self._regular(lines):
                     starts, widths, used = np.arange(len(lines)), np.full(len(lines), len(columns)), len(lines)
                 else:
                     columns, starts, widths, used = self._irregular(lines, text, line)
-                columns = [pc.utf8_trim_whitespace(column) for column in columns]
                 filled = _any_filled(columns, len(starts)) | (widths > len(columns))
-                cells = {name: columns[position] for name, position in positions.items()}
-                file = file or self._with_decimal_mark(columns)
-                chunk = Chunk.of(file, cells, row + np.cumsum(filled), line + 1 + starts)
+                cells = {
+                    name: columns[position] if name.startswith(KEPT) else pc.utf8_trim_whitespace(columns[position])
+                    for name, position in positions.items()
+                }
+                chunk = Chunk.of(self.file, cells, row + np.cumsum(filled), line + 1 + starts)
+                # A blank line is no row at all, unless the file has one column.
+                empty = [start for start in starts[~filled] if self.width == 1 or not lines[start].isspace()]
+                if empty:
+                    log.drop(EMPTY_ROW, len(empty), f"{self.path}:{line + 1 + empty[0]}")
                 for index in np.flatnonzero(filled & (widths != len(columns))):
                     log.read += 1
                     log.refuse(self._ragged(chunk, int(index), int(widths[index])))
@@ -100,7 +103,7 @@ class Delimited(Table):
         # Arrow keeps the quotes of a cell that has a space before it, and forgives one that is never closed.
         if self.reading.quotes and (f'{self.delimiter} "'.encode() in content or content.count(b'"') % 2):
             return None
-        names = [str(position) for position in range(len(self.names))]
+        names = [str(position) for position in range(self.width)]
         try:
             table = arrow_csv.read_csv(
                 io.BytesIO(content),
@@ -119,7 +122,7 @@ class Delimited(Table):
     ) -> tuple[list[pa.Array], np.ndarray, np.ndarray, int]:
         """The columns, each row's first line and count of cells, and the lines used: a cell may run on into `rest`."""
         records = self._records(itertools.chain(lines, rest), self.delimiter, strict=True)
-        width = len(self.names)
+        width = self.width
         rows, starts, widths = [], [], []
         while records.line_num < len(lines):
             starts.append(records.line_num)
@@ -137,24 +140,14 @@ class Delimited(Table):
 
     def _ragged(self, chunk: Chunk, index: int, cells: int) -> Diagnostic:
         source = "the header has" if self.header_lines else "`data.columns` names"
-        fix = f"Put quotes around a cell that holds {self.delimiter!r}." if cells > len(self.names) else None
-        return chunk.problem(index, f"it has {cells} cell{'s' * (cells != 1)}, but {source} {len(self.names)}", fix)
-
-    def _with_decimal_mark(self, columns: list[pa.Array]) -> File:
-        """Where the spec does not say, commas are decimal marks if the first rows show some, and no decimal point."""
-        if self.reading.decimal:
-            return File(self.path, self.reading, grouped_digits=True)
-        cells = pa.chunked_array(columns, pa.string())
-        quoted = [
-            mark for mark in ",." if to_mask(pc.match_substring_regex(cells, _SURE_DECIMAL.format(mark=mark))).any()
-        ]
-        return File(self.path, self.reading.model_copy(update={"decimal": ","})) if quoted == [","] else self.file
+        fix = f"Put quotes around a cell that holds {self.delimiter!r}." if cells > self.width else None
+        return chunk.problem(index, f"it has {cells} cell{'s' * (cells != 1)}, but {source} {self.width}", fix)
 
 
 def _any_filled(columns: list[pa.Array], rows: int) -> np.ndarray:
     filled = np.zeros(rows, bool)
     for column in columns:
-        filled |= to_mask(pc.not_equal(column, ""))
+        filled |= to_mask(pc.not_equal(pc.utf8_trim_whitespace(column), ""))
         if filled.all():
             break
     return filled

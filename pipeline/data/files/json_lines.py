@@ -2,14 +2,14 @@
 
 import contextlib
 import json
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import pyarrow as pa
 
 from pipeline.compiler.schema.column_names import folded
-from pipeline.data.cells.scalars import from_python
-from pipeline.data.errors import file_error
+from pipeline.data.chunk import KEPT
+from pipeline.data.errors import file_error, quoted
 from pipeline.data.files.table import LineTable
 
 ONE_ON_EACH_LINE = "JSON Lines has one whole object on each line, with no brackets around them or commas between."
@@ -21,7 +21,7 @@ class JsonLines(LineTable):
         """The keys of the first rows: a row may leave out what is missing. An expected key is looked for further."""
         names: dict[str, None] = {}
         unseen = set(map(folded, expected))
-        size = 0
+        met, spellings, size = set[str](), dict[str, str](), 0
         with self._text() as file:
             lines = ((number, line) for number, line in enumerate(file, 1) if not self._is_blank(line))
             for number, line in lines:
@@ -29,9 +29,14 @@ class JsonLines(LineTable):
                 if not names and (line.lstrip().startswith("[") or line.strip() == "{"):
                     raise file_error(self.path, "this is not JSON Lines", ONE_ON_EACH_LINE, number)
                 with contextlib.suppress(ValueError):  # it is reported when the rows are read
-                    new = [key for key in self._row(line) if key not in names]
-                    names |= dict.fromkeys(new)
-                    unseen.difference_update(map(folded, new))
+                    row = self._row(line)
+                    for key in [key for key in row if key not in met]:
+                        # Two spellings are one column, unless one row has both or the spec reads both.
+                        first = spellings.setdefault(folded(key), key)
+                        if first in row or key in expected:
+                            names[key] = None
+                        unseen.discard(folded(key))
+                    met.update(row)
                 if size >= HEAD_BYTES * (100 if unseen else 1):
                     break
         return list(names) or list(expected)
@@ -48,5 +53,30 @@ class JsonLines(LineTable):
         return row
 
     def _cells(self, rows: list[dict[str, Any]], positions: dict[str, int]) -> dict[str, pa.Array]:
-        keys = {name: self.names[position] for name, position in positions.items()}
-        return {name: from_python([row.get(key) for row in rows]) for name, key in keys.items()}
+        keys = {name: name.removeprefix(KEPT) for name in positions}
+        others = other_spellings(rows, set(keys.values()))
+        try:
+            return {name: self.array(name, key_values(rows, key, others)) for name, key in keys.items()}
+        except ValueError as error:
+            raise file_error(self.path, str(error), "Rename one of them.") from None
+
+
+def other_spellings(rows: list[dict[str, Any]], wanted: Set[str]) -> dict[str, list[str]]:
+    """The keys of these rows that are not exactly a wanted one, by their folded form."""
+    found: dict[str, list[str]] = {}
+    for key in set().union(*rows) - wanted:
+        found.setdefault(folded(key), []).append(key)
+    return found
+
+
+def key_values(rows: list[dict[str, Any]], key: str, others: dict[str, list[str]], absent: Any = None) -> list[Any]:
+    """Each row's value under the key itself, or else under the one other spelling of it that the row has."""
+    if not others or not (spellings := set(others.get(folded(key), ()))):
+        return [row.get(key, absent) for row in rows]
+    values = []
+    for row in rows:
+        found = [key] if key in row else sorted(spellings.intersection(row))
+        if len(found) > 1:
+            raise ValueError(f"a row has both {quoted(found[0])} and {quoted(found[1])}, and either may be `{key}`")
+        values.append(row[found[0]] if found else absent)
+    return values

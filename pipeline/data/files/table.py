@@ -2,31 +2,44 @@
 
 import codecs
 import io
+import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 
-from pipeline.compiler.schema.column_names import folded
-from pipeline.compiler.schema.data import COMPRESSIONS, Reading
-from pipeline.data.chunk import CHUNK_BYTES, Chunk, File, row_problem
-from pipeline.data.errors import RowLog, file_error, in_file, quoted
+from pipeline.compiler.schema.column_names import escape_dots, folded
+from pipeline.compiler.schema.data import COMPRESSIONS
+from pipeline.data.cells.scalars import from_python
+from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk, File, row_problem
+from pipeline.data.errors import RowLog, file_error, in_file, listing, quoted
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, closest
 
-SHOWN_COLUMNS = 12
+TITLE_LINES = 50  # in which a header is looked for
+EMPTY_ROW = "in which every cell is empty"
+_PARTITION = re.compile(r"([^=]+)=(.*)")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Table(ABC):
-    """One file."""
+    """One data file, of any format. Its columns are those of its header, and then those in its folders' names."""
 
-    def __init__(self, path: Path, reading: Reading, expected: Sequence[str]) -> None:
-        self.path, self.reading = path, reading
-        self.file = File(path, reading)
+    def __init__(self, file: File, expected: Sequence[str]) -> None:
+        self.file, self.path, self.reading = file, file.path, file.reading
+        partitions = _partitions(self.path)
+        in_folders = set(map(folded, partitions))
         with self._explained():
-            self.names = self._header(expected)
+            header = self._header([name for name in expected if folded(name) not in in_folders])
+        self.width = len(header)
+        in_header = set(map(folded, header))
+        self._partitions = {name: value for name, value in partitions.items() if folded(name) not in in_header}
+        self.names = [*header, *self._partitions] if header else []
         self._exact: dict[str, list[int]] = {}
         self._alike: dict[str, list[int]] = {}
         for position, name in enumerate(self.names):
@@ -40,9 +53,24 @@ class Table(ABC):
     def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]: ...
 
     def read(self, columns: Sequence[str], log: RowLog) -> Iterator[Chunk]:
-        if self.names:
-            with self._explained():
-                yield from self._chunks(self.positions(columns), log)
+        """Chunks of these columns. One that is named `KEPT + column` is left exactly as the file has it."""
+        if not self.names:
+            return
+        found = self.positions([name.removeprefix(KEPT) for name in columns])
+        positions = {name: found[name.removeprefix(KEPT)] for name in columns}
+        constants = {name: self._partitions[self.names[at]] for name, at in positions.items() if at >= self.width}
+        with self._explained():
+            for chunk in self._chunks({name: at for name, at in positions.items() if name not in constants}, log):
+                for name, value in constants.items():
+                    chunk.cells[name] = pa.repeat(pa.scalar(value, pa.string()), len(chunk))
+                yield chunk
+
+    def array(self, column: str, values: list[Any]) -> pa.Array:
+        """Python values as a column's cells. A kept column of several types or of lists is held as JSON text."""
+        types = set(map(type, values)) - {type(None)} if column.startswith(KEPT) else set()
+        if len(types) > 1 or types & {list, dict}:
+            return pa.array([json.dumps(each if each == each else None) for each in values], pa.json_())
+        return from_python(values, self.file.notation(column))
 
     def has(self, column: str) -> bool:
         return folded(column) in self._alike
@@ -60,8 +88,16 @@ class Table(ABC):
     def _lacks(self, absent: Sequence[str]) -> Diagnostic:
         message = f"the file has no column{'s' * (len(absent) > 1)} {_listed(absent)}"
         match = closest(absent[0], self.names)
+        fix = match and f"Did you mean `{match}`?"
+        if match and escape_dots(match) != match:
+            fix = f"To name the one column `{match}`, and not a range, write `{escape_dots(match)}`."
         notes = (f"Its columns are {_listed(self.names)}.",)
-        return Diagnostic(message, in_file(self.path), notes, match and f"Did you mean `{match}`?", code="no-column")
+        return Diagnostic(message, in_file(self.path), notes, fix, code="no-column")
+
+    @property
+    def _chunk_bytes(self) -> int:
+        """Each column costs some calls for each chunk, so a wide file gets larger chunks."""
+        return CHUNK_BYTES * min(1 + self.width // 200, 32)
 
     def _bytes(self) -> pa.NativeFile:
         return pa.input_stream(str(self.path), COMPRESSIONS.get(self.path.suffix.lower()))
@@ -97,7 +133,7 @@ class LineTable(Table):
     def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]:
         row = number = 0
         with self._text() as file:
-            while lines := file.readlines(CHUNK_BYTES):
+            while lines := file.readlines(self._chunk_bytes):
                 rows, places = [], []
                 for line in lines:
                     number += 1
@@ -113,6 +149,11 @@ class LineTable(Table):
                 yield Chunk.of(self.file, self._cells(rows, positions), *np.array(places, np.int64).reshape(-1, 2).T)
 
 
+def _partitions(path: Path) -> dict[str, str | None]:
+    """The columns in the names of a file's folders, as Hive, Spark and DuckDB write them: `sales/region=north/`."""
+    matches = filter(None, map(_PARTITION.fullmatch, path.parent.parts))
+    return {unquote(match[1]): None if match[2] == _NULL_PARTITION else unquote(match[2]) for match in matches}
+
+
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - SHOWN_COLUMNS:,} more" if len(names) > SHOWN_COLUMNS else ""
-    return ", ".join(map(quoted, names[:SHOWN_COLUMNS])) + more
+    return listing([quoted(name) for name in names])

@@ -1,0 +1,91 @@
+"""Rewriting a category as the training data spelled it: `7.00` as `7`, or `1018` as `1018.0`.
+
+This happens before an encoder sees the cell, so vocabularies, hashes and exported graphs stay as they are.
+"""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_DECIMAL = re.compile(r"(-?(?:0|[1-9]\d*))(?:(?:\.|,(?!\d{3}$))(\d+))?", re.ASCII)
+_WHOLE = r"^(?P<digits>-?(?:0|[1-9][0-9]*))(?P<suffix>(?:\.0+)?)$"
+_TRUTHS = ("true", "false", "True", "False", "TRUE", "FALSE")
+_COMBINING_ACCENT = re.compile("[\u0300-\u033f]")  # in UTF-8, those that begin with the byte CC
+
+
+def text_bytes(cells: pa.Array) -> memoryview:
+    """The UTF-8 bytes of a string array's cells, end to end, without a copy."""
+    _, offsets, content = cells.buffers()
+    if not len(cells) or content is None:
+        return memoryview(b"")
+    ends = np.frombuffer(offsets, np.int32)
+    return memoryview(content)[ends[cells.offset] : ends[cells.offset + len(cells)]]
+
+
+def number_key(word: str) -> str | None:
+    """The same text for `2.5`, `2.50` and `2,5`. None for what is not a number, as `007` is not."""
+    if not (match := _DECIMAL.fullmatch(word)):
+        return None
+    return f"{match[1]}.{(match[2] or '').rstrip('0')}"
+
+
+class Spellings:
+    """The words of a column's vocabularies. A number that is not among them becomes an equal one that is."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        self.known = dict.fromkeys(words)
+        self._by_value = {key: word for word in reversed(self.known) if (key := number_key(word))}
+        self._has_plain_wholes = all(key[:-1] in self.known for key in self._by_value if key.endswith("."))
+
+    def respell(self, word: str) -> str:
+        return word if word in self.known else self._by_value.get(number_key(word) or "", word)
+
+    def may_change(self, cells: pa.Array) -> bool:
+        """A quick test that spares most arrays a look at each cell."""
+        if not self._by_value:
+            return False
+        content = bytes(text_bytes(cells))
+        return not self._has_plain_wholes or b"." in content or b"," in content
+
+
+@dataclass(frozen=True)
+class HashSpellings:
+    """How the training files wrote the values of a hashed column that programs write in several ways."""
+
+    whole_suffix: str = ""  # after a whole number, as in `1018.0`
+    truths: tuple[str, ...] = ()  # its spellings of true and false, if it has any
+
+    @classmethod
+    def of(cls, cells: pa.Array) -> "HashSpellings":
+        distinct = cells.unique()
+        suffixes = pc.struct_field(pc.extract_regex(distinct, _WHOLE), "suffix").drop_null().unique().to_pylist()
+        truths = distinct.filter(pc.is_in(distinct, pa.array(_TRUTHS))).to_pylist()
+        return cls(suffixes[0] if len(suffixes) == 1 else "", tuple(sorted(truths)))
+
+    def respell(self, word: str) -> str:
+        if match := re.match(_WHOLE, word):
+            return match["digits"] + self.whole_suffix
+        if word in _TRUTHS:
+            return next((each for each in self.truths if each.lower() == word.lower()), word)
+        return unicodedata.normalize("NFC", word) if _COMBINING_ACCENT.search(word) else word
+
+    def may_change(self, cells: pa.Array) -> bool:
+        """A quick test that spares most arrays a look at each cell."""
+        content = bytes(text_bytes(cells))
+        if self.truths or b"\xcc" in content:
+            return True
+        if not self.whole_suffix:
+            return b"." in content and pc.any(pc.match_substring_regex(cells, r"^-?\d+\.0+$")).as_py()
+        return not pc.all(pc.or_(pc.ends_with(cells, self.whole_suffix), pc.equal(cells, ""))).as_py()
+
+
+def respelled(cells: pa.Array, spellings: Spellings | HashSpellings | None) -> pa.Array:
+    if spellings is None or not spellings.may_change(cells):
+        return cells
+    distinct = cells.dictionary_encode()
+    return pa.array(map(spellings.respell, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)
