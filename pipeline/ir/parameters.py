@@ -112,20 +112,3 @@ class Parameter:
     @property
     def trained(self) -> bool:
         return not (self.statistic or self.options.frozen)
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """How the optimiser treats one parameter: its own settings, with the optimiser's for the rest."""
-
-    rate: float
-    momentum: float
-    l1: float
-    l2: float
-    clip: float | None
-    lazy: bool
-    early: bool = False
-
-    @property
-    def decays(self) -> bool:
-        return bool(self.l1 or self.l2)

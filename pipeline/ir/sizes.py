@@ -166,6 +166,3 @@ def at_least(a: int, b: int) -> bool:
 def divisible(size: int, by: int) -> bool:
     """Whether `size` can be a multiple of `by`."""
     return same_size(size % by, 0)
-
-
-Pending = SymbolicSize
