@@ -87,7 +87,7 @@ def load_model(path: str | Path, overrides: Sequence[str] = ()) -> Model:
 
 def fitted_graph(spec: Spec, encoders: Encoders) -> Graph:
     """The spec's graph, checked with what the encoders have learned."""
-    return check(spec, encoders.sizes)
+    return check(spec, encoders.sizes, encoders.unknown_ids)
 
 
 def model_of(spec: Spec, saved: Saved | None) -> Model:
