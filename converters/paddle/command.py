@@ -26,6 +26,9 @@ def convert(
         list[str] | None,
         typer.Option(metavar="NAME=TYPE", help="An input's type: 'word=integer_value_sequence(5000)'. Repeatable."),
     ] = None,
+    allow_missing: Annotated[
+        bool, typer.Option("--allow-missing", help="Start the parameters that --weights lacks at random.")
+    ] = False,
     no_data: Annotated[bool, typer.Option("--no-data", help="Do not convert the data.")] = False,
     time_limit: Annotated[
         float | None,
@@ -56,6 +59,7 @@ def convert(
         not no_data,
         time_limit or Request.config_seconds,
         time_limit or Request.split_seconds,
+        allow_missing,
     )
     conversion.convert(request, out)
 

@@ -3,6 +3,7 @@
 import importlib
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from converters.core.conversion import DataFile
@@ -49,12 +50,15 @@ def run_config(request: Request, stage: Path, scratch: Path) -> ConfigResult:
     if "train" in opened:
         captured.training.shuffle &= opened["train"].shuffles
     data = {}
-    for split, source in opened.items():
+    for split, each in opened.items():
         path = f"data/{split}.parquet"
-        if splits and (rows := splits.convert(split, source, recording, stage / path, request.split_seconds)):
+        if splits and (rows := splits.convert(split, each, recording, stage / path, request.split_seconds)):
             data[split] = DataFile(path, rows)
-    if opened and not captured.downloads:
-        vocabularies.save(next(iter(opened.values())), recording.types, stage)
+    if source := next(iter(opened.values()), None):
+        if captured.dictionaries:
+            source.holder = [source.holder, SimpleNamespace(**captured.dictionaries)]
+        if captured.dictionaries or not captured.downloads:
+            vocabularies.save(source, recording.types, stage)
     for module, origin in captured.downloads.items():
         fix = "You must supply the data: save the rows as JSON Lines, CSV or Parquet, and name it in `data.train`."
         notes.warn(f"{module} downloaded its rows, which is not done here", fix, origin=origin)

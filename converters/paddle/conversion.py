@@ -9,7 +9,7 @@ from pathlib import Path
 from converters.core.checking import check_recording
 from converters.core.conversion import Conversion, converting
 from converters.core.notes import ConversionError
-from converters.core.weights import spec_tensors
+from converters.core.weights import spec_tensors, with_random_start
 from converters.paddle import checkpoint, child
 from converters.paddle.checker_messages.densify import densify
 from converters.paddle.checker_messages.restating import report
@@ -18,7 +18,10 @@ from converters.paddle.records import model_file
 from converters.paddle.request import Request
 from converters.paddle.selection import LegacyRecording
 
-_IF_MISSING = ["Unnamed layers are numbered in order, so use the config and arguments that trained the weights."]
+_IF_MISSING = [
+    "Unnamed layers are numbered in order, so use the config and arguments that trained the weights.",
+    "To start from only some of the weights, and the rest at random, add --allow-missing.",
+]
 
 
 def convert(request: Request, folder: Path) -> None:
@@ -49,6 +52,10 @@ def _write_spec(request: Request, result: ConfigResult, recording: LegacyRecordi
     notes = conversion.notes
     sizes = {parameter.name: parameter.size for parameter in recording.parameters}
     values = checkpoint.read(request.weights, sizes, notes) if request.weights else result.weights
+    if request.allow_missing and values is None:
+        notes.warn("--allow-missing has no effect without --weights")
+    elif request.allow_missing and values is not None:
+        values = with_random_start(recording.parameters, values, notes)
     sections = {
         "init": "normal" if recording.parameters else None,
         "data": {split: file.path for split, file in result.data.items()},

@@ -61,5 +61,6 @@ def modules() -> dict[str, dict[str, Any]]:
         | {"Param": attributes.ParamAttr, "Extra": attributes.ExtraAttr, "Hook": attributes.HookAttr}
         | {"ExtraAttribute": attributes.ExtraAttr},
         "paddle.v2.activation": attributes.ACTIVATIONS | {"BaseActivation": attributes.BaseActivation},
-        "paddle.v2.pooling": {name.removesuffix("Pooling"): kind for name, kind in attributes.POOLINGS.items()},
+        "paddle.v2.pooling": {name.removesuffix("Pooling"): kind for name, kind in attributes.POOLINGS.items()}
+        | {"BasePool": attributes.BasePoolingType},
     }

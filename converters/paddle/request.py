@@ -15,3 +15,4 @@ class Request:
     with_data: bool = True
     config_seconds: float = 60
     split_seconds: float = 600
+    allow_missing: bool = False

@@ -83,7 +83,7 @@ def test_files_and_imports_are_found_from_the_configs_folder_too(cli):
         ("while True: pass", "config.py:2: error: stopped here, still running after 1 second"),
         ("settings(batch_size=2, learning_method=AdamOptimizer)", "cannot be the class AdamOptimizer"),
         ("import paddle.fluid as fluid; fluid.layers.data('x') + 1", "config.py:2: unsupported: Fluid programs"),
-        ("import paddle.v2.image as image; image.load_image('a') / 255", "Write this step without it"),
+        ("import paddle.v2.master as master; master.client('a') / 255", "Write this step without it"),
         ("Layer(name='raw', type='mdlstmemory')", "config.py:2: unsupported: `raw` is a layer of type 'mdlstmemory'"),
     ],
 )
@@ -121,10 +121,10 @@ def test_converting_in_a_pools_worker(cli):
 
 
 def test_missing_modules_that_the_network_does_without(cli):
-    imports = "import plotting.pyplot as plt\nfrom py_paddle import swig_paddle\nimport paddle.utils.image_util\n"
+    imports = "import plotting.pyplot as plt\nfrom py_paddle import swig_paddle\nimport paddle.utils.plotcurve\n"
     write("config.py", V1, imports, "plt.use('Agg')\n", NETWORK)
     said = cli(*CONVERT).err
-    for line, module in enumerate(("plotting", "py_paddle", "paddle.utils"), 2):
+    for line, module in enumerate(("plotting", "py_paddle", "paddle.utils.plotcurve"), 2):
         assert f"config.py:{line}: warning: there is no module `{module}`" in said
 
 

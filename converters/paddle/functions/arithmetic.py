@@ -9,7 +9,7 @@ from converters.paddle.functions.costs import costs_in
 from converters.paddle.functions.mixed import identity_projection, mixed_layer
 from converters.paddle.network.attributes import ACTIVATIONS, ExtraAttr, Linear
 from converters.paddle.network.layer import Layer, current, need, placeholder, record
-from converters.paddle.network.registry import PUBLIC, legacy, recorded
+from converters.paddle.network.registry import PUBLIC, legacy, public, recorded
 from converters.paddle.network.spelling import spelled
 
 
@@ -115,6 +115,7 @@ def _operator(sign: str, function: Callable[..., Layer], *methods: str) -> None:
     function.__name__ = sign
     for method in methods:
         setattr(Layer, f"__{method}__", recorded(function))
+    public(recorded(function), methods[0], "layer_math")
 
 
 _operator("+", _add, "add", "radd")

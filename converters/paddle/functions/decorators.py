@@ -1,5 +1,6 @@
 """Legacy's decorators for default arguments, with which projects wrote layer functions of their own."""
 
+import enum
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -62,3 +63,10 @@ def layer_support(*attrs: str) -> Decorator:
 public(layer_support)
 for _each in (wrap_param_default, wrap_name_default, wrap_param_attr_default, wrap_bias_attr_default, wrap_act_default):
     public(_each, module="default_decorators")
+for _name, _value in {"DROPOUT": "drop_rate", "ERROR_CLIPPING": "error_clipping_threshold", "DEVICE": "device"}.items():
+    public(_value, _name, "default_decorators")
+
+# These only tagged a project's own evaluators.
+_TAGS = ("FOR_CLASSIFICATION", "FOR_REGRESSION", "FOR_RANK", "FOR_PRINT", "FOR_UTILS", "FOR_DETECTION")
+public(enum.IntFlag("EvaluatorAttribute", _TAGS), module="default_decorators")
+public(layer_support, "evaluator", "default_decorators")

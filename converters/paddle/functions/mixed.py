@@ -16,7 +16,7 @@ from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, Linear, ParamAttr
 from converters.paddle.network.layer import VALUES, Layer, current, need, placeholder, record
 from converters.paddle.network.parameters import bias, updated_early, weight
-from converters.paddle.network.registry import legacy
+from converters.paddle.network.registry import legacy, public
 from converters.paddle.network.spelling import spelled
 from converters.paddle.network.traversal import as_list
 
@@ -222,6 +222,9 @@ class MixedLayer(Layer):
         """Take the place of the last layer recorded, since the config already holds this object."""
         self.op, self.options, self.deferred, self.shape = last.op, last.options, last.deferred, last.shape
         self.network.layers[self.network.layers.index(last)] = self
+
+
+public(MixedLayer, "MixedLayerType")
 
 
 def _bias_count(projections: Sequence[Projection], size: int) -> int:

@@ -44,6 +44,7 @@ class Capture:
     event_handler: Any = None
     shuffles: bool = False  # whether any reader was shuffled
     downloads: dict[str, Origin | None] = field(default_factory=dict)  # the modules of paddle.dataset read from
+    dictionaries: dict[str, dict[str, int]] = field(default_factory=dict)  # that paddle.dataset gave
     parameters: Parameters = field(default_factory=Parameters)  # v2: those that it trains or infers with
 
 

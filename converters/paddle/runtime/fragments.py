@@ -19,7 +19,7 @@ def import_for(name: str) -> str | None:
     if f"paddle.v2.{name}" in sys.modules:
         return f"from paddle.v2 import {name}"
     for module in (_HELPERS, "paddle.trainer.PyDataProvider2"):
-        if hasattr(sys.modules.get(module), name) and name not in _LIBRARIES:
+        if name in dir(sys.modules.get(module)) and name not in _LIBRARIES:
             return f"from {module} import *"
     return _LIBRARIES.get(name)
 

@@ -1,4 +1,4 @@
-"""`paddle.reader`, `paddle.batch` and `paddle.dataset`. Rows are read once and in order, so no thread is needed."""
+"""`paddle.reader` and `paddle.batch`. Rows are read once and in order, so no thread is needed."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -6,27 +6,9 @@ from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.python2 import files
-from converters.paddle.python2.missing import Missing, MissingModule
 from converters.paddle.runtime.capture import captured
 
 Reader = Callable[[], Iterable[Any]]
-
-DATASETS = (
-    "cifar", "common", "conll05", "flowers", "imdb", "imikolov", "mnist", "movielens", "mq2007", "sentiment",
-    "uci_housing", "voc2012", "wmt14", "wmt16",
-)  # fmt: skip
-_READERS_OF_DATASETS = {
-    "train",
-    "test",
-    "valid",
-    "val",
-    "validation",
-    "gen",
-    "train10",
-    "test10",
-    "train100",
-    "test100",
-}
 
 
 class ComposeNotAligned(ValueError):
@@ -97,31 +79,6 @@ def text_file(path: str) -> Reader:
             yield from (line.rstrip("\n") for line in file)
 
     return lines
-
-
-class _DownloadedRows:
-    """A reader of `paddle.dataset`, and the rows that it gives: none."""
-
-    def __call__(self, *_: Any, **__: Any) -> "_DownloadedRows":
-        return self
-
-    def __iter__(self) -> "_DownloadedRows":
-        return self
-
-    def __next__(self) -> Any:
-        raise StopIteration
-
-
-def dataset_attribute(dataset: str, name: str) -> Any:
-    """`paddle.dataset.DATASET.NAME`. Rows can be done without; a dictionary's size cannot."""
-    if name.startswith("__"):
-        raise AttributeError(name)
-    module = f"paddle.dataset.{dataset}"
-    if name in _READERS_OF_DATASETS:
-        captured.downloads.setdefault(module, notes.here())
-        return _DownloadedRows()
-    fix = "Put the value in the script, or pass it to the function that builds the network: --entry 'network(5147)'"
-    return Missing(f"{module}.{name}", MissingModule(module, "it came from a download, which is not made here", fix))
 
 
 DECORATORS: dict[str, Any] = {

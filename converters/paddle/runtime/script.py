@@ -22,7 +22,7 @@ from converters.paddle.runtime import fragments, handler, modules, v2
 from converters.paddle.runtime.capture import NetworkComplete, captured
 
 _FIXES = {
-    "paddle": "The converter supplies only the part of Paddle that builds networks. Write this step without it.",
+    "paddle": "The converter supplies only Paddle's networks and readers. Write this step without it.",
     "py_paddle": v2.ENGINE.fix,
 }
 

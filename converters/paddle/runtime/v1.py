@@ -66,17 +66,23 @@ def _older_data_source(name: str) -> Callable[..., None]:
     return declare
 
 
+def config_assert(b: Any, msg: str) -> None:
+    if not b:
+        raise ConfigError(msg)
+
+
 def _ignore(*_: Any, **__: Any) -> None:
     """For calls that only told the engine where and how to run."""
 
 
 DATA_SOURCES = {
     "define_py_data_sources2": define_py_data_sources2,
+    "define_py_data_source": _older_data_source("define_py_data_source"),
     "define_py_data_sources": _older_data_source("define_py_data_sources"),
 }
 OPTIMIZERS = {"settings": settings, "Optimizer": legacy.V1Optimizer} | legacy.V1_CLASSES
 CONFIG_FUNCTIONS = (
-    {"get_config_arg": get_config_arg, "Settings": Settings}
+    {"get_config_arg": get_config_arg, "Settings": Settings, "config_assert": config_assert}
     | {name: _older_data_source(name) for name in ("PyData", "ProtoData", "SimpleData", "Data")}
     | dict.fromkeys(("TrainData", "TestData", "MultiData", "cluster_config"), _ignore)
 )

@@ -80,6 +80,22 @@ def create(layers: Any) -> Parameters:
     return captured.parameters
 
 
+def parse_optimizer_config(optimizer_conf: Any, config_arg_str: str = "") -> Any:
+    optimizer_conf()
+    return Missing("parse_optimizer_config()", ENGINE)
+
+
+def dump_v2_config(topology: Any, *_: Any, **__: Any) -> NoReturn:
+    Topology(topology).choose()
+    raise NetworkComplete
+
+
+def merge_v2_model(net: Any, param_file: str, output_file: str) -> NoReturn:
+    """The network and the parameters are converted, in place of being merged."""
+    with open(param_file, "rb") as file:  # noqa: PTH123  (this `open` also looks in the script's folder)
+        infer(net, Parameters.from_tar(file))
+
+
 def _use(parameters: Any) -> None:
     if isinstance(parameters, Parameters):
         captured.parameters = parameters
@@ -169,7 +185,5 @@ OPTIMIZERS: dict[str, Any] = {
     name: type(name, (V2Optimizer,), {"method": getattr(legacy, f"{name}Optimizer")})
     for name in ("Momentum", "Adam", "Adamax", "AdaGrad", "DecayedAdaGrad", "AdaDelta", "RMSProp")
 } | {"Optimizer": V2Optimizer, "ModelAverage": legacy.ModelAverage, "L2Regularization": legacy.L2Regularization}
-EVENTS = {
-    name: type(name, (), {})
-    for name in ("BeginPass", "EndPass", "BeginIteration", "EndIteration", "EndForwardBackward", "TestResult")
-}
+_EVENTS = "BeginPass EndPass BeginIteration EndIteration EndForwardBackward TestResult WithMetric"
+EVENTS = {name: type(name, (), {}) for name in _EVENTS.split()}

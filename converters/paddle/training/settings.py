@@ -141,6 +141,11 @@ class L2Regularization(BaseRegularization):
         super().__init__({"decay_rate": rate})
 
 
+class GradientClippingThreshold(V1Optimizer):
+    def __init__(self, threshold: float) -> None:
+        super().__init__({"gradient_clipping_threshold": threshold})
+
+
 class ModelAverage(V1Optimizer):
     def __init__(
         self, average_window: float, max_average_window: int | None = None, do_average_in_cpu: bool = False
@@ -178,6 +183,8 @@ def keys_of(
         "average_window": average_window,
         "max_average_window": max_average_window,
     }
+    if isinstance(gradient_clipping_threshold, GradientClippingThreshold):
+        values |= gradient_clipping_threshold.values
     parts: list[tuple[str, Any, type[V1Optimizer], str]] = [
         ("learning_method", learning_method or MomentumOptimizer(), BaseSGDOptimizer, "AdamOptimizer()"),
         ("model_average", model_average, ModelAverage, "ModelAverage(0.5)"),
