@@ -131,7 +131,7 @@ def test_guard_negative_axes(compute, want, rows):
     x = np.random.default_rng(0).integers(9, size=(rows, 3, 4)).astype(np.float32)
     found, nodes = run(compute, x, skip=OPTIONAL)
     np.testing.assert_array_equal(found, want(x), strict=True)
-    assert nodes[-2].op_type == "Reshape"
+    assert nodes[-1].op_type == "Reshape"
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (2, 3), (3,)])

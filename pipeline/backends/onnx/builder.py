@@ -15,7 +15,7 @@ FLOAT, INT, BOOL = DTYPES.values()
 COMPOSITE = "pipeline"  # the domain of the nodes that passes replace with standard operators
 
 
-class Call(NamedTuple):
+class OpCall(NamedTuple):
     """A node as passes read it. A standard operator's arguments are its inputs."""
 
     op: str
@@ -70,7 +70,7 @@ class Symbol:
         return None if self.value.const_value is None else self.value.const_value.numpy()
 
     @property
-    def source(self) -> Call | None:
+    def source(self) -> OpCall | None:
         """The node that computes it."""
         node = self.value.producer()
         return None if node is None else self.builder.read(node)
@@ -79,7 +79,7 @@ class Symbol:
     def fill(self) -> Any:
         """The number in all its elements, if `Ops.full` made it. That is how sequences of a fixed length are known."""
         match self.source:
-            case Call("Expand", [Symbol(array=np.ndarray(size=1) as number), _]):
+            case OpCall("Expand", [Symbol(array=np.ndarray(size=1) as number), _]):
                 return number.item()
         return None
 
@@ -161,13 +161,13 @@ class Builder:
         template = ir.Attr("arguments", ir.AttributeType.UNDEFINED, _map_leaves(arguments, Symbol, placeholder))
         return self.nodes(op, inputs, dtypes, COMPOSITE, arguments=template)
 
-    def read(self, node: ir.Node) -> Call:
+    def read(self, node: ir.Node) -> OpCall:
         """A node's arguments as they were given, with its present inputs."""
         inputs = (None if each is None else Symbol(self, each) for each in node.inputs)
         attributes = {name: each.value for name, each in node.attributes.items()}
         if node.domain == COMPOSITE:
-            return Call(node.op_type, _map_leaves(attributes["arguments"], type(...), lambda _: next(inputs)), {})
-        return Call(node.op_type, tuple(inputs), attributes)
+            return OpCall(node.op_type, _map_leaves(attributes["arguments"], type(...), lambda _: next(inputs)), {})
+        return OpCall(node.op_type, tuple(inputs), attributes)
 
     def copy(self, node: Any) -> Symbol:
         """Emits a standard node with one output again."""

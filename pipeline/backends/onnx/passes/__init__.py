@@ -75,5 +75,6 @@ def run_passes(model: ir.Model, skip: Collection[str] = ()) -> ir.Model:
         if each.__name__ not in skip and each not in NOT_FOR[model.meta["target"]]:
             each(model)
     common.RemoveUnusedNodesPass()(model)
+    common.IdentityEliminationPass()(model)
     common.RemoveUnusedOpsetsPass()(model)
     return model

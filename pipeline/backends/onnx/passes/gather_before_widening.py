@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pipeline.backends.onnx.builder import Call, Symbol
+from pipeline.backends.onnx.builder import OpCall, Symbol
 from pipeline.backends.onnx.ops import OnnxOps
 from pipeline.backends.onnx.passes.rewriting import rule
 
@@ -15,10 +15,10 @@ NARROW = (np.float16, np.int8)
 def gather_before_widening(ops: OnnxOps, table: Symbol, ids: Symbol, axis: int = 0) -> Symbol | None:
     scale: Any = None
     match table.source:
-        case Call("Mul", [values, Symbol(array=np.ndarray()) as scale]):
+        case OpCall("Mul", [values, Symbol(array=np.ndarray()) as scale]):
             table = values
     match table.source:
-        case Call("Cast", [Symbol(array=np.ndarray() as stored) as narrow]) if axis == 0 and stored.dtype in NARROW:
+        case OpCall("Cast", [Symbol(array=np.ndarray() as stored) as narrow]) if axis == 0 and stored.dtype in NARROW:
             rows = ops.convert(ops.gather(narrow, ids), table.dtype)
             if scale is None:
                 return rows

@@ -4,7 +4,7 @@ Steps that a cell has just packed need no padding at all. Ids are less work to p
 share the padding of one source. A product is not worth taking of padding, so it is passed only at a fixed length.
 """
 
-from pipeline.backends.onnx.builder import Call, Symbol
+from pipeline.backends.onnx.builder import OpCall, Symbol
 from pipeline.backends.onnx.ops import OnnxOps
 from pipeline.backends.onnx.passes.rewriting import rule
 
@@ -13,11 +13,11 @@ from pipeline.backends.onnx.passes.rewriting import rule
 def pad_earlier(ops: OnnxOps, x: Symbol, lengths: Symbol, reverse: bool) -> Symbol:
     def padded(steps: Symbol) -> Symbol:
         match steps.source:
-            case Call("PackSteps", [states, *layout, _]) if layout == [lengths, reverse]:
+            case OpCall("PackSteps", [states, *layout, _]) if layout == [lengths, reverse]:
                 return states
-            case Call("Lookup", [table, ids]):
+            case OpCall("Lookup", [table, ids]):
                 return ops.lookup(table, padded(ids))
-            case Call("Linear", [rows, *weights]) if lengths.fill:
+            case OpCall("Linear", [rows, *weights]) if lengths.fill:
                 return ops.linear(padded(rows), *weights)
         return ops.pad_steps(steps, lengths, reverse)
 
