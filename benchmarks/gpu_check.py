@@ -7,6 +7,7 @@ import argparse
 import contextlib
 import getpass
 import importlib.metadata
+import importlib.util
 import os
 import platform
 import re
@@ -25,7 +26,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 SECONDS = 465  # for everything
-CHECK_SECONDS = 200  # of them, for the tests and the examples, which run at the same time
+CHECK_SECONDS = 240  # of them, for the tests and the examples, which run at the same time
+GRACE_SECONDS = 5  # for a command to end once it is interrupted
 SHOWN_LINES = 40  # from the end of a failure's output
 PYTHON = sys.executable
 
@@ -58,6 +60,9 @@ def run(name: str, command: Sequence[object], deadline: float) -> Outcome:
             status = "failed" if process.returncode else "passed"
         except subprocess.TimeoutExpired:
             status = "out of time"
+            os.killpg(process.pid, signal.SIGINT)  # so that pytest prints the failures so far
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=GRACE_SECONDS)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -97,6 +102,8 @@ def correctness_checks(device: str, quick: bool, folder: Path) -> dict[str, list
     # Only the files with such tests, as others import development tools that the machine may lack.
     files = [path for path in sorted(ROOT.glob("tests/**/test_*.py")) if "mark.gpu" in path.read_text()]
     pytest = [PYTHON, "-m", "pytest", "-m", "gpu", "-q", "--tb=line", "-ra", "--continue-on-collection-errors"]
+    if importlib.util.find_spec("xdist") and (os.cpu_count() or 1) >= 8:
+        pytest += ["--numprocesses", "4"]
     commands: dict[str, list[object]] = {"GPU tests": [*pytest, *files]}
     for spec in sorted(ROOT.glob("specs/*.yaml")):
         command = [PYTHON, "-m", "pipeline", "run", spec, "--out", folder / spec.stem, "--device", device]
@@ -138,7 +145,7 @@ def report(device: str, machine: list[Outcome], checks: list[Outcome], benchmark
         warned = re.search("warning|failed", each.err, re.IGNORECASE)  # as when a kernel falls back
         for text in ("" if each in benchmarks else each.out, each.err if warned or each.status != "passed" else ""):
             if text.strip():
-                lines += ["```", *text.strip().splitlines()[-SHOWN_LINES:], "```"]
+                lines += ["```", *text.strip("\n").splitlines()[-SHOWN_LINES:], "```"]
     return "\n".join(lines) + "\n"
 
 
@@ -170,7 +177,7 @@ def _prepend_to_python_path(folder: Path) -> None:
 
 def run_together(commands: dict[str, list[object]], deadline: float) -> list[Outcome]:
     with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // 2)) as pool:
-        return list(pool.map(lambda name: run(name, commands[name], deadline), commands))
+        return list(pool.map(lambda name: run(name, ["env", "OMP_NUM_THREADS=2", *commands[name]], deadline), commands))
 
 
 def main() -> int:

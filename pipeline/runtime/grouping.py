@@ -46,9 +46,9 @@ def excessive_cost(session: Session, feed: Arrays, memory: int, work: int) -> st
 
     `memory` is the most bytes for one row, and for the answer. `work` is the most for all rows, which stands for time.
     """
-    cost, items = session.cost, sum(map(len, feed.values()))
-    if items * (cost.per_sample + cost.per_entry + cost.of_sequence(items)) <= min(memory, work):
-        return None  # no count or length can pass `items`, so most requests need no closer look
+    cost = session.cost
+    if _upper_bound(cost, feed) <= min(memory, work):
+        return None
     sizes = _sizes_for(session, feed)
     alone = sizes.alone(cost)
     if alone.max() > memory:
@@ -61,16 +61,24 @@ def excessive_cost(session: Session, feed: Arrays, memory: int, work: int) -> st
     return _over("the request, over all its rows,", alone.sum(), work, "--max-work") if alone.sum() > work else None
 
 
+def _upper_bound(cost: Cost, feed: Arrays) -> int:
+    """A quick bound on a batch's bytes, which spares most batches a closer look."""
+    items = sum(map(len, feed.values()))  # no count or length can be larger
+    return items * (cost.per_sample + cost.per_entry + cost.of_sequence(items))
+
+
 def _over(subject: str, needed: float, limit: int, flag: str) -> str:
     return f"{subject} needs about {needed / 2**20:,.0f} MiB, and the limit is {limit / 2**20:,.0f} ({flag})"
 
 
 def run_by_length(session: Session, feed: Arrays) -> Arrays:
     """What `session(feed)` gives, for a feed that has been checked."""
-    signature = session.signature
+    signature, cost = session.signature, session.cost
     if signature.mixes_rows or sample_count(signature.inputs[0], feed) < 2:
         return session(feed)
-    groups = length_groups(_sizes_for(session, feed), session.cost, session.device)
+    if not cost.per_step and _upper_bound(cost, feed) <= GROUP_BYTES[session.device]:  # nothing is padded
+        return session(feed)
+    groups = length_groups(_sizes_for(session, feed), cost, session.device)
     return _run_groups(session, signature.inputs, signature.outputs, feed, groups)
 
 
