@@ -1,5 +1,8 @@
 """Thresholds, and labels that their vocabulary does not know."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -66,3 +69,19 @@ def test_unknown_is_never_a_hit(layer, figure, want):
 
 def test_an_unknown_class_that_never_occurs_is_not_averaged():
     assert result("{op: precision_recall, input: scores, label: label}", (0, 1, 1))["macro_f1"] == 1
+
+
+def test_a_run_scores_its_guesses_of_unknown_as_misses(cli):
+    Path("spec.yaml").write_text("""
+inputs: {x: {type: dense, size: 1}, item: {type: ids, vocabulary: {min_count: 2}}}
+layers:
+  guess: {op: fc, input: x, size: {of: item}, act: softmax}
+  cost: {op: cross_entropy, input: guess, label: item}
+  hits: {op: accuracy, input: guess, label: item}
+data: {train: rows.csv}
+train: {epochs: 20, optimizer: {name: adam, learning_rate: 0.3}}
+""")
+    Path("rows.csv").write_text("x,item\n1,tea\n1,tea\n-1,rare\n-1,rarer\n")
+    cli("run", "spec.yaml", "--out", "run")
+    scores = json.loads(cli("evaluate", "run", "--data", "rows.csv", "--json").out)
+    assert scores["loss"] < 0.1 and scores["metrics"]["hits"] == 0.5
