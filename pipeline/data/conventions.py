@@ -20,6 +20,8 @@ from pipeline.data.spellings import HashSpellings
 from pipeline.data.splits import SPLITS, files_of
 from pipeline.syntax.diagnostics import PipelineError
 
+LEARNED_CELLS = 10_000  # of a column, from which its units and the spelling of its ids are taken
+
 
 def with_conventions(spec: Spec, encoders: Encoders, known: Encoders | None) -> Encoders:
     """The encoders with what the start of the data shows. A hash that `known` was trained with keeps its spellings."""
@@ -32,7 +34,7 @@ def with_conventions(spec: Spec, encoders: Encoders, known: Encoders | None) -> 
             for name, notation, cells in _read_start(path, encoders, rules):
                 conventions.setdefault(name, Conventions()).update(_notable(notation))
                 if name in hashed and name not in spellings:
-                    spellings[name] = _hash_spellings(cells, notation)
+                    spellings[name] = _hash_spellings(cells[:LEARNED_CELLS], notation)
             if not any(each.to_json() for each in conventions.values()):
                 break  # the first file is written plainly; a later one that is not must show so itself
     notable = {name: each for name, each in conventions.items() if each.to_json()}
@@ -48,6 +50,7 @@ def _read_start(
 ) -> list[tuple[str, Notation, pa.Array]]:
     """Each column's notation and some cells. Past the first chunk, it reads only while some cell is ambiguous."""
     table = open_table(path, encoders.reading, rules, rules)
+    table.chunk_bytes //= 8  # most columns show their notation at once
     names = list(filter(table.has, rules))
     cells: dict[str, pa.Array] = {}
     undecided = names
@@ -66,7 +69,7 @@ def _observe(cells: pa.Array, notation: Notation) -> bool:
     if notation.rule.is_number and is_text(cells):
         observe_numbers(cells, notation)
         try:
-            numbers(cells, notation)
+            numbers(cells[:LEARNED_CELLS], notation)
         except CellError as error:
             return not isinstance(error, AmbiguousCell) or bool(notation.reading.decimal)
     return True

@@ -21,6 +21,7 @@ from pipeline.data.spool import Spool
 from pipeline.ir.graph import Graph, Pairing
 from pipeline.syntax.diagnostics import Diagnostic
 
+_CONVERTED_ROWS = 4096  # at a time, for prediction
 _SAMPLED_ROWS = 200_000  # enough for a time series to have whole windows
 
 
@@ -112,7 +113,7 @@ def read_rows(
     reader, log = Reader(encoders, inputs, pairings), log or RowLog()
     kept = [KEPT + name for name in keep]
     for chunk in reader.chunks(find_files(Path(path)), log, limit, also=kept, every_row=True):
-        yield from reader.rows(chunk, log, size, keep)
+        yield from reader.rows(chunk, log, size, keep, ahead=max(1, _CONVERTED_ROWS // size))
 
 
 def sample_rows(spec: Spec, encoders: Encoders, graph: Graph, count: int) -> Rows:

@@ -23,7 +23,7 @@ from pipeline.data.errors import RowLog, Substitution, error_subject, in_lists, 
 from pipeline.data.files import open_table, read_chunks
 from pipeline.data.series import windowed
 from pipeline.ir.graph import Pairing
-from pipeline.ir.values import Value, to_ports
+from pipeline.ir.values import Value, from_ports, to_ports
 
 Raw = Mapping[Column, Value]
 
@@ -91,10 +91,23 @@ class Reader:
     def encode(self, chunk: Chunk, log: RowLog) -> Iterator[Batch]:
         return (batch for _, _, batch in self._encode_and_count(chunk, log))
 
-    def rows(self, chunk: Chunk, log: RowLog, size: int, keep: Sequence[str] = ()) -> Iterator[Rows]:
-        for valid, raw, batch in self._encode_and_count(chunk, log, size):
-            columns = {column: replace(value, data=np.asarray(value.data)) for column, value in raw.items()}
-            yield Rows(batch, columns, {name: valid.cells[KEPT + name] for name in keep})
+    def rows(self, chunk: Chunk, log: RowLog, size: int, keep: Sequence[str] = (), ahead: int = 1) -> Iterator[Rows]:
+        """Batches of at most `size` rows. `ahead` of them are converted at once, which saves calls for each column."""
+        names = {column: f"column{number}" for number, column in enumerate(self.columns)}
+        layout = layout_of({name: column.type for column, name in names.items()})
+        has_images = any(column.image for column in self.columns)
+        for valid, raw, batch in self._encode_and_count(chunk, log, size if has_images else size * ahead):
+            ports = {
+                port: np.asarray(array)
+                for column in raw
+                for port, array in to_ports(names[column], raw[column]).items()
+            }
+            packed = Batch(ports, len(valid), layout)
+            for start in range(0, len(valid), size):
+                arrays = packed.slice(start, start + size).arrays
+                columns = {column: from_ports(name, raw[column].type, arrays) for column, name in names.items()}
+                kept = {name: valid.cells[KEPT + name][start : start + size] for name in keep}
+                yield Rows(batch.slice(start, start + size), columns, kept)
 
     def _encode_and_count(
         self, chunk: Chunk, log: RowLog, size: int | None = None

@@ -17,7 +17,7 @@ from pipeline.ir.types import Level
 from pipeline.ir.values import LENGTH_SUFFIXES, Tensor, Value
 from pipeline.runtime.cost import Cost
 from pipeline.runtime.session import Session
-from pipeline.runtime.signature import READER_KEY, Field, Signature
+from pipeline.runtime.signature import LEAST_ONNXRUNTIME, READER_KEY, Field, Signature
 from pipeline.store.model import Model
 
 
@@ -98,6 +98,7 @@ def interface_of(model: Model, graph: Graph, target: str = "cpu", name: str | No
         target=target,
         description=model.spec.document.description,
         cost=Cost.of_graph(graph),
+        onnxruntime=LEAST_ONNXRUNTIME,
     )
     return _with_length_rules(Interface(signature, encoders, inputs, graph.pairings), graph)
 

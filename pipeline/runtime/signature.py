@@ -15,6 +15,7 @@ from pipeline.runtime.cost import Cost
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 FORMAT = 1
+LEAST_ONNXRUNTIME = "1.20"
 SIGNATURE_KEY, SPEC_KEY, READER_KEY = "pipeline.signature", "pipeline.spec", "pipeline.reader"
 CHECK_MARK = " !! "  # in the name of a node that checks a batch, around what its failure means
 

@@ -113,7 +113,7 @@ def test_init_reads_what_people_write(cli):
     cli("run", "spec.yaml", "--out", "run", "--set", "train.epochs=1")
     signature = json.loads(Path("run/model.signature.json").read_text())
     assert signature["outputs"][0]["classes"] == ["lost", "unknown", "won"]
-    assert signature["inputs"][0]["name"] == "Q1..Q4"
+    assert signature["inputs"][0]["name"] == "Q1..Q4" and signature["onnxruntime"] == "1.20"
     cli("init", "a.csv", "--target", "rent", "--force")
     assert yaml.safe_load(Path("spec.yaml").read_text())["layers"]["prediction"]["plus"] == 1390.875
 

@@ -1,8 +1,10 @@
 """Cells that hold dates, however they are spelled. An ambiguous spelling is never guessed."""
 
+import itertools
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +14,7 @@ from pipeline.data.cells.numbers import are_numerals, numbers
 from pipeline.data.cells.scalars import MISSING, is_numeric, is_text, words
 from pipeline.data.errors import AmbiguousCell, CellError, quoted, refuse_any
 from pipeline.data.notation import DateOrder, Notation
+from pipeline.data.spellings import text_bytes
 
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H:%M:%S %Z", " %H:%M:%S %z", " %I:%M %p", " %I:%M:%S %p")
 _PLAIN_DAYS = (
@@ -24,6 +27,8 @@ _ORDERED_DAYS: dict[DateOrder, tuple[str, ...]] = {
     "day first": ("%d/%m/%Y", "%d/%m/%y", "%d-%m-%Y"),
     "month first": ("%m/%d/%Y", "%m/%d/%y", "%m-%d-%Y"),
 }
+_LAST_MATCH: dict[tuple[str, ...], str] = {}  # tried first, since the next cell is likely to have it too
+LONGEST_DATE = 100
 UNIX_SECONDS = "%s"  # as `data.dates`
 _UNIX_RANGE = (1e8, 2**31)  # seconds that are recognised without it: from 1973 to 2038
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d(\d\d){0,2}")  # 2024013106 may be a date and an hour
@@ -35,9 +40,10 @@ def parse_dates(array: pa.Array, notation: Notation) -> tuple[list[datetime | No
     distinct = words(array, notation).dictionary_encode()
     cells, index = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
     observe_dates(distinct.dictionary, notation)
-    parser, found, unread = DateParser(notation), list[datetime | None](), np.zeros(len(cells), bool)
+    given, order = notation.reading.dates, notation.date_order
+    found, unread = list[datetime | None](), np.zeros(len(cells), bool)
     for number, cell in enumerate(cells):
-        found.append(parser.parse(cell))
+        found.append(parse_date(cell, given, order))
         if found[-1] is None and cell.lower() not in MISSING:
             unread[number] = True
             if not notation.reading.bad_rows:
@@ -65,7 +71,7 @@ def looks_like_date(cell: str, notation: Notation) -> bool:
     """Whether a cell is a date. Digits alone count as a number, unless `data.dates` says otherwise."""
     if cell.replace(".", "", 1).isdigit() and not notation.reading.dates:
         return False
-    return bool(re.match(_EITHER_ORDER, cell) or DateParser(notation).parse(cell))
+    return bool(re.match(_EITHER_ORDER, cell) or parse_date(cell, notation.reading.dates, None))
 
 
 def observe_dates(array: pa.Array, notation: Notation) -> bool:
@@ -73,8 +79,14 @@ def observe_dates(array: pa.Array, notation: Notation) -> bool:
     if not is_text(array) or notation.reading.dates:
         return False
     cells = array.cast(pa.string())
+    if (
+        b"/" not in bytes(text_bytes(cells))
+        and not pc.any(pc.match_substring_regex(cells[:100], _EITHER_ORDER)).as_py()
+    ):
+        return False
+    cells = cells.unique()
     cells = cells.filter(pc.match_substring_regex(cells, _EITHER_ORDER))
-    days = pc.replace_substring_regex(cells.unique(), " +[0-9]+:.*", "").unique()
+    days = pc.replace_substring_regex(cells, " +[0-9]+:.*", "").unique()
     matches = (re.match(_EITHER_ORDER, day) for day in days.to_pylist())
     notation.seen.date_orders.update(order for match in matches if match and (order := _order_in(match)))
     return len(cells) > 0
@@ -87,41 +99,35 @@ def _order_in(match: re.Match[str]) -> DateOrder | None:
     return "day first" if first > 12 else "month first"
 
 
-class DateParser:
-    """Reads ISO 8601, Unix times and the spec's spelling or, where it gives none, all the common ones."""
+def parse_date(cell: str, given: str | None, order: DateOrder | None) -> datetime | None:
+    """Read ISO 8601 and the `given` spelling or, if there is none, Unix times and all the common spellings."""
+    if given == UNIX_SECONDS:
+        return _from_unix(cell, per_second=1) or iso_date(cell)
+    if given:
+        return (_spelled(cell, (given,), is_given=True) if len(cell) <= LONGEST_DATE else None) or iso_date(cell)
+    if date := iso_date(cell):
+        return date
+    if not _COULD_BE_DATE.match(cell) or cell.isdigit():
+        return unix_time(cell)
+    if not (match := re.match(_EITHER_ORDER, cell)):
+        return _spelled(cell, _PLAIN_DAYS)
+    is_symmetric = int(match["first"]) == int(match["second"] or match["dashed"])
+    order = "day first" if is_symmetric else _order_in(match) or order
+    return _spelled(cell, _ORDERED_DAYS[order]) if order else None
 
-    def __init__(self, notation: Notation) -> None:
-        self.given, self.order = notation.reading.dates, notation.date_order
-        self.spellings: dict[tuple[str, ...], list[str]] = {}
 
-    def parse(self, cell: str) -> datetime | None:
-        if self.given == UNIX_SECONDS:
-            return _from_unix(cell, per_second=1) or iso_date(cell)
-        if self.given and (date := self._spelled(cell, (self.given,))):
+@lru_cache(maxsize=1 << 14)
+def _spelled(cell: str, days: tuple[str, ...], is_given: bool = False) -> datetime | None:
+    """Try each of these spellings of a day, with each spelling of a clock."""
+    spellings = (day + clock for day in days for clock in _CLOCKS)
+    if not is_given:  # `strptime` is slow to fail, so it sees only those that have the cell's punctuation
+        spellings = (each for each in spellings if all(each.count(mark) == cell.count(mark) for mark in "/,."))
+    for spelling in itertools.chain([_LAST_MATCH.get(days, days[0])], spellings):
+        with suppress(ValueError, re.error):
+            date = datetime.strptime(cell, spelling)
+            _LAST_MATCH[days] = spelling
             return date
-        if (date := iso_date(cell)) or self.given:
-            return date
-        if not _COULD_BE_DATE.match(cell) or cell.isdigit():
-            return unix_time(cell)
-        if not (match := re.match(_EITHER_ORDER, cell)):
-            return self._spelled(cell, _PLAIN_DAYS)
-        is_symmetric = int(match["first"]) == int(match["second"] or match["dashed"])
-        order = "day first" if is_symmetric else _order_in(match) or self.order
-        return self._spelled(cell, _ORDERED_DAYS[order]) if order else None
-
-    def _spelled(self, cell: str, days: tuple[str, ...]) -> datetime | None:
-        if days not in self.spellings:
-            self.spellings[days] = [day + clock for day in days for clock in _CLOCKS]
-        spellings = self.spellings[days]
-        marks = None if self.given else [cell.count(mark) for mark in "/,."]
-        for place, spelling in enumerate(spellings):
-            if place and marks and marks != [spelling.count(mark) for mark in "/,."]:
-                continue  # it cannot match, and `strptime` would be slow to find that out
-            with suppress(ValueError, re.error):
-                date = datetime.strptime(cell, spelling)
-                spellings.insert(0, spellings.pop(place))  # the next cell is likely to have it too
-                return date
-        return None
+    return None
 
 
 def unix_time(cell: str) -> datetime | None:

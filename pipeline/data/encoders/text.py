@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from unicodedata import ucd_3_2_0 as unicode  # frozen, where Python's own tables grow with each release
 
+import numpy as np
+
 from pipeline.compiler.schema.inputs import Input
 from pipeline.data.encoders.ops import EncoderOps
 from pipeline.ir.segments import positions, starts
@@ -82,6 +84,8 @@ def _where(ops: EncoderOps, x: Tensor, kept: Tensor) -> Tensor:
 
 def _decoded(ops: EncoderOps, text: Value) -> Tokens:
     """Each row as one token. Bytes that are not UTF-8 give wrong characters, in their own row only."""
+    if isinstance(text.data, np.ndarray) and text.data.max(initial=0) < 0x80:  # in ASCII, a byte is a character
+        return Tokens(ops.cast(text.data, "int"), text.counts)
     octets, row = ops.cast(text.data, "int"), ops.segment_ids(text.counts)
     firsts = ops.nonzero((octets < 0x80) | (octets >= 0xC0))
     lead, row = ops.gather(octets, firsts), ops.gather(row, firsts)

@@ -76,7 +76,7 @@ class Delimited(Table):
         with self._text(newline="") as text:
             for _ in range(self.header_lines):
                 text.readline()
-            while lines := text.readlines(self._chunk_bytes):
+            while lines := text.readlines(self.chunk_bytes):
                 if columns := self._regular(lines):
                     starts, widths, used = np.arange(len(lines)), np.full(len(lines), len(columns)), len(lines)
                 else:

@@ -54,7 +54,11 @@ class JsonLines(LineTable):
 
     def _cells(self, rows: list[dict[str, Any]], positions: dict[str, int]) -> dict[str, pa.Array]:
         keys = {name: name.removeprefix(KEPT) for name in positions}
-        others = other_spellings(rows, set(keys.values()))
+        wanted = set(keys.values())
+        with contextlib.suppress(KeyError):
+            values = {key: [row[key] for row in rows] for key in wanted}
+            return {name: self.array(name, values[key]) for name, key in keys.items()}
+        others = other_spellings(rows, wanted)
         try:
             return {name: self.array(name, key_values(rows, key, others)) for name, key in keys.items()}
         except ValueError as error:

@@ -37,6 +37,8 @@ class Table(ABC):
         with self._explained():
             header = self._header([name for name in expected if folded(name) not in in_folders])
         self.width = len(header)
+        # Each column costs some calls for each chunk, so a wide file gets larger chunks.
+        self.chunk_bytes = CHUNK_BYTES * min(1 + self.width // 200, 32)
         in_header = set(map(folded, header))
         self._partitions = {name: value for name, value in partitions.items() if folded(name) not in in_header}
         self.names = [*header, *self._partitions] if header else []
@@ -94,11 +96,6 @@ class Table(ABC):
         notes = (f"Its columns are {_listed(self.names)}.",)
         return Diagnostic(message, in_file(self.path), notes, fix, code="no-column")
 
-    @property
-    def _chunk_bytes(self) -> int:
-        """Each column costs some calls for each chunk, so a wide file gets larger chunks."""
-        return CHUNK_BYTES * min(1 + self.width // 200, 32)
-
     def _bytes(self) -> pa.NativeFile:
         return pa.input_stream(str(self.path), COMPRESSIONS.get(self.path.suffix.lower()))
 
@@ -133,7 +130,7 @@ class LineTable(Table):
     def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]:
         row = number = 0
         with self._text() as file:
-            while lines := file.readlines(self._chunk_bytes):
+            while lines := file.readlines(self.chunk_bytes):
                 rows, places = [], []
                 for line in lines:
                     number += 1
