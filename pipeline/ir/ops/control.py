@@ -29,8 +29,6 @@ Body = Callable[[Tensor, Sequence[Tensor]], Iteration]  # from the turn's number
 
 
 class ControlOps(Protocol):
-    may_be_empty: bool = False  # steps serve as samples, so a batch may have none
-
     def while_loop(self, count: Extent, body: Body, state: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """Run at most `count` turns, which is at least 1. Gives the last state, and all that was emitted."""
 

@@ -1,6 +1,6 @@
 """Array operations, with numpy's meaning and broadcasting.
 
-Floats live on the device. Lengths, counts and the integers and masks computed from them live on the host, so that
+Floats and ids live on the device. Lengths, counts and the integers and masks computed from them live on the host, so that
 sizes are known without waiting for a GPU. Operations move their arguments as needed; the operators (`+`, `<`) do not,
 so use `to_device` before an operator joins a length with ids. Operators do not convert either: `cast` first.
 """

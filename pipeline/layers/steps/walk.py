@@ -32,12 +32,10 @@ class Walk:
         """The outputs of the body, with a sample for each step."""
         self.fixed = run_nodes(self.ops, self.weights, self.plan.fixed, dict(outer))
         self.steps = dict(steps)
-        outside, self.ops.may_be_empty = self.ops.may_be_empty, True
         self._at_once(self.plan.early)
         if self.plan.loop_gives:
             self._loop()
         self._at_once(self.plan.late)
-        self.ops.may_be_empty = outside
         return {name: merged(self.ops, self._at_steps(name)) for name in self.plan.body.graph.outputs}
 
     def _at_steps(self, name: str) -> Value:
