@@ -37,6 +37,8 @@ class Loss(Layer):
     """A factor on this loss."""
     gradient_scale: float = 1.0
     """A factor on its gradient only, not on the reported value."""
+    reported: bool = True
+    """If false, training follows it, but its value is 0 and so stays out of the reported loss."""
 
     def check(self, scope: Scope, /, *_: Any, **inputs: Any) -> tuple[Level, ...]:
         """Check the inputs, and return the levels of the rows that have a loss each."""
@@ -62,6 +64,8 @@ class Loss(Layer):
             data = data * self.scale
         if self.gradient_scale != 1:
             data = ops.scale_gradient(data, self.gradient_scale)
+        if not self.reported:
+            data = ops.with_gradient_of(data * 0, data)
         return cost.with_data(data)
 
 

@@ -55,6 +55,8 @@ class Recurrent(Hidden):
     weight: Weight | None = None
     """The recurrent weight."""
     bias: Bias = True
+    in_gate_order: list[Literal["input_weight", "weight", "bias"]] = []
+    """The weights that are stored in `gate_order`, so that they can be shared with a layer that uses that order."""
 
     @property
     def cell(self) -> Cell:
@@ -70,7 +72,7 @@ class Recurrent(Hidden):
         width, init = gates * self.size, fan_in(self.size)
         if self.projected:
             check_projected(scope, input, gates, self.size)
-        elif self.input_order != self.cell_order:
+        elif self.input_order != self.cell_order and not self.in_gate_order:
             raise scope.problem("has a `gate_order`, which applies only to a `projected` input", option="gate_order")
         else:
             scope.parameter("input_weight", (input.size, width), self.input_weight, init, rows_for=input)
@@ -80,15 +82,26 @@ class Recurrent(Hidden):
 
     def operands(self, ops: Ops, weights: Weights, input: Value) -> tuple[Tensor, CellWeights]:
         """What `Ops.recur` takes: the dense steps, and the cell's weights."""
-        matrix = weights.get("input_weight")
+
+        def reordered(x: Tensor) -> Tensor:
+            return reorder_gates(ops, x, self.input_order, self.cell_order, self.size)
+
+        def as_used(role: str, x: Tensor | None) -> Tensor:
+            return reordered(x) if x is not None and role in self.in_gate_order else x
+
+        matrix = None
         if self.projected:
-            x = reorder_gates(ops, flat(ops, input), self.input_order, self.cell_order, self.size)
+            x = reordered(flat(ops, input))
         elif input.type.kind == "dense":
-            x = flat(ops, input)
+            x, matrix = flat(ops, input), as_used("input_weight", weights["input_weight"])
         else:
-            x, matrix = project(ops, input, matrix), None
-        extras = weights.get("bias"), weights.get("peepholes"), weights.get("candidate_bias")
-        return x, CellWeights(matrix, weights["weight"], *extras)
+            x = as_used("input_weight", project(ops, input, weights["input_weight"]))
+        recurrent = as_used("weight", self.recurrent_matrix(ops, weights["weight"]))
+        extras = as_used("bias", weights.get("bias")), weights.get("peepholes"), weights.get("candidate_bias")
+        return x, CellWeights(matrix, recurrent, *extras)
+
+    def recurrent_matrix(self, ops: Ops, stored: Tensor) -> Tensor:
+        return stored
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         x, cell_weights = self.operands(ops, weights, input)
@@ -110,7 +123,7 @@ class Lstm(Recurrent, op="lstm", traits=STACKABLE_WITH_WEIGHTS):
     peepholes: Bias = False
     """The input and forget gates also see the cell before, and the output gate the new one."""
     gate_order: Literal["ifco", "cifo"] = "ifco"
-    """The order of the gates in a `projected` input."""
+    """The order of the gates in a `projected` input, and in the weights of `in_gate_order`."""
 
     @property
     def cell(self) -> LstmCell:
@@ -137,12 +150,21 @@ class Gru(Recurrent, op="gru", traits=STACKABLE_WITH_WEIGHTS):
     update: Literal["keeps", "replaces"] = "keeps"
     """What an open update gate does to the state."""
     gate_order: Literal["ruc", "urc"] = "ruc"
-    """The order of the gates in a `projected` input."""
+    """The order of the gates in a `projected` input, and in the weights of `in_gate_order`."""
+    split_weight: bool = False
+    """The values of `weight` are two matrices, one after the other: that of the two gates, then the candidate's."""
     candidate_bias: Weight | None = None
 
     @property
     def cell(self) -> GruCell:
         return GruCell(self.size, self.act, self.gate_act, self.reset, self.update)
+
+    def recurrent_matrix(self, ops: Ops, stored: Tensor) -> Tensor:
+        if not self.split_weight:
+            return stored
+        rows = ops.reshape(stored, [3 * self.size, self.size])
+        gates = ops.reshape(ops.slice(rows, 0, 2 * self.size), [self.size, 2 * self.size])
+        return ops.concat([gates, ops.slice(rows, 2 * self.size, None)], 1)
 
     @property
     def input_order(self) -> str:

@@ -15,6 +15,7 @@ from pipeline.ir.samples import take_samples
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, sample_count
 from pipeline.ir.sizes import at_least, same_size
+from pipeline.ir.sparse import merged
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, ids
 from pipeline.ir.values import Tensor, Value
@@ -61,6 +62,8 @@ class BeamSearch(LoopLayer, op="beam_search", traits=PURE):
     """The step gives raw scores, not probabilities."""
     drop_finished: bool = False
     """Forget a finished sequence as soon as it scores below all the unfinished ones, although they will fall."""
+    also: list[Ref] = []
+    """Layers of its own to give as well. Outside, each name is that layer's value at every id of every result."""
     like: Ref | None = None
     """A value with the samples to generate for, if the step reads nothing from outside."""
 
@@ -132,7 +135,14 @@ class BeamSearch(LoopLayer, op="beam_search", traits=PURE):
                 result=self.result,
                 activation="softmax",
             )
-        checked = scope.layer = self.with_body(body.select([self.result]))
+        levels = scope.new_level(0), scope.new_level(1)
+        for name in self.also:
+            node = None if self.network else body.graph.nodes.get(name)
+            if node is None or node.type.depth or node.type.kind not in ("dense", "ids"):
+                message = f"cannot also give `{name}`, which is not a layer of its own with one row at each step"
+                raise scope.problem(message, option="also", code="search-also")
+            scope.part(str(name), node.type.with_levels(levels))
+        checked = scope.layer = self.with_body(body.select([self.result, *self.also]))
         checked._plan = schedule(checked.body, [self.word], generating=True)
         if any(key != "like" for key, _ in checked.references()):
             scope.unused("like", "the step reads other values from outside, which give the samples")
@@ -142,7 +152,7 @@ class BeamSearch(LoopLayer, op="beam_search", traits=PURE):
                 "reads nothing from outside, so it cannot tell how many samples there are", fix=fix, code="no-samples"
             )
         scope.pairings += [replace(each, layer=scope.name, through=None) for each in checked.body.graph.pairings]
-        return Type("ids", (size,), (scope.new_level(0), scope.new_level(1)), scored=True)
+        return Type("ids", (size,), levels, scored=True)
 
     def _check_options(self, scope: Scope) -> None:
         if self._network_failed:
@@ -167,15 +177,16 @@ class BeamSearch(LoopLayer, op="beam_search", traits=PURE):
         plan, samples = self._plan, sample_count(ops, next(iter(outer.values())))
         owners = ops.arange(samples * self.beam) // self.beam
         once = run_nodes(ops, weights, plan.fixed, dict(outer))
-        reads = [name for name in dict.fromkeys([*plan.loop_reads, self.result]) if name in once]
+        reads = [name for name in dict.fromkeys([*plan.loop_reads, self.result, *self.also]) if name in once]
         fixed = {name: take_samples(ops, once[name], owners) for name in reads}
         type = ids(plan.body.graph.type_of(self.result).size)
 
-        def step(words: Tensor, memories: Sequence[Value]) -> tuple[Tensor, list[Value]]:
+        def step(words: Tensor, memories: Sequence[Value]) -> tuple[Tensor, list[Value], dict[str, Value]]:
             known = fixed | dict(zip(plan.memories, memories, strict=True)) | {self.word: Value(type, words)}
             run_nodes(ops, weights, plan.loop, known)
             following = [plan.body.following(ops, name, known) for name in plan.memories]
-            return ops.stop_gradient(self._log_probabilities(ops, known[self.result])), following
+            also = {str(name): merged(ops, known[name]) for name in self.also}
+            return ops.stop_gradient(self._log_probabilities(ops, known[self.result])), following, also
 
         first = [
             take_samples(ops, plan.body.first(ops, weights, name, once, samples), owners) for name in plan.memories

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline.ir.ops import Ops
 from pipeline.ir.ops.control import Iteration
@@ -14,8 +14,9 @@ from pipeline.ir.values import Tensor, Value
 VACANT = -math.inf  # the score of a place that holds no phrase
 NO_ID = -1  # fills a finished phrase up to the length of the others
 
-# From each phrase's last id and its memories, to the log probabilities of its next id and its next memories.
-Step = Callable[[Tensor, Sequence[Value]], tuple[Tensor, list[Value]]]
+# From each phrase's last id and its memories, to the log probabilities of its next id, its next memories, and the
+# further values to give along each result.
+Step = Callable[[Tensor, Sequence[Value]], tuple[Tensor, list[Value], dict[str, Value]]]
 
 
 def _best(ops: Ops, scores: Tensor, count: int, places: int) -> tuple[Tensor, Tensor]:
@@ -38,19 +39,23 @@ class BeamDecoder:
 
     def run(self, ops: Ops, step: Step, memories: Sequence[Value], samples: Extent, type: Type) -> Value:
         width = min(self.beam, type.size)
-        places = self.beam * width
+        places, rows = self.beam * width, samples * self.beam
+        also: dict[str, Value] = {}
 
         def turn(index: Tensor, state: Sequence[Tensor]) -> Iteration:
             live, phrases, finished, finished_phrases, words, *carried = state
-            probabilities, following = step(words, with_tensors(memories, carried))
+            probabilities, following, given = step(words, with_tensors(memories, carried))
+            also.update(given)
             best, proposed = ops.top_k(probabilities, width)
             scores = ops.reshape(best + ops.reshape(live, [-1, 1]), [-1, places])
             ends = ops.equal(ops.reshape(proposed, [-1, places]), self.end) | (index + 1 >= self.max_length)
+            noted = proposed
+            if also:  # a phrase then holds `row * size + id`, with the row counted over all steps
+                noted = proposed + ops.to_device(ops.unsqueeze(ops.arange(rows) + index * rows, 1)) * type.size
 
             def extended(chosen: Tensor) -> Tensor:
-                return ops.concat(
-                    [ops.gather(phrases, chosen // width), ops.gather(ops.reshape(proposed, [-1, 1]), chosen)], 1
-                )
+                last = ops.gather(ops.reshape(noted, [-1, 1]), chosen)
+                return ops.concat([ops.gather(phrases, chosen // width), last], 1)
 
             ended, chosen = _best(ops, ops.where(ends, scores, VACANT), self.results, places)
             finished, finished_phrases = self._merged(ops, finished, finished_phrases, ended, extended(chosen))
@@ -64,9 +69,8 @@ class BeamDecoder:
             kept = tensors_of(take_samples(ops, each, ops.to_host(chosen // width)) for each in following)
             words = ops.gather(ops.reshape(proposed, [-1]), chosen)
             again = ops.reduce("sum", ops.cast(ops.reshape(live > VACANT, [-1]), "int"), 0) > 0
-            return Iteration(
-                [live, extended(chosen), finished, finished_phrases, words, *(each for each, _ in kept)], (), again
-            )
+            state = [live, extended(chosen), finished, finished_phrases, words, *(each for each, _ in kept)]
+            return Iteration(state, [ops.stop_gradient(each.data) for each in also.values()], again)
 
         def marks(*shape: Extent) -> Tensor:
             return ops.to_device(ops.full(shape, self.start, "int"))
@@ -79,8 +83,15 @@ class BeamDecoder:
             marks(samples * self.beam),
             *(tensor for tensor, _ in tensors_of(memories)),
         ]
-        (_, _, finished, phrases, *_), _ = ops.while_loop(self.max_length, turn, state)
-        return _packed(ops, type, finished, ops.slice(phrases, 1, None, 1))
+        (_, _, finished, phrases, *_), emitted = ops.while_loop(self.max_length, turn, state)
+        result = _packed(ops, type, finished, ops.slice(phrases, 1, None, 1))
+        if not also:
+            return result
+        origins, parts = result.data // type.size, {}
+        for (name, value), steps in zip(also.items(), emitted, strict=True):
+            every_row = ops.reshape(steps, [-1, *value.type.shape] if value.type.kind == "dense" else [-1])
+            parts[name] = Value(value.type, ops.gather(every_row, origins), result.lengths)
+        return replace(result, data=result.data - origins * type.size, parts=parts)
 
     def _merged(
         self, ops: Ops, scores: Tensor, phrases: Tensor, new_scores: Tensor, new: Tensor
