@@ -15,7 +15,8 @@ def convert(
         list[str] | None, typer.Argument(metavar="[-- SCRIPT_ARGS]", help="A v2 script's own arguments.")
     ] = None,
     weights: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="A v1 pass-NNNNN folder, a v2 .tar(.gz), or a merged model.")
+        Path | None,
+        typer.Option(metavar="PATH", help="A v1 pass-NNNNN folder, a v2 .tar(.gz), a merged model, or a run."),
     ] = None,
     entry: Annotated[
         str | None,

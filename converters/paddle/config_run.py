@@ -42,6 +42,7 @@ def run_config(request: Request, stage: Path, scratch: Path) -> ConfigResult:
             script.run()
             selected = selection.select(captured.outputs, captured.extra_layers)
         opened = _open_sources(script, selected, request)
+        selected.discount_unlisted_costs({name for each in opened.values() for name in each.names} or None)
         recording = selected.to_recording(_input_types(opened, selected, request))
     except failures.FAILURES as error:
         failures.report(failures.explain(error))

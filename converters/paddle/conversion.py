@@ -17,6 +17,7 @@ from converters.paddle.config_run import ConfigResult, run_config
 from converters.paddle.records import model_file
 from converters.paddle.request import Request
 from converters.paddle.selection import LegacyRecording
+from pipeline.store.folder import RunFolder
 
 _IF_MISSING = [
     "Unnamed layers are numbered in order, so use the config and arguments that trained the weights.",
@@ -48,12 +49,18 @@ def convert(request: Request, folder: Path) -> None:
             _write_spec(request, result, result.recording, conversion)
 
 
+def _is_native(weights: Path) -> bool:
+    """Whether these are a spec's own weights, as a run here wrote them."""
+    return weights.suffix == ".safetensors" or RunFolder(weights).is_run
+
+
 def _write_spec(request: Request, result: ConfigResult, recording: LegacyRecording, conversion: Conversion) -> None:
     notes = conversion.notes
     sizes = {parameter.name: parameter.size for parameter in recording.parameters}
-    values = checkpoint.read(request.weights, sizes, notes) if request.weights else result.weights
+    native = request.weights if request.weights and _is_native(request.weights) else None
+    values = checkpoint.read(request.weights, sizes, notes) if request.weights and not native else result.weights
     if request.allow_missing and values is None:
-        notes.warn("--allow-missing has no effect without --weights")
+        notes.warn("--allow-missing has no effect without legacy weights in --weights")
     elif request.allow_missing and values is not None:
         values = with_random_start(recording.parameters, values, notes)
     sections = {
@@ -66,4 +73,8 @@ def _write_spec(request: Request, result: ConfigResult, recording: LegacyRecordi
         spec = check_recording(recording, sections)
     report(spec, recording, notes)
     tensors = spec_tensors(spec, values, notes, _IF_MISSING)
+    if native and spec.graph:
+        from pipeline.store.model import read_saved  # slow to import
+
+        tensors = read_saved(native).weights_for(spec.graph)
     conversion.write(spec.draft.folded(), tensors, f"Converted from {request.config.name}.")

@@ -1,7 +1,7 @@
 """Select the layers that the spec keeps, and turn them into a `Recording`."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from converters.core.recording import BlockUse, Entry, EntryList, Recording, SourceParameter
 from converters.paddle import notes
 from converters.paddle.input_types import InputType
-from converters.paddle.network import inference, iterations, naming, units
+from converters.paddle.network import inference, iterations, layouts, naming, units
 from converters.paddle.network.attributes import BaseActivation
 from converters.paddle.network.inference import DataSlot
 from converters.paddle.network.layer import GroupScope, Layer, LegacyNetwork, Repeated, Section, current
@@ -63,6 +63,33 @@ class Selection:
         order = self.network.input_names if self.everything else []
         return [declared[name] for name in dict.fromkeys(order or declared) if name in declared]
 
+    def discount_unlisted_costs(self, fed: Collection[str] | None) -> None:
+        """Legacy ran every layer of a v1 config, but reported only the costs among its outputs.
+
+        `fed` names the inputs that the provider gives, if there is one.
+        """
+        counted = {each for each in ancestors(self.outputs, lambda each: each.reads) if each.role == "loss"}
+        if not (self.everything and counted):
+            return
+        network = self.network
+        for cost in [each for each in network.layers if each.role == "loss" and each.op and each not in counted]:
+            data = [each for each in ancestors([cost], lambda each: each.reads) if each.is_data]
+            unlisted = [each for each in data if each.name not in network.input_names]
+            if not unlisted:
+                cost.set(reported=False)
+                effect = "legacy trained on it but left it out of the reported cost, and so does the spec"
+            elif fed is None or all(each.name in fed for each in unlisted):
+                cost.set(scale=0)
+                effect = f"legacy was not fed {unlisted[0].label} for it, so the spec gives it `scale: 0`"
+            else:
+                unfed = {each for each in unlisted if each.name not in fed}
+                for each in list(network.layers):
+                    if unfed.intersection(ancestors([each], lambda each: each.reads)):
+                        network.layers.remove(each)
+                effect = f"the provider gives no {unlisted[0].label} for it, so it is left out"
+            message = f"{cost.label} is a cost that is not among the outputs: {effect}"
+            notes.warn(message, "To count it, list it in outputs(...).", origin=cost.origin)
+
     def to_recording(self, types: Mapping[str, InputType]) -> LegacyRecording:
         """The finished network. Input types that `types` lacks are inferred from use."""
         layers = self.layers
@@ -76,6 +103,8 @@ class Selection:
         layers = [layer for layer in self.layers if layer not in idle]
         _keep_saturation(layers)
         _warn_of_nested_costs(layers)
+        layouts.share_across_layouts(layers)
+        layouts.match_generation_configs(layers, self.network.parameters)
         builder = _EntryBuilder(layers)
         return LegacyRecording(
             inputs=[builder.entry(layer, type.spec_options(layer.shape)) for layer, type in inputs.items()],

@@ -120,6 +120,14 @@ def test_converting_in_a_pools_worker(cli):
     assert spec()["outputs"] == ["guess"]
 
 
+@pytest.mark.slow
+def test_converting_without_fork_as_on_windows(cli, monkeypatch):
+    monkeypatch.delattr("os.fork")
+    write("config.py", V1, SOURCES, NETWORK)
+    provider("yield [0, 1], 2")
+    assert "(1 row)" in cli(*CONVERT).out
+
+
 def test_missing_modules_that_the_network_does_without(cli):
     imports = "import plotting.pyplot as plt\nfrom py_paddle import swig_paddle\nimport paddle.utils.plotcurve\n"
     write("config.py", V1, imports, "plt.use('Agg')\n", NETWORK)

@@ -67,7 +67,9 @@ def test_a_start_folder_with_only_an_embedding(cli):
 def test_a_script_that_merges_a_model(cli):
     script = (CONFORMANCE / "cases/core/sparse_concat_fm.py").read_text().partition("if __name__")[0]
     archive = str(CONFORMANCE / "checkpoints/sparse_concat_fm.tar.gz")
-    merge = f"from paddle.utils.merge_model import merge_v2_model\nmerge_v2_model(network(), {archive!r}, 'out.paddle')\n"
+    merge = (
+        f"from paddle.utils.merge_model import merge_v2_model\nmerge_v2_model(network(), {archive!r}, 'out.paddle')\n"
+    )
     write("config.py", script, merge)
     cli(*CONVERT)
     assert load_file("new/weights.safetensors")

@@ -50,16 +50,3 @@ def test_an_initializer_fills_the_weights_file(cli):
     write("config.py", V1, config)
     cli("convert", "config.py", "-o", "new")
     assert np.array_equal(load_file("new/weights.safetensors")["words.weight"], [[0, 1], [2, 3], [4, 5]])
-
-
-def test_a_parameter_in_two_layouts_is_copied_with_a_warning(cli):
-    config = """\
-        steps, shared = data_layer('steps', 3), ParamAttr(name='shared')
-        states = simple_lstm(input=steps, size=2, mat_param_attr=shared)
-        outputs(states, fc_layer(input=steps, size=8, param_attr=shared))
-    """
-    write("config.py", V1, config)
-    assert (
-        "`shared` is shared by layers that store it in different layouts"
-        in cli("convert", "config.py", "-o", "new").err
-    )

@@ -20,7 +20,7 @@ from converters.paddle.functions.groups import (
     step_results,
 )
 from converters.paddle.network.attributes import ParamAttr
-from converters.paddle.network.layer import Layer, current, placeholder, record
+from converters.paddle.network.layer import Layer, current, record
 from converters.paddle.network.registry import legacy, public
 from converters.paddle.network.traversal import ancestors, as_list
 
@@ -92,10 +92,11 @@ class SearchOptions:
         options["results"] = self.results if self.results < self.beam else None
         options |= {"max_length": self.max_length, "drop_finished": self.beam > 1}
         options["like"] = None if reads_outside else next(iter(offered), None)
+        options["also"] = others or None
         search = record_group("beam_search", group.scope.name, word.size, group, **options, output=chances)
         search.with_kind("ids").with_levels(2).with_parents(chances)
         publish_search(search, alias)
-        return [search, *(_not_generated(each, group) for each in others)]
+        return [search, *(_along_results(each, search) for each in others)]
 
 
 def _generated_input(given: Sequence[Any]) -> GeneratedInput:
@@ -110,7 +111,15 @@ def _generated_input(given: Sequence[Any]) -> GeneratedInput:
     return generated[0]
 
 
-def _not_generated(result: Layer, group: RecurrentGroup) -> Layer:
-    message = f"{group.label} can give only the generated ids, not also {result.label} at each of their steps"
-    hint = "Return only the probabilities from the step function."
-    return placeholder(result.name, result.size).defer(lambda: notes.unsupported(message, hint))
+def _along_results(inner: Layer, search: Layer) -> Layer:
+    """A further result of the step, as the config sees it outside: its value at each id of each sequence."""
+
+    def refuse_sequences() -> None:
+        if inner.levels:
+            message = f"{search.label} cannot also give {inner.label}, which is a sequence at each of its steps"
+            notes.unsupported(message, "Pool it inside the step function, or do not return it.")
+            search.options["also"].remove(inner)
+
+    layer = record(None, inner.name, inner.size, of=[inner, search]).with_levels(2).with_kind(inner)
+    layer.alias_of = inner
+    return layer.with_parents(inner).defer(refuse_sequences)

@@ -94,7 +94,7 @@ def _loop_state(path: tuple[Position, ...], loop: _Loop, variables: Mapping[str,
 
 
 @functools.cache
-def syntax_tree(file: str) -> ast.AST:
+def syntax_tree(file: str) -> ast.Module:
     try:
         return ast.parse("".join(linecache.getlines(file)))
     except SyntaxError:  # code that was not run from this text, such as a string given to exec

@@ -291,7 +291,7 @@ def _special_arguments(type: str, fields: Record) -> Record:
         case "pool" | "spp":
             return {"pool_type": _pooling(fields), "ceil_mode": _rounds_up(fields, layers[0], False)}
         case "pool3d":
-            size = [fields.get(f"size_{axis}", fields["size_x"]) for axis in "xyz"]
+            size = _pool_size(fields)
             x, y, z = _triple(fields, "padding")
             # The function reads its padding as legacy's did: y from the list's last place, and z from `padding_z`.
             window = {"size_x": size, "stride": _triple(fields, "stride"), "padding": [x, y, y], "padding_z": z}
@@ -325,8 +325,13 @@ def _nce_activation(fields: Record) -> BaseActivation | None:
 
 
 def _triple(fields: Record, key: str) -> list[int]:
-    x = fields.get(key, int(key == "stride"))
+    x: int = fields.get(key, int(key == "stride"))
     return [x, fields.get(f"{key}_y", x), fields.get(f"{key}_z", x)]
+
+
+def _pool_size(fields: Record) -> list[int]:
+    x: int = fields["size_x"]
+    return [x, fields.get("size_y", x), fields.get("size_z", x)]
 
 
 def _pooling(fields: Record) -> BasePoolingType:
@@ -340,8 +345,7 @@ def _rounds_up(fields: Record, input: Layer, volume: bool) -> bool:
     if "size_x" not in fields or "size" not in fields:
         return fields.get("ceil_mode", True)
     sizes = image_shape(input, fields["channels"], volume)[:0:-1]  # x first
-    kernel = [fields.get(f"size_{axis}", fields["size_x"]) for axis in "xyz"]
-    axes = zip(sizes, kernel, _triple(fields, "stride"), _triple(fields, "padding"), strict=False)
+    axes = zip(sizes, _pool_size(fields), _triple(fields, "stride"), _triple(fields, "padding"), strict=False)
     rounded_down = math.prod((size + 2 * padding - span) // stride + 1 for size, span, stride, padding in axes)
     return fields["size"] != fields["channels"] * rounded_down
 

@@ -210,6 +210,7 @@ public(_LayerOutputType("LayerOutput", (), {}))
 public(_layer_types(), "LayerType", becomes="the `type` of a raw `Layer(...)`")
 public(lambda name, has_subseq=False: name, "Link", "config_parser")
 public(type, "type_of", "config_parser")
+_function: Callable[..., Any]
 for _function in (
     ExpressionLayer, Evaluator, raw_memory, SetMemoryInput, RecurrentLayerGroupBegin, RecurrentLayerGroupEnd,
     RecurrentLayerGroupWithoutOutLinksBegin, RecurrentLayerGroupSetOutLink, RecurrentLayerGroupSetGenerator,

@@ -99,7 +99,8 @@ def crop_img(im: np.ndarray, inner_size: int, color: bool = True, test: bool = T
     lacking = [max(inner_size - each, 0) for each in im.shape[-2:]]
     margins = [(0, 0)] * (im.ndim - 2) + [(each // 2, each - each // 2) for each in lacking]
     padded = np.pad(im.astype(np.float64), margins)
-    cropped = padded[..., *_window(padded.shape[-2:], inner_size, at_random=not test)]
+    rows, columns = _window(padded.shape[-2:], inner_size, at_random=not test)
+    cropped = padded[..., rows, columns]
     return flip(cropped) if not test and np.random.randint(2) == 0 else cropped
 
 
