@@ -4,20 +4,25 @@ Inside a block `$name` is the name of the use. A layer whose name holds it is ca
 """
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, get_args, get_origin
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, get_args, get_origin
 
 from pydantic import BaseModel
 
+from pipeline.compiler.library import library_blocks, locate_at_use
 from pipeline.compiler.schema.document import Block
 from pipeline.compiler.structure import declared_names, size_references
 from pipeline.compiler.validation import suggest_word, validate
 from pipeline.ir.options import Abbreviated, Ref
 from pipeline.layers import all_layers, find_layer
-from pipeline.syntax.diagnostics import closest
-from pipeline.syntax.templates import Expander
+from pipeline.syntax.diagnostics import Location, PipelineError, closest
+from pipeline.syntax.templates import Bindings, Expander
 from pipeline.syntax.tree import Tree, refuse
 
 MAX_NESTING = 20
+
+Uses = dict[str, tuple[str, str]]  # for each layer that a block wrote: the outermost use, and its block's name
 
 
 class _Argument(str):
@@ -35,27 +40,60 @@ def _as_argument(value: Any) -> Any:
 
 
 class Blocks:
-    def __init__(self, section: Tree, expander: Expander, inputs: Collection[str] = ()) -> None:
-        if not isinstance(section.value, dict):
+    """The blocks that one file can use: its own, those that it imports, and the library's."""
+
+    def __init__(self, written: dict[str, Tree], expander: Expander, is_library: bool = False) -> None:
+        self.written, self.expander, self.is_library = written, expander, is_library
+        self.owners = dict.fromkeys(written, self)  # for each block, the file that defines it
+        self.imported: list[Path] = []
+
+    @classmethod
+    def of_section(cls, section: Tree | None, expander: Expander) -> Self:
+        if section and not isinstance(section.value, dict):
             refuse("`blocks` maps names to blocks", section.at)
-        self.written: dict[str, Tree] = section.value
-        self.expander, self.inputs = expander, inputs
-        for name, tree in self.written.items():
+        written = section.value if section else {}
+        for name, tree in written.items():
             validate(Block, tree, f"the block `{name}`")
             if find_layer(name):
                 refuse(f"`{name}` is already an op", tree.head, "Give the block another name.")
+        return cls(written, expander)
 
-    def expand(self, layers: dict[str, Tree], depth: int = 0) -> dict[str, Tree]:
+    def add_imported(self, path: Path, file: "Blocks", at: Location) -> None:
+        self.imported.append(path)
+        for name, tree in file.written.items():
+            if (first := self.owners.setdefault(name, file)) is not file:
+                places = f"at {first.written[name].head} and at {tree.head}"
+                refuse(f"the block `{name}` is defined twice, {places}", at, "Rename one.")
+
+    @cached_property
+    def library(self) -> "Blocks":
+        return self if self.is_library else Blocks(library_blocks(), Expander(None), is_library=True)
+
+    def owner(self, op: str) -> "Blocks | None":
+        """The file that defines a block. The library comes last, so that its growth changes no spec."""
+        if op in self.owners:
+            return self.owners[op]
+        return self.library if op and not find_layer(op) and op in library_blocks() else None
+
+    def expand(
+        self, layers: dict[str, Tree], inputs: Collection[str], uses: Uses | None = None, depth: int = 0
+    ) -> dict[str, Tree]:
+        """The layers with every block written out. What the blocks wrote is recorded in `uses`."""
         found: dict[str, Tree] = {}
         for name, tree in layers.items():
             op = _op(tree)
-            if op in self.written:
+            if owner := self.owner(op):
                 if depth >= MAX_NESTING:
                     refuse(f"blocks use each other more than {MAX_NESTING} deep; does `{op}` use itself?", tree.head)
-                made = self.expand(self.instance(name, op, tree), depth + 1)
+                made = owner.expand(owner.instance(name, op, tree, inputs), inputs, depth=depth + 1)
+                if uses is not None:
+                    uses |= dict.fromkeys(made, (name if name in made else next(reversed(made)), op))
             else:
                 self.refuse_misspelt(tree)
-                made = {name: self.expand_within(tree, depth)}
+                inner = tree.get("layers")  # a layer that has layers of its own can use blocks there
+                if inner and isinstance(inner.value, dict):
+                    inner.value = self.expand(inner.value, inputs, depth=depth)
+                made = {name: tree}
             for each in made.keys() & found.keys():
                 refuse(f"`{each}` is also the name of a layer of a block", tree.head)
             found |= made
@@ -63,17 +101,12 @@ class Blocks:
 
     def refuse_misspelt(self, layer: Tree) -> None:
         op = _op(layer)
-        if op and not find_layer(op) and (meant := closest(op, [*self.written, *all_layers()])) in self.written:
-            refuse(f"there is no op or block `{op}`", layer.value["op"].at, f"Did you mean `{meant}`?")
+        if op and not find_layer(op):
+            blocks = [*self.owners, *library_blocks()]
+            if (meant := closest(op, [*blocks, *all_layers()])) in blocks:
+                refuse(f"there is no op or block `{op}`", layer.value["op"].at, f"Did you mean `{meant}`?")
 
-    def expand_within(self, layer: Tree, depth: int) -> Tree:
-        """A layer that has layers of its own can use blocks there."""
-        inner = layer.get("layers")
-        if inner and isinstance(inner.value, dict):
-            inner.value = self.expand(inner.value, depth)
-        return layer
-
-    def instance(self, name: str, op: str, use: Tree) -> dict[str, Tree]:
+    def instance(self, name: str, op: str, use: Tree, inputs: Collection[str]) -> dict[str, Tree]:
         block = self.written[op].value
         arguments = self.expander.expand(block["args"], {}).plain() if "args" in block else {}
         for key, tree in use.value.items():
@@ -83,7 +116,7 @@ class Blocks:
         if missing := [f"`{key}`" for key, value in arguments.items() if value is None]:
             refuse(f"`{name}` ({op}) needs {' and '.join(missing)}", use.head)
         bindings = {key: _as_argument(value) for key, value in ({"name": name} | arguments).items()}
-        layers = self.expander.expand(block["layers"], bindings).value
+        layers = self.written_out(block["layers"], bindings, use)
         if not layers or not isinstance(layers, dict):
             refuse(f"the block `{op}` has no layers here", use.head)
         local = _names(self.expander.expand(block["layers"], bindings | {"name": "?"}).value)
@@ -98,15 +131,26 @@ class Blocks:
             return names.get(text) or names.get(head, head) + dot + rest
 
         for tree in layers.values():
-            self.rename_in_layer(tree, rename)
+            self.rename_in_layer(tree, rename, inputs)
         return {names[each]: tree for each, tree in layers.items()}
 
-    def rename_in_layer(self, layer: Tree, rename: Callable[[Any], Any]) -> None:
+    def written_out(self, layers: Tree, bindings: Bindings, use: Tree) -> Any:
+        if not self.is_library:
+            return self.expander.expand(layers, bindings).value
+        try:
+            expanded = self.expander.expand(layers, bindings)
+        except PipelineError as error:
+            [problem] = error.diagnostics
+            refuse(f"an argument does not suit the block `{_op(use)}`: {problem.message}", use.head, problem.fix)
+        locate_at_use(expanded, use)
+        return expanded.value
+
+    def rename_in_layer(self, layer: Tree, rename: Callable[[Any], Any], inputs: Collection[str]) -> None:
         op = _op(layer)
         for reference in size_references(layer):
-            if str(reference.value["of"].value) not in self.inputs:  # an input comes before a block's own layer
+            if str(reference.value["of"].value) not in inputs:  # an input comes before a block's own layer
                 _rename_refs(reference.value["of"], Ref, rename)
-        if op in self.written:
+        if self.owner(op):
             for key, argument in layer.value.items():
                 if key != "op":
                     _rename_refs(argument, list[Ref], rename)
@@ -117,7 +161,7 @@ class Blocks:
                     _rename_refs(option, dict[Ref, Any] if isinstance(option.value, dict) else Ref, rename)
             inner = layer.get("layers")
             for each in inner.value.values() if inner and isinstance(inner.value, dict) else ():
-                self.rename_in_layer(each, rename)
+                self.rename_in_layer(each, rename, inputs)
 
 
 def _names(layers: dict[str, Tree]) -> set[str]:

@@ -1,11 +1,12 @@
 """A spec: loaded, with overrides applied, and with variables, loops and blocks written out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pipeline.compiler.blocks import Blocks
+from pipeline.compiler.blocks import Uses
+from pipeline.compiler.imports import Importer, sections_of
 from pipeline.compiler.schema.data import Data
 from pipeline.compiler.schema.document import VERSION, Document
 from pipeline.compiler.schema.inputs import Input
@@ -27,6 +28,8 @@ class Spec:
     written: Tree  # with overrides, before expansion
     folder: Path  # what its paths are relative to
     name: str
+    block_uses: Uses = field(default_factory=dict)
+    imported: Sequence[Path] = ()  # the files that its own `imports` names
 
     @property
     def inputs(self) -> dict[str, Input]:
@@ -69,21 +72,21 @@ def build_spec(written: Tree, overrides: Sequence[str], folder: Path, name: str)
         refuse("a spec is a mapping with `inputs` and `layers`", written.at)
     for assignment in overrides:
         written = override(written, assignment, lambda key: main_key([Document, *all_layers().values()], key))
-    if (version := written.get("version")) and isinstance(version.value, int) and version.value > VERSION:
-        refuse(f"this release reads specs up to version {VERSION}", version.at, "Upgrade pipeline-nn.")
-    # A section whose lines are all commented out is empty, not wrong.
-    sections = {key: tree for key, tree in written.value.items() if tree.value is not None}
+    sections = sections_of(written)
     expander = Expander(sections.pop("vars", None))
     expander.variables()
-    blocks = sections.pop("blocks", None)
-    tree = Tree({key: expander.expand(section, {}) for key, section in sections.items()}, written.at)
+    importer = Importer(folder / Path(written.at.source.name).name)
+    blocks = importer.blocks(sections, expander, folder)
+    own = {key: section for key, section in sections.items() if key not in ("blocks", "imports")}
+    tree = Tree({key: expander.expand(section, {}) for key, section in own.items()}, written.at)
     layers = tree.value["layers"] if "layers" in sections else Tree(None, written.at)
-    if blocks and isinstance(layers.value, dict):
+    uses: Uses = {}
+    if isinstance(layers.value, dict):
         inputs = tree.nearest(["inputs"]).value
-        layers.value = Blocks(blocks, expander, inputs if isinstance(inputs, dict) else ()).expand(layers.value)
+        layers.value = blocks.expand(layers.value, inputs if isinstance(inputs, dict) else (), uses)
     try:
         document = validate(Document, tree, "the spec")
     except PipelineError as error:
         problems = [*error.diagnostics, *layer_problems(layers)]
         raise PipelineError(*sorted(problems, key=lambda each: each.at.line if each.at else 0)) from None
-    return Spec(document, tree, written, folder, name)
+    return Spec(document, tree, written, folder, name, uses, blocks.imported)

@@ -37,13 +37,16 @@ def written_text(spec: Spec, header: str) -> str:
     """With variables and loops kept, but in a section where they make paths."""
     plain, resolved = spec.written.plain(), spec.resolved()
     anchored = _anchored(spec, spec.resolved(), [*READ_BY_EACH_RUN, *HELD_BY_ENCODERS])
+    if spec.imported:
+        plain["imports"] = [escaped(str(path.absolute())) for path in spec.imported]
     return dump(_with_changes(plain, resolved, anchored), header)
 
 
 def named_paths(spec: Spec) -> list[Path]:
     """The files, folders and patterns that a spec names."""
     patterns = [*READ_BY_EACH_RUN, *HELD_BY_ENCODERS]
-    return [spec.path(text, *keys) for pattern in patterns for keys, text in _paths(spec.tree, pattern, ())]
+    named = [spec.path(text, *keys) for pattern in patterns for keys, text in _paths(spec.tree, pattern, ())]
+    return [*named, *spec.imported]
 
 
 def _with_changes(written: Any, before: Any, after: Any) -> Any:

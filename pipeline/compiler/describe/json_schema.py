@@ -6,6 +6,7 @@ from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 from pydantic_core import core_schema
 
 from pipeline.compiler.describe.docstrings import option_texts
+from pipeline.compiler.library import library_blocks
 from pipeline.compiler.schema.document import Document
 from pipeline.ir.options import Abbreviated, listed
 from pipeline.layers import all_layers
@@ -91,6 +92,7 @@ def json_schema() -> Schema:
         defined[ref["$ref"].rpartition("/")[2]]["properties"]["op"] = {"const": op}
         branches.append({"if": {"properties": {"op": {"const": op}}, "required": ["op"]}, "then": ref})
     ops = [{"const": op, "description": (kind.__doc__ or "").partition("\n")[0]} for op, kind in kinds.items()]
+    ops += [{"const": op, "description": block.value["description"].value} for op, block in library_blocks().items()]
     any_op = {"anyOf": [*ops, {"type": "string", "description": "The name of a block."}]}
     defined |= {
         "variable": {"type": "string", "pattern": r"\$", "description": "A variable, or an expression in $(...)."},
@@ -100,12 +102,13 @@ def json_schema() -> Schema:
             "layers", {"type": "object", "properties": {"op": any_op}, "required": ["op"], "allOf": branches}
         ),
         "inputs": _entries("inputs", _or_variable(_ref("Input"))),
-        "ops_only": _entries("ops_only", {"properties": {"op": _or_variable({"enum": list(kinds)})}}),
+        "ops_only": _entries("ops_only", {"properties": {"op": _or_variable({"enum": [*kinds, *library_blocks()]})}}),
     }
     sections = document["properties"]
     sections["inputs"] = _ref("inputs") | {"description": sections["inputs"]["description"]}
     for key in sections.keys() - document["required"]:  # a section may be left empty
         sections[key]["anyOf"].append({"type": "null"})
-    without_blocks = {"if": {"required": ["blocks"]}, "else": {"properties": {"layers": _ref("ops_only")}}}
+    has_blocks = {"anyOf": [{"required": ["blocks"]}, {"required": ["imports"]}]}
+    without_blocks = {"if": has_blocks, "else": {"properties": {"layers": _ref("ops_only")}}}
     heading = {"$schema": GenerateJsonSchema.schema_dialect, "title": "pipeline spec"}
     return document | heading | without_blocks | {"$defs": defined}

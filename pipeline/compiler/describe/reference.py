@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from pipeline.compiler.describe.docstrings import option_texts
+from pipeline.compiler.library import library_files
 from pipeline.compiler.schema.document import Document
 from pipeline.ir.activations import Activation, RowActivation
 from pipeline.ir.layer import Activated, Layer
@@ -19,6 +20,7 @@ from pipeline.ir.objectives import Loss, Metric
 from pipeline.ir.options import Options, Ref, listed
 from pipeline.layers import all_layers
 from pipeline.store.files import write_text
+from pipeline.syntax.tree import Tree
 
 NOTICE = "Generated from the classes by `python -m pipeline.compiler.describe.reference docs`."
 WORDS = {bool: "true or false", int: "integer", float: "number", str: "text", Ref: "name", Any: "anything"}
@@ -136,7 +138,29 @@ def key_reference() -> str:
     )
 
 
-PAGES = {"layers.md": layer_reference, "keys.md": key_reference}
+def _block_entry(name: str, block: Tree) -> str:
+    """An argument's text is the comment at the end of its line."""
+    rows = ["| argument | default | |\n|---|---|---|"]
+    for key, default in block.value["args"].value.items():
+        comment = default.head.source.lines[default.head.line - 1].partition("  # ")[2]
+        shown = "required" if default.value is None else f"`{_written(default.plain())}`"
+        rows.append(f"| `{key}` | {shown} | {comment} |")
+    return _section(f"### {name}", block.value["description"].value, "\n".join(rows))
+
+
+def block_reference() -> str:
+    introduction = (
+        "Generated from `pipeline/blocks/*.yaml` by `python -m pipeline.compiler.describe.reference docs`. "
+        "Each block is used as an op, with no import; see [spec.md](spec.md#blocks)."
+    )
+    parts = ["# The block library", introduction]
+    for file in library_files():
+        parts.append(f"## {file.value['description'].value}")
+        parts += [_block_entry(name, block) for name, block in file.value["blocks"].value.items()]
+    return "\n\n".join(parts) + "\n"
+
+
+PAGES = {"layers.md": layer_reference, "keys.md": key_reference, "blocks.md": block_reference}
 
 if __name__ == "__main__":
     for name, write in PAGES.items():

@@ -38,24 +38,6 @@ def _text(at: Location) -> str:
     return at.source.lines[at.line - 1][at.column - 1 :][: at.width] if at.line else ""
 
 
-def _block_uses(spec: Spec, graph: Graph) -> dict[str, tuple[str, str]]:
-    """For each layer that a block wrote: the outermost use, and the block's name."""
-    blocks = spec.written.get("blocks")
-    starts = sorted((tree.head.line, name) for name, tree in blocks.value.items()) if blocks and blocks.value else []
-    sections = [tree.head.line for tree in spec.written.value.values()]
-    end = min((line for line in sections if starts and line > starts[0][0]), default=float("inf"))
-    found = {}
-    for name, node in graph.nodes.items():
-        if starts and node.at and starts[0][0] <= node.at.line < end:
-            found[name] = max(start for start in starts if start[0] <= node.at.line)[1]
-    uses = {}
-    for name in found:
-        prefixes = (name[: mark.start()] for mark in re.finditer(r"[._]|$", name))
-        use = next(prefix for prefix in prefixes if prefix in found)
-        uses[name] = use, found[use]
-    return uses
-
-
 def _role(graph: Graph, name: str) -> Role:
     node = graph.nodes[name]
     if node.layer.is_loss:
@@ -67,7 +49,7 @@ def _role(graph: Graph, name: str) -> Role:
 
 def boxes(spec: Spec, graph: Graph) -> list[Box]:
     """The boxes to draw, in the order of the graph."""
-    uses, found = _block_uses(spec, graph), dict[Hashable, Box]()
+    uses, found = spec.block_uses, dict[Hashable, Box]()
     box_of: dict[str, Box] = {}
 
     def add(name: str, key: Hashable, new: Box) -> None:

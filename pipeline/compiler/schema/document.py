@@ -16,6 +16,8 @@ VERSION = 1
 class Block(Options):
     """Layers that can be used many times, as `op: NAME`."""
 
+    description: str | None = None
+    """What it computes."""
     args: dict[str, Any] = {}
     """Its variables, each with its default; `null` for one that must be given."""
     layers: dict[str, Any] = Field(min_length=1)
@@ -29,6 +31,8 @@ class Document(Options):
     """What the model is for."""
     vars: dict[str, Any] = {}
     """Values to use as `$name`, and to change with `--set name=value`."""
+    imports: OneOrMore[str] | None = None
+    """YAML files whose `blocks` this spec can use, relative to the spec."""
     blocks: dict[str, Block] = {}
     """Groups of layers that can be used as ops."""
     inputs: dict[str, Input] = Field(min_length=1)
