@@ -54,7 +54,6 @@ class ExtendedOptimizer(torch.optim.Optimizer):
     """torch's formulas, with row-wise updates of tables, L1 decay, and momentum for AdaGrad and AdaDelta.
 
     A table (a group with `sparse`) takes a sparse gradient, and is alone in its group.
-    The parameters of any other group are updated as one flat vector, whose state is kept under the first of them.
     """
 
     def __init__(self, groups: list[ParamGroup], options: Optimizer, use_kernels: bool = True) -> None:
@@ -62,12 +61,12 @@ class ExtendedOptimizer(torch.optim.Optimizer):
         self.options, self.use_kernels = options, use_kernels
         self.eps, self.rho = options.setting("epsilon") or TINY, options.setting("rho")
         for group in self.param_groups:
-            first = group["params"][0]
-            self.state[first] = zero_state(options, group, _flat(group["params"]).detach())
-            if group["lazy"]:
-                # The step at which each row was last updated, and the step at which all rows last caught up.
-                self.state[first]["used_at"] = first.new_zeros(len(first), dtype=torch.int64)
-                self.state[first]["caught_up_at"] = first.new_zeros((), dtype=torch.int64)
+            for param in group["params"]:
+                state = self.state[param] = zero_state(options, group, param.detach())
+                if group["lazy"]:
+                    # The step at which each row was last updated, and the step at which all rows last caught up.
+                    state["used_at"] = param.new_zeros(len(param), dtype=torch.int64)
+                    state["caught_up_at"] = param.new_zeros((), dtype=torch.int64)
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> Any:
@@ -75,23 +74,14 @@ class ExtendedOptimizer(torch.optim.Optimizer):
             loss = closure() if closure else None
         for group in self.param_groups:
             group["step"] += 1
-            if group["sparse"]:
-                self._update_rows(group)
-            else:
-                self._update_dense(group)
+            for param in group["params"]:
+                if group["sparse"]:
+                    self._update_rows(param, param.grad.coalesce(), group)
+                else:
+                    self.update(param, param.grad, self.state[param], group)
         return loss
 
-    def _update_dense(self, group: ParamGroup) -> None:
-        params = group["params"]
-        weights = _flat(params)
-        self.update(weights, _flat([each.grad for each in params]), self.state[params[0]], group)
-        if len(params) > 1:
-            for param, part in zip(params, weights.split([each.numel() for each in params]), strict=True):
-                param.copy_(part.view_as(param))
-
-    def _update_rows(self, group: ParamGroup) -> None:
-        (table,) = group["params"]
-        grad = table.grad.coalesce()
+    def _update_rows(self, table: Tensor, grad: Tensor, group: ParamGroup) -> None:
         rows, values = grad.indices()[0], grad.values()
         state, elapsed = self.state[table], EVERY_STEP
         if self._has_kernel(table, rows, group):
@@ -240,11 +230,6 @@ class ExtendedOptimizer(torch.optim.Optimizer):
 
     def adam_epsilon(self, step: int) -> float:
         return self.eps
-
-
-def _flat(tensors: list[Tensor]) -> Tensor:
-    """Several tensors copied into one vector, or a single one as it is."""
-    return torch.cat([each.reshape(-1) for each in tensors]) if len(tensors) > 1 else tensors[0]
 
 
 def _decays(group: ParamGroup) -> bool:

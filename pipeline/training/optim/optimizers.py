@@ -1,9 +1,8 @@
 """Sorts a network's parameters into optimisers, and steps them as one."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,7 +16,7 @@ from pipeline.training.optim.averaging import WeightAverage
 from pipeline.training.optim.extended import TINY, ExtendedOptimizer, ParamGroup, zero_state
 from pipeline.training.optim.legacy import LegacyOptimizer
 
-# From this many values on, a table may get sparse updates, and a parameter is not copied into a flat vector.
+# From this many values on, a table may get sparse updates, and a parameter is too large to gain from flattening.
 LARGE = 2**17
 # A checkpoint's names for optimiser state, where they are not torch's.
 CHECKPOINT_NAMES = {
@@ -35,6 +34,12 @@ class Optimizers:
     def __init__(self, network: Network, train: Train, process_group: ProcessGroup) -> None:
         self.network, self.options, self.process_group = network, train.optimizer, process_group
         self.param_groups = _param_groups(network, train)
+        self.spec_names: dict[Tensor, Sequence[str]] = {**network.parameter_names()}
+        self.registered = [param for group in self.param_groups for param in group["params"]]
+        self.flattened: dict[Tensor, list[Tensor]] = {}  # each flat vector, with the parameters that are views of it
+        for group in self.param_groups:
+            if not _has_multi_tensor_kernel(self.options, group):
+                self._flatten(group)
         self.params = [param for group in self.param_groups for param in group["params"]]
         self.tables = [group["params"][0] for group in self.param_groups if group["sparse"]]
         self.average = WeightAverage(train.average, self.params, self.tables) if train.average else None
@@ -53,26 +58,39 @@ class Optimizers:
         for table in self.tables:
             table.register_hook(self._sparse_grads.append)
 
+    def _flatten(self, group: ParamGroup) -> None:
+        """Make a group's parameters views of one vector, and optimise that: its update is then a few calls in all."""
+        # cuDNN's weights are views of its own buffer, and stay there.
+        members = [each for each in group["params"] if each.untyped_storage().nbytes() == each.nbytes]
+        if len(members) < 2:
+            return
+        flat = torch.nn.Parameter(torch.nn.utils.parameters_to_vector(members).detach())
+        torch.nn.utils.vector_to_parameters(flat.detach(), members)
+        self.flattened[flat] = members
+        self.spec_names[flat] = [name for each in members for name in self.spec_names[each]]
+        moved = set(members)
+        group["params"] = [flat, *(each for each in group["params"] if each not in moved)]
+
     def set_learning_rate(self, lr: float) -> None:
         for group in self.param_groups:
             group["lr"] = lr * group["lr_factor"]
 
     def zero_grad(self) -> None:
         self._sparse_grads.clear()
-        for param in self.params:
+        for param in self.registered:
             param.grad = None
 
     def reduce_gradients(self, loss: Tensor) -> None:
         """Sum the gradients and the loss over all processes, in place. A missing gradient counts as zero."""
+        for flat, members in self.flattened.items():
+            flat.grad = torch.cat([_dense_grad(each).reshape(-1) for each in members])
         dense = [loss]
         for group in self.param_groups:
             for param in group["params"]:
                 if group["sparse"]:
                     param.grad = self.process_group.all_reduce_sparse(_sparse_grad(param))
-                    continue
-                if param.grad is None:
-                    param.grad = torch.zeros_like(param)
-                dense.append(param.grad)
+                else:
+                    dense.append(_dense_grad(param))
         self.process_group.all_reduce(dense)
 
     def step(self, steps: int) -> None:
@@ -112,23 +130,12 @@ class Optimizers:
     def state_tensors(self) -> dict[str, Tensor]:
         """Views of all their state, as `STATE/WEIGHT` with the weight's name in the spec."""
         found = {"average_counts": self.average.counts} if self.average else {}
-        spec_names: Mapping[Any, Sequence[str]] = self.network.parameter_names()
-        for params, state in self._states():
-            names = [name for param in params for name in spec_names[param]]
-            for key, tensor in state.items():
-                views = self._split(tensor, names)
-                found |= {f"{CHECKPOINT_NAMES.get(key, key)}/{name}": view for name, view in views.items()}
+        for owner in (self.native, self.extended, self.average):
+            for param, state in owner.state.items() if owner else ():
+                for key in sorted(state.keys() - {"step"}):
+                    views = self._split(state[key], self.spec_names[param])
+                    found |= {f"{CHECKPOINT_NAMES.get(key, key)}/{name}": view for name, view in views.items()}
         return found
-
-    def _states(self) -> Iterator[tuple[Sequence[Tensor], dict[str, Tensor]]]:
-        """Each set of state tensors, with the parameters that it is for."""
-        for param, state in self.native.state.items() if self.native else ():
-            yield [param], {key: each for key, each in state.items() if key != "step"}
-        if self.extended:
-            for group in self.extended.param_groups:
-                yield group["params"], self.extended.state[group["params"][0]]
-        for param, state in self.average.state.items() if self.average else ():
-            yield [param], state
 
     def _split(self, tensor: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
         """A view for each of the weights that are stacked or flattened in `tensor`."""
@@ -142,6 +149,12 @@ class Optimizers:
 def _backward(loss: Tensor, scale: Tensor) -> None:
     if loss.requires_grad:  # not with an empty share of the batch, or with every weight frozen
         loss.backward(scale)
+
+
+def _dense_grad(param: Tensor) -> Tensor:
+    if param.grad is None:
+        param.grad = torch.zeros_like(param)
+    return param.grad
 
 
 def _sparse_grad(table: Tensor) -> Tensor:
@@ -183,6 +196,12 @@ def _torch_supports(options: Optimizer, group: ParamGroup) -> bool:
     return options.formula == "torch" and not (group["sparse"] or group["early"] or group["l1"] or has_extra_momentum)
 
 
+def _has_multi_tensor_kernel(options: Optimizer, group: ParamGroup) -> bool:
+    """Whether torch updates all of a group's tensors at once. On the CPU only its fused optimisers do."""
+    is_fused = options.name in ("sgd", "adagrad", "adam", "adamw")
+    return _torch_supports(options, group) and (is_fused or not group["params"][0].is_cpu)
+
+
 def _torch_optimizer(groups: list[ParamGroup], options: Optimizer) -> torch.optim.Optimizer:
     device = groups[0]["params"][0].device
     eps, rho, betas = options.setting("epsilon") or TINY, options.setting("rho"), options.setting("betas")
@@ -190,11 +209,11 @@ def _torch_optimizer(groups: list[ParamGroup], options: Optimizer) -> torch.opti
     make: dict[str, Callable[..., torch.optim.Optimizer]] = {
         "sgd": partial(torch.optim.SGD, fused=fused),
         "adagrad": partial(torch.optim.Adagrad, eps=eps, fused=device.type == "cpu" or None),
-        "rmsprop": partial(torch.optim.RMSprop, eps=eps, alpha=rho, centered=options.centered, foreach=True),
-        "adadelta": partial(torch.optim.Adadelta, eps=eps, rho=rho, foreach=True),
+        "rmsprop": partial(torch.optim.RMSprop, eps=eps, alpha=rho, centered=options.centered),
+        "adadelta": partial(torch.optim.Adadelta, eps=eps, rho=rho),
         "adam": partial(torch.optim.Adam, eps=eps, betas=betas, fused=fused),
         "adamw": partial(torch.optim.AdamW, eps=eps, betas=betas, fused=fused),
-        "adamax": partial(torch.optim.Adamax, eps=eps, betas=betas, foreach=True),
+        "adamax": partial(torch.optim.Adamax, eps=eps, betas=betas),
     }
     optimizer = make[options.name](groups, lr=options.setting("learning_rate"))
     # torch would make the state at the first step, and a checkpoint is restored into it before that.
