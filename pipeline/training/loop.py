@@ -22,6 +22,7 @@ from pipeline.training.signals import Interrupted, PendingSignal, deferred_signa
 CURVE_STEPS = 50  # between points of the loss curve, which is also how often the host waits for a GPU
 CHECKPOINT_SECONDS = 120
 CHECKPOINT_SHARE = 0.05  # of the run's time, at most, goes to checkpoints that no option asks for
+DISK_SPEED = 500e6  # bytes a second, assumed until a checkpoint has been timed
 
 
 class _Rewind(Exception):
@@ -43,7 +44,8 @@ class Loop:
         )
         self._signal = PendingSignal()
         self._losses: list[torch.Tensor] = []  # not yet read from the device
-        self._saved_at, self._saving_takes = time.monotonic(), 0.0
+        self._saved_at = time.monotonic()
+        self._saving_takes = sum(each.nbytes for each in state.tensors().values()) / DISK_SPEED
         self._saved_step = self.trainer.done.steps
 
     def run(self) -> None:

@@ -1,7 +1,7 @@
 """The weights that a run starts from: the spec's `weights`, and over them `train.start_from`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from pipeline.backends.torch.module import initial_values
@@ -34,8 +34,7 @@ class InitialWeights:
         for source in self.sources:
             if source.saved and source.saved.encoders:
                 kept = source.saved.encoders.only(_inputs_behind(graph, source.names))
-                earlier = self.encoders or kept
-                self.encoders = replace(earlier, inputs={**earlier.inputs, **kept.inputs})
+                self.encoders = self.encoders.merged(kept) if self.encoders else kept
 
     def weights(self, graph: Graph, encoders: Encoders, say: Callable[[str], None]) -> Weights:
         """Those that it leaves out get their usual starting values."""

@@ -95,16 +95,20 @@ def test_gradients_reach_the_hooks_of_registered_parameters():
     assert sorted(map(id, seen)) == sorted(map(id, trainer.network.parameters()))
 
 
-@pytest.mark.parametrize("formula", ["torch", "classic"])
-def test_the_adagrad_kernel_agrees_with_a_dense_step(formula, monkeypatch):
+@pytest.mark.parametrize("options", ["formula: torch", "formula: classic", "formula: classic, l1: 0.2, l2: 0.5"])
+def test_the_adagrad_kernel_agrees_with_torch_operations(options, monkeypatch):
     monkeypatch.setattr("pipeline.training.optim.extended.KERNEL_ENTRIES", 0)
-    optimizer = f"train.optimizer={{name: adagrad, formula: {formula}, epsilon: 0.01}}"
-    assert_same(trained(trainer_of(optimizer, *LAZY)), trained(trainer_of(optimizer)))
+    optimizer = f"train.optimizer={{name: adagrad, epsilon: 0.01, {options}}}"
+    kernel, plain = (trainer_of(optimizer, *LAZY, optimize=each) for each in (True, False))
+    for trainer in (kernel, plain):
+        trained(trainer)
+        trainer.finish_epoch()
+    assert_same(kernel.network.arrays(), plain.network.arrays())
 
 
 def test_the_adagrad_operator_is_registered_properly():
     tensors = torch.randn(5, 2), torch.rand(5, 2), torch.tensor([1, 4]), torch.randn(2, 2)
-    torch.library.opcheck(adagrad_rows, (*tensors, 0.1, 0.0, 1e-10))
+    torch.library.opcheck(adagrad_rows, (*tensors, torch.tensor([1, 3]), [0.1, 0.0, 1e-10, 0.1, 0.1]))
 
 
 def test_a_compiled_step_agrees_with_an_eager_one(monkeypatch):

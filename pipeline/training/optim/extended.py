@@ -41,10 +41,10 @@ def zero_state(options: Optimizer, group: ParamGroup, weights: Tensor) -> State:
 
 @dataclass(frozen=True, slots=True)
 class Elapsed:
-    """The steps since the weights were last updated and last decayed. For a lazy table, each is [rows, 1]."""
+    """The steps since rows of a lazy table were last updated and last decayed, each [rows, 1]. None stands for 1."""
 
     since_update: Tensor | None = None
-    since_decay: Tensor | int = 1
+    since_decay: Tensor | None = None
 
 
 EVERY_STEP = Elapsed()
@@ -84,13 +84,15 @@ class ExtendedOptimizer(torch.optim.Optimizer):
     def _update_rows(self, table: Tensor, grad: Tensor, group: ParamGroup) -> None:
         rows, values = grad.indices()[0], grad.values()
         state, elapsed = self.state[table], EVERY_STEP
-        if self._has_kernel(table, rows, group):
-            adagrad_rows(table, state["sum"], rows, values, group["lr"], *self.epsilons())
-            return
-        if group["lazy"]:
+        # Only decay and RMSProp's averages depend on the steps that a row has missed.
+        if group["lazy"] and (_decays(group) or self.options.name == "rmsprop"):
             used_at = state["used_at"].index_select(0, rows)
-            elapsed = _elapsed(group["step"], used_at, state["caught_up_at"])
+            elapsed = Elapsed((group["step"] - used_at).unsqueeze(1), _steps_since_decay(group["step"], used_at, state))
             state["used_at"].index_fill_(0, rows, group["step"])
+        if self._has_kernel(table, len(rows), group):
+            decay_steps = None if elapsed.since_decay is None else elapsed.since_decay.flatten()
+            adagrad_rows(table, state["sum"], rows, values, decay_steps, self._kernel_settings(group))
+            return
         weights = table.index_select(0, rows)
         moments = {name: each.index_select(0, rows) for name, each in state.items() if each.is_floating_point()}
         self.update(weights, values, moments, group, elapsed)
@@ -98,10 +100,13 @@ class ExtendedOptimizer(torch.optim.Optimizer):
         for name, each in moments.items():
             state[name].index_copy_(0, rows, each)
 
-    def _has_kernel(self, table: Tensor, rows: Tensor, group: ParamGroup) -> bool:
-        is_plain_adagrad = self.options.name == "adagrad" and not (group["momentum"] or _decays(group))
-        is_worth_it = self.use_kernels and len(rows) >= KERNEL_ENTRIES
+    def _has_kernel(self, table: Tensor, rows: int, group: ParamGroup) -> bool:
+        is_plain_adagrad = self.options.name == "adagrad" and not group["momentum"]
+        is_worth_it = self.use_kernels and rows >= KERNEL_ENTRIES
         return is_plain_adagrad and is_worth_it and table.is_cpu and table.ndim == 2
+
+    def _kernel_settings(self, group: ParamGroup) -> list[float]:
+        return [group["lr"], *self.epsilons(), group["l1"], group["weight_decay"]]
 
     @torch.no_grad()
     def catch_up(self) -> None:
@@ -111,11 +116,16 @@ class ExtendedOptimizer(torch.optim.Optimizer):
                 continue
             (table,) = group["params"]
             state = self.state[table]
-            amount = group["lr"] * _elapsed(group["step"], state["used_at"], state["caught_up_at"]).since_decay
-            if (denominator := self.denominator(state)) is not None:
-                was_used = state["used_at"].unsqueeze(1) > 0  # an adaptive rule has no rate yet for any other row
-                amount = amount * was_used / denominator
-            _shrink(table, amount, group)
+            missed = _steps_since_decay(group["step"], state["used_at"], state)
+            was_used = state["used_at"] > 0  # an adaptive rule has no rate yet for any other row
+            if self._has_kernel(table, len(table), group):
+                rows = was_used.nonzero().flatten()
+                no_gradient = table.new_zeros(()).expand(len(rows), table.shape[1])
+                adagrad_rows(table, state["sum"], rows, no_gradient, missed[rows, 0], self._kernel_settings(group))
+            elif (denominator := self.denominator(state)) is not None:
+                _shrink(table, group["lr"] * missed * was_used.unsqueeze(1) / denominator, group)
+            else:
+                _shrink(table, group["lr"] * missed, group)
             state["caught_up_at"].fill_(group["step"])
 
     def update(
@@ -133,7 +143,7 @@ class ExtendedOptimizer(torch.optim.Optimizer):
             denominator = self.update_moments(observed, state, group["step"], elapsed.since_update)
             self._descend(weights, decayed, denominator, state, group)
         if shrinks:
-            amount = group["lr"] * elapsed.since_decay
+            amount = group["lr"] if elapsed.since_decay is None else group["lr"] * elapsed.since_decay
             _shrink(weights, amount if denominator is None else amount / denominator, group)
 
     def _with_decay(self, grad: Tensor, weights: Tensor, group: ParamGroup) -> Tensor:
@@ -236,9 +246,8 @@ def _decays(group: ParamGroup) -> bool:
     return bool(group["l1"] or group["weight_decay"])
 
 
-def _elapsed(step: int, used_at: Tensor, caught_up_at: Tensor) -> Elapsed:
-    decayed_at = used_at.maximum(caught_up_at)
-    return Elapsed((step - used_at).unsqueeze(1), (step - decayed_at).unsqueeze(1))
+def _steps_since_decay(step: int, used_at: Tensor, state: State) -> Tensor:
+    return (step - used_at.maximum(state["caught_up_at"])).unsqueeze(1)
 
 
 def _add_scaled(target: Tensor, grad: Tensor, denominator: Tensor | None, factor: float) -> Tensor:
