@@ -72,18 +72,22 @@ def run(name: str, command: Sequence[object], deadline: float) -> Outcome:
     return Outcome(name, status, time.monotonic() - start, out, err)
 
 
-def versions() -> dict[str, str | None]:
-    """Of each package that the checks need; None where it is missing."""
+def packages() -> tuple[dict[str, str], list[str]]:
+    """The version of each package that the checks need, and the requirements that are not met."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    names = [re.match(r"[\w-]+", each)[0] for each in project["dependencies"]]
-    found: dict[str, str | None] = {}
-    for name in [*names, "triton", "pytest"]:
-        try:
-            found[name] = importlib.metadata.version(name)
-        except importlib.metadata.PackageNotFoundError:
-            found[name] = None
-    del found["onnxruntime" if found["onnxruntime-gpu"] else "onnxruntime-gpu"]  # one of the two is enough
-    return found
+    versions, unmet = {}, {}
+    for requirement in [*project["dependencies"], "triton", "pytest"]:
+        wanted, name, floor = re.match(r"(([\w-]+)(?:>=([\d.]+))?)", requirement).groups("")
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+        if name not in versions or _numbers(versions[name]) < _numbers(floor):
+            unmet[name] = wanted
+    unmet.pop("onnxruntime" if "onnxruntime-gpu" in versions else "onnxruntime-gpu", None)  # one of the two is enough
+    return versions, list(unmet.values())
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(each) for each in re.findall(r"\d+", version)]
 
 
 def machine_checks(device: str) -> dict[str, list[object]]:
@@ -126,16 +130,14 @@ def benchmark_commands(device: str, quick: bool, has_provider: bool) -> dict[str
 
 
 def report(device: str, machine: list[Outcome], checks: list[Outcome], benchmarks: list[Outcome]) -> str:
-    packages, outcomes = versions(), [*machine, *checks, *benchmarks]
+    (versions, unmet), outcomes = packages(), [*machine, *checks, *benchmarks]
     lines = [
         f"# GPU check on `{device}`\n",
         f"Python {platform.python_version()} on {platform.system()} {platform.machine()}, {os.cpu_count()} cores.\n",
-        ", ".join(f"{name} {version}" for name, version in packages.items() if version) + ".\n",
+        ", ".join(f"{name} {version}" for name, version in versions.items()) + ".\n",
     ]
-    if missing := [name for name, version in packages.items() if not version]:
-        lines.append(
-            f"**Missing: {', '.join(missing)}.** Run `make setup`, or give their wheels with `WHEELS=FOLDER`.\n"
-        )
+    if unmet:
+        lines.append(f"**Missing or too old: {', '.join(unmet)}.** Run `make setup`, or give `WHEELS=FOLDER`.\n")
     lines += ["| check | result | seconds |", "|---|---|--:|"]
     lines += [f"| {each.name} | {each.status} | {each.seconds:.0f} |" for each in outcomes]
     for each in outcomes:

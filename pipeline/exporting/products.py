@@ -3,6 +3,7 @@
 All else stays float32: encoders, masks, sums and softmaxes need its range.
 """
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -91,11 +92,16 @@ def _int8_matrix(weight: Any) -> tuple[ir.Value, ir.Value] | None:
     if widening is None or widening.op_type != "Mul":
         return None
     matrix, scales = _stored(widening.inputs[0], INT8), widening.inputs[1]
-    if matrix is None or matrix.const_value is None:
+    if matrix is None:
         return None
-    shape = matrix.const_value.shape.numpy()
-    is_large = min(shape) >= SHORTEST_SIDE and matrix.const_value.size >= FEWEST_VALUES
-    return (matrix, scales) if is_large and scales.const_value.shape.numpy() == (1, *shape[1:]) else None
+    shape = _constant_shape(matrix)
+    is_large = math.prod(shape) >= FEWEST_VALUES and min(shape) >= SHORTEST_SIDE
+    return (matrix, scales) if is_large and _constant_shape(scales) == (1, *shape[1:]) else None
+
+
+def _constant_shape(value: ir.Value) -> tuple[int, ...]:
+    tensor = ir.convenience.get_const_tensor(value)
+    return () if tensor is None else tensor.numpy().shape
 
 
 def _stored(value: Any, dtype: ir.DataType) -> ir.Value | None:

@@ -116,6 +116,17 @@ def test_loops_are_narrowed_and_the_graph_keeps_its_checks(plain, tmp_path):
         Session(report.path)(pack(plain.model.graph.inputs, rows))
 
 
+def test_a_product_in_a_loop_is_integer_too(tmp_path):
+    layer = "{op: lstm, input: x, size: 128, state_act: softsign}"  # ONNX's own cell is not used for this
+    write_model(
+        tmp_path, f"inputs: {{x: {{type: dense, size: 2, sequence: true}}}}\nlayers: {{h: {layer}}}\noutputs: [h]\n"
+    )
+    report = export(tmp_path / "spec.yaml", tmp_path / "m.onnx", compute="int8")
+    (loop,) = (node for node in onnx_ir.load(report.path).graph if node.op_type == "Loop")
+    assert "MatMulInteger" in {node.op_type for node in loop.attributes["body"].value}
+    assert 0 < report.changes[0].mean < 0.005
+
+
 def test_small_matrices_stay_float_and_it_says_so(cli, tmp_path):
     write_model(tmp_path, PLAIN)
     assert "only made the file smaller" in cli("export", "spec.yaml", "-o", "m.onnx", "--compute", "int8").err

@@ -1,3 +1,4 @@
+import importlib.metadata
 import socket
 import time
 from dataclasses import replace
@@ -52,3 +53,13 @@ def test_the_gpu_report_shows_failures_and_no_private_names(tmp_path, monkeypatc
     text = gpu_check.without_private_names(text, tmp_path)
     assert "| GPU tests | failed | 3 |" in text and f"numpy {np.__version__}" in text
     assert "<checkout>/a.py <scratch>/run /tmp/torchinductor_<user> on <host>" in text
+
+
+def test_the_gpu_report_names_packages_that_are_missing_or_too_old(monkeypatch):
+    def version(name):
+        if name in ("duckdb", "onnxruntime-gpu"):
+            raise importlib.metadata.PackageNotFoundError(name)
+        return "0.1" if name == "onnx-ir" else "100.0+cpu"
+
+    monkeypatch.setattr(importlib.metadata, "version", version)
+    assert [each.split(">=")[0] for each in gpu_check.packages()[1]] == ["duckdb", "onnx-ir"]
