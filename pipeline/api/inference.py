@@ -54,6 +54,8 @@ def _answers(engine: Engine, data: Path, batch_size: int, keep: Sequence[str]) -
             raise PipelineError(f"{data}, rows {done + 1} to {done + rows.batch.samples}: {error.reason}") from None
         done += rows.batch.samples
         yield AnswerBatch(arrays, rows.kept)
+    if not done:
+        log.warn(f"{data} has no rows")
     for note in log.close():
         print(note, file=sys.stderr)
     if not done:

@@ -19,7 +19,7 @@ from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk, Result
 from pipeline.data.columns import Column
 from pipeline.data.encoders import Encoders
 from pipeline.data.encoders.ops import NUMPY
-from pipeline.data.errors import RowLog, Substitution, error_subject, in_lists, refuse_any
+from pipeline.data.errors import RowLog, Substitution, error_subject, in_lists, quoted, refuse_any
 from pipeline.data.files import open_table, read_chunks
 from pipeline.data.series import windowed
 from pipeline.ir.graph import Pairing
@@ -44,6 +44,7 @@ class Reader:
         self.encoders, self.reading = encoders, encoders.reading
         self.inputs = {name: encoders[name] for name in inputs}
         self.pairings = sorted(pairings, key=lambda pairing: pairing.a.axis)
+        self._near_missed: set[str] = set()
         self.columns: dict[Column, str] = {}  # each with what a message calls it
         for name, encoder in self.inputs.items():
             for column in encoder.columns:
@@ -102,12 +103,24 @@ class Reader:
                 for column in raw
                 for port, array in to_ports(names[column], raw[column]).items()
             }
+            self._warn_of_near_misses(valid, raw, log)
             packed = Batch(ports, len(valid), layout)
             for start in range(0, len(valid), size):
                 arrays = packed.slice(start, start + size).arrays
                 columns = {column: from_ports(name, raw[column].type, arrays) for column, name in names.items()}
                 kept = {name: valid.cells[KEPT + name][start : start + size] for name in keep}
                 yield Rows(batch.slice(start, start + size), columns, kept)
+
+    def _warn_of_near_misses(self, chunk: Chunk, raw: Raw, log: RowLog) -> None:
+        for column, value in raw.items():
+            spellings = chunk.notation(column.name).rule.categories
+            has_unknown = log.substituted.get((Substitution.UNKNOWN, column.source), (0, 0))[0]
+            if column.kind != "category" or not spellings or not has_unknown or column.source in self._near_missed:
+                continue
+            if pair := spellings.near_miss(value.data.unique().to_pylist()):
+                self._near_missed.add(column.source)
+                found, known = map(quoted, pair)
+                log.warn(f"`{column.source}` has {found}, which is unknown to the model; it was trained on {known}")
 
     def _encode_and_count(
         self, chunk: Chunk, log: RowLog, size: int | None = None

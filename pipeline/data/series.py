@@ -1,7 +1,7 @@
 """Windows and horizons from ordinary rows, which are sorted by group and time on disk and then streamed."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,26 +9,30 @@ import pyarrow.compute as pc
 
 from pipeline.compiler.schema.data import Series
 from pipeline.data.cells.dates import iso_texts, times
-from pipeline.data.cells.lists import holds_lists
+from pipeline.data.cells.lists import holds_lists, is_list
 from pipeline.data.cells.numbers import is_missing, is_plain, numbers
 from pipeline.data.cells.packing import pack
 from pipeline.data.cells.scalars import as_text, to_mask, words
 from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk, File
 from pipeline.data.columns import Column, SeriesSteps
-from pipeline.data.errors import RowLog, Substitution, error_subject, in_lists, refuse_any
+from pipeline.data.encoders.vocabulary import usual_spelling
+from pipeline.data.errors import EXAMPLES, RowLog, Substitution, error_subject, in_lists, quoted, refuse_any
 from pipeline.data.notation import Conventions
 from pipeline.data.sorting import sorted_chunks
+from pipeline.data.spellings import loose_key
 from pipeline.syntax.diagnostics import PipelineError
 
 # Cells of our own, under names that no spec can write.
 GROUP, TIME = "\0group", "\0time"
 MISSING = "\0missing:"  # before a column's name: "1" where its cell is missing
 REACH = "\0reach"  # the time of the latest row that a sample looks at
+BETWEEN_KEYS = "\x1f"  # of a group of several columns
+COMPARED_GROUPS = 100_000
 
 
 def group_keys(chunk: Chunk, columns: Sequence[str]) -> pa.Array:
     parts = [words(chunk.cells[name], chunk.notation(name)) for name in columns]
-    return pc.binary_join_element_wise(*parts, "\x1f") if parts else pa.repeat("", len(chunk))
+    return pc.binary_join_element_wise(*parts, BETWEEN_KEYS) if parts else pa.repeat("", len(chunk))
 
 
 def windowed(
@@ -47,14 +51,19 @@ def windowed(
     for column, subject in columns.items():
         sources.setdefault(_source(column), subject)
     # To ask for a forecast, people add future rows in which the target is empty.
-    open_ended = {column.name: subject for column, subject in sources.items() if every_row and not column.optional}
-    prepare = _Preparer(sources, series, open_ended)
+    open_ended = {column.name: subject for column, subject in sources.items() if every_row and _needs_a_value(column)}
+    prepare = _Preparer(sources, series, open_ended, log)
     ordered = sorted_chunks((chunk.valid_rows(prepare, log)[1] for chunk in chunks), [GROUP, TIME])
     if open_ended:
         ordered = _with_ends_filled(ordered, open_ended, log)
     wanted = list(dict.fromkeys(column.steps for column in columns if column.steps))
     found = _WindowMaker(series, wanted, steps, log, every_row).slide(ordered)
     return sorted_chunks(found, []) if every_row else found
+
+
+def _needs_a_value(column: Column) -> bool:
+    """Whether an empty cell is an error. For a sequence or a sparse row, it is an empty list."""
+    return not (column.optional or column.lengths or column.kind == "sparse")
 
 
 def _source(column: Column) -> Column:
@@ -71,6 +80,8 @@ class _Preparer:
     sources: Mapping[Column, str]
     series: Series
     may_be_missing: Container[str]
+    log: RowLog
+    groups: dict[str, str] = field(default_factory=dict)  # the first spelling of each, by its caseless form
 
     def __call__(self, chunk: Chunk) -> Chunk:
         cells = {name: array for name, array in chunk.cells.items() if not name.startswith(KEPT)}
@@ -79,6 +90,8 @@ class _Preparer:
             with error_subject(subject):
                 if column.name in self.may_be_missing:
                     present = ~is_missing(array, notation)
+                    if column.choices and not is_list(array):  # `NA` may be a class
+                        present |= to_mask(pc.is_in(words(array, notation), pa.array(column.choices)))
                     with in_lists(present):
                         pack(array.filter(present), column, notation)
                     cells[MISSING + column.name] = pa.array(np.where(present, "", "1"))
@@ -92,8 +105,24 @@ class _Preparer:
         time = self.series.time
         with error_subject(f"the time `{time}`"):
             cells[TIME] = pa.array(times(chunk.cells[time], chunk.notation(time)))
-        cells[GROUP] = group_keys(chunk, self.series.group or ())
+        distinct = group_keys(chunk, self.series.group or ()).dictionary_encode()
+        groups = pa.array(map(self._group, distinct.dictionary.to_pylist()), pa.string())
+        cells[GROUP] = groups.take(distinct.indices)
         return Chunk(cells, chunk.places, (_plain_file(chunk.files[0]),))
+
+    def _group(self, key: str) -> str:
+        """`7` and `7.0` are one series. `Oslo` and `OSLO` are two, with a warning."""
+        key = BETWEEN_KEYS.join(map(usual_spelling, key.split(BETWEEN_KEYS)))
+        loose = loose_key(key)
+        first = self.groups.get(loose, key)
+        if len(self.groups) < COMPARED_GROUPS:
+            self.groups[loose] = first
+        if first != key and len(self.log.warnings) < EXAMPLES:
+            names = " and ".join(quoted(each.replace(BETWEEN_KEYS, ", ")) for each in (first, key))
+            self.log.warn(
+                f"{names} in `data.series.group` are taken as two series", "If they are one, spell them alike."
+            )
+        return key
 
 
 def _plain_file(file: File) -> File:

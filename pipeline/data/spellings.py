@@ -3,16 +3,22 @@
 This happens before an encoder sees the cell, so vocabularies, hashes and exported graphs stay as they are.
 """
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+COMPARED_WORDS = 100_000  # the commonest of a vocabulary, with which an unknown word is compared
+
 _DECIMAL = re.compile(r"(-?(?:0|[1-9]\d*))(?:(?:\.|,(?!\d{3}$))(\d+))?", re.ASCII)
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE][-+]\d\d", re.ASCII)  # as a spreadsheet writes it; `1e3` may be a code
 _WHOLE = r"^(?P<digits>-?(?:0|[1-9][0-9]*))(?P<suffix>(?:\.0+)?)$"
 _TRUTHS = ("true", "false", "True", "False", "TRUE", "FALSE")
 _COMBINING_ACCENT = re.compile("[\u0300-\u033f]")  # in UTF-8, those that begin with the byte CC
@@ -28,10 +34,17 @@ def text_bytes(cells: pa.Array) -> memoryview:
 
 
 def number_key(word: str) -> str | None:
-    """The same text for `2.5`, `2.50` and `2,5`. None for what is not a number, as `007` is not."""
+    """The same text for `2.5`, `2.50`, `2,5` and `2.5E+00`. None for what is not a number, as `007` is not."""
+    if _SCIENTIFIC.fullmatch(word):
+        word = format(Decimal(word), "f")
     if not (match := _DECIMAL.fullmatch(word)):
         return None
     return f"{match[1]}.{(match[2] or '').rstrip('0')}"
+
+
+def loose_key(word: str) -> str:
+    """The same text for words that a person would take for one: `Oslo`, `OSLO` and `Oslo.`."""
+    return unicodedata.normalize("NFKC", word).casefold().rstrip(".")
 
 
 class Spellings:
@@ -45,12 +58,21 @@ class Spellings:
     def respell(self, word: str) -> str:
         return word if word in self.known else self._by_value.get(number_key(word) or "", word)
 
+    def near_miss(self, words: Iterable[str]) -> tuple[str, str] | None:
+        """An unknown word that differs from a known one only in case or the like, and that known word."""
+        pairs = ((word, self._by_loose_key.get(loose_key(word))) for word in words if word not in self.known)
+        return next(((word, known) for word, known in pairs if known), None)
+
+    @cached_property
+    def _by_loose_key(self) -> dict[str, str]:
+        return {loose_key(word): word for word in itertools.islice(self.known, COMPARED_WORDS)}
+
     def may_change(self, cells: pa.Array) -> bool:
         """A quick test that spares most arrays a look at each cell."""
         if not self._by_value:
             return False
         content = bytes(text_bytes(cells))
-        return not self._has_plain_wholes or b"." in content or b"," in content
+        return not self._has_plain_wholes or any(mark in content for mark in (b".", b",", b"+", b"E-", b"e-"))
 
 
 @dataclass(frozen=True)

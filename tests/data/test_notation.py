@@ -143,7 +143,7 @@ def test_a_change_of_unit_is_told(read):
 def test_equal_numbers_are_one_category(read, tmp_path):
     vocabulary, words = "ids, vocabulary: auto", ["1.1", "1.10", "2.5", "7", "7.00"]
     assert read(vocabulary, words, ["1.10", "1.1", "2.50", "2,5", "7.00", "7.0", "07"])[0] == [1, 0, 2, 2, 3, 3, 4]
-    assert read(vocabulary, ["2.50", "7.00"], ["7", "2.5"])[0] == [1, 0]
+    assert read(vocabulary, ["2.50", "7.00"], ["7", "2.5", "7E+00", "7e0"])[0] == [1, 0, 1, 2]
     pq.write_table(pa.table({"x": [decimal.Decimal("7.00"), decimal.Decimal("2.50")]}), tmp_path / "b.parquet")
     assert read(vocabulary, ["2.5", "7"], tmp_path / "b.parquet")[0] == [1, 0]
 
@@ -155,6 +155,12 @@ def test_equal_numbers_are_one_category(read, tmp_path):
 def test_a_hashed_value_is_spelled_as_in_training(read, trained, new):
     same, other, different = read("ids, hash: 1000003", [trained], [trained, new, "01018"])[0]
     assert same == other != different
+
+
+def test_a_category_in_another_case_is_told(read):
+    ids, told = read("ids, vocabulary: auto", ["Oslo", "Rome"], ["Rome", "Bern", "OSLO"])
+    assert ids == [1, 2, 2] and "`x` (2 of 3)" in told
+    assert "warning: `x` has `OSLO`, which is unknown to the model; it was trained on `Oslo`" in told
 
 
 def test_missing_marks_by_column(load, write):

@@ -109,6 +109,14 @@ def test_repeated_times_are_told(load, write):
     assert "same time" not in str(load(STEPS, "train: a.csv, series: {time: t, group: shop}").splits.warnings)
 
 
+def test_spellings_of_a_group(load, write):
+    shops = ["7", "7.0"] * 3 + ["Oslo", "OSLO"]
+    write("a.csv", "x,shop\n" + "".join(f"{x},{shop}\n" for x, shop in enumerate(shops)))
+    loaded = load(STEPS, "train: a.csv, series: {time: x, group: shop}")
+    assert loaded.values("past") == [[0, 1, 2], [1, 2, 3]]
+    assert "`Oslo` and `OSLO` in `data.series.group` are taken as two series" in str(loaded.splits.warnings)
+
+
 def test_a_class_that_only_held_out_rows_have_is_still_a_class(load, write):
     write("a.csv", "x,fold\napple,0\npear,0\nquince,1\n")
     loaded = load("x: {type: ids, classes: auto}", "train: a.csv, validation: {where: {fold: 1}}")

@@ -6,7 +6,9 @@ import pyarrow.parquet
 import pytest
 
 from pipeline.api.inference import predict
+from pipeline.api.serving import serve
 from pipeline.runtime.signature import Field
+from pipeline.serving.limits import Limits
 from pipeline.serving.predictions import AnswerBatch, Predictions
 from pipeline.syntax.diagnostics import PipelineError
 from tests.serving.models import MOODS, as_json, assert_same, read_rows, write_model, write_rows
@@ -155,6 +157,14 @@ def test_what_is_filled_or_unknown_is_counted_and_an_idle_flag_is_named(cli, raw
         "note: missing values were filled, or taken as unknown or empty: `distance` (1 of 4), `note` (1 of 4)" in said
     )
     assert "warning: values that are not in the vocabulary were taken as unknown: `city` (4 of 4)" in said
+
+
+def test_a_limit_that_cannot_apply_is_named(tmp_path, monkeypatch, capsys):
+    write_model(tmp_path, "inputs: {x: {type: dense, size: 1}}\nlayers: {y: {op: fc, input: x, size: 1}}\n")
+    monkeypatch.setattr("pipeline.serving.server.run_server", lambda *_: None)
+    serve(tmp_path / "spec.yaml", port=0, limits=Limits(length=9, rows=9), overrides=["data.quotes=false"])
+    warned = [line.split("`")[1] for line in capsys.readouterr().err.splitlines() if "has no effect" in line]
+    assert warned == ["--set data.quotes", "--max-length"]
 
 
 def test_an_onnx_file_takes_reading_options(cli, raw, tmp_path):
