@@ -25,7 +25,7 @@ from pipeline.backends.torch.placement import (
     move,
     never_compiled,
 )
-from pipeline.backends.torch.symbols import NeedsValues, Symbol, to_function
+from pipeline.backends.torch.symbols import NeedsValues, RecordedTensor, to_function
 from pipeline.backends.torch.transfer import mark_for_transfer
 from pipeline.ir.ops.control import Body, Iteration, RaggedRows
 from pipeline.ir.ops.tensors import Extent
@@ -37,16 +37,16 @@ class RecordingOps(TorchOps):
 
     def __init__(self, device: torch.device, dtype: torch.dtype, training: bool) -> None:
         super().__init__(device, dtype, training, optimize=True)
-        self.checks: list[Symbol] = []  # calls that are kept although nothing uses their results
+        self.checks: list[RecordedTensor] = []  # calls that are kept although nothing uses their results
         self._loop: tuple[int, ...] = ()
         self._numbers = itertools.count()
-        self._known: dict[Hashable, Symbol] = {}  # index arithmetic that has been recorded
+        self._known: dict[Hashable, RecordedTensor] = {}  # index arithmetic that has been recorded
 
-    def input(self, *, ahead: bool, on_device: bool) -> Symbol:
+    def input(self, *, ahead: bool, on_device: bool) -> RecordedTensor:
         """An argument of the program, or of a loop's body."""
-        return Symbol(self, next(self._numbers), None, (), {}, ahead, on_device, self._loop)
+        return RecordedTensor(self, next(self._numbers), None, (), {}, ahead, on_device, self._loop)
 
-    def run(self, function: Function, *operands: Any, **keywords: Any) -> Symbol:
+    def run(self, function: Function, *operands: Any, **keywords: Any) -> RecordedTensor:
         on_device = any(each.on_device for each in _symbols(operands))
         if _is_ahead(operands, keywords):
             return self._record_ahead(function, operands, keywords, on_device)
@@ -56,32 +56,34 @@ class RecordingOps(TorchOps):
             function, operands = call_together, (function, self.device, *operands)
         return self._record_step(function, operands, keywords, on_device=False)
 
-    def on_device(self, function: Function, *operands: Any, **keywords: Any) -> Symbol:
+    def on_device(self, function: Function, *operands: Any, **keywords: Any) -> RecordedTensor:
         return self._record_step(function, map_nested(self._device_copy, operands), keywords, on_device=True)
 
-    def on_host(self, function: Function, *operands: Any, **keywords: Any) -> Symbol:
+    def on_host(self, function: Function, *operands: Any, **keywords: Any) -> RecordedTensor:
         record = self._record_ahead if _is_ahead(operands, keywords) else self._record_step
         return record(function, operands, keywords, on_device=False)
 
     def check(self, function: Function, *operands: Any) -> None:
         self.checks.append(self.on_host(function, *operands))
 
-    def unpack(self, results: Symbol, count: int) -> list[Symbol]:
+    def unpack(self, results: RecordedTensor, count: int) -> list[RecordedTensor]:
         return [self.run(operator.getitem, results, index) for index in range(count)]
 
     def declare_rows(self, x: Any, rows: Extent) -> None:
-        if isinstance(x, Symbol) and not x.ahead and _is_ahead([rows], {}):
+        if isinstance(x, RecordedTensor) and not x.ahead and _is_ahead([rows], {}):
             x.rows = rows
 
     def size(self, x: Any, axis: int = 0) -> Extent:
-        is_declared = axis == 0 and isinstance(x, Symbol) and x.rows is not None
+        is_declared = axis == 0 and isinstance(x, RecordedTensor) and x.rows is not None
         return x.rows if is_declared else super().size(x, axis)
 
     def constant(self, values: Any, dtype: DType = "float") -> Any:
         made = super().constant(values, dtype)
         if dtype != "float":
             return made
-        return Symbol(self, next(self._numbers), identity, (made,), {}, ahead=False, on_device=True, loop=self._loop)
+        return RecordedTensor(
+            self, next(self._numbers), identity, (made,), {}, ahead=False, on_device=True, loop=self._loop
+        )
 
     def custom_gradient(self, x: Any, change: Callable[[Any], Any]) -> NoReturn:
         raise NeedsValues("a custom gradient is Python code that runs in the backward pass")
@@ -94,7 +96,7 @@ class RecordingOps(TorchOps):
         count, outside = self.number(count), self._loop
         inside = self._loop = (*outside, next(self._numbers))
         # A fixed count is only a bound, as in a beam search, so most of its iterations may never run.
-        index = self.input(ahead=isinstance(count, Symbol) and count.ahead, on_device=False)
+        index = self.input(ahead=isinstance(count, RecordedTensor) and count.ahead, on_device=False)
         carried = [self.input(ahead=False, on_device=_is_on_device(each)) for each in state]
         iteration = body(index, carried)
         following = [
@@ -104,10 +106,10 @@ class RecordingOps(TorchOps):
         outputs = self.placed([following, emitted, iteration.again])
         self._loop = outside
 
-        def in_step(symbol: Symbol) -> bool:
+        def in_step(symbol: RecordedTensor) -> bool:
             return symbol.loop == inside and not symbol.ahead
 
-        def in_host(symbol: Symbol) -> bool:
+        def in_host(symbol: RecordedTensor) -> bool:
             return symbol.loop == inside and symbol.ahead
 
         step, needed = to_function([index, *carried], outputs, in_step, self.checks)
@@ -128,31 +130,37 @@ class RecordingOps(TorchOps):
         return found[: len(state)], found[len(state) :]
 
     def _device_copy(self, value: Any) -> Any:
-        if not isinstance(value, Symbol) or not is_gpu(self.device) or (value.on_device and not value.ahead):
+        if not isinstance(value, RecordedTensor) or not is_gpu(self.device) or (value.on_device and not value.ahead):
             return value
         if value.ahead:
             return self._record_ahead(mark_for_transfer, (value,), {}, on_device=False)
         return self._record_step(move, (value, self.device), {}, on_device=True)
 
-    def _record_step(self, function: Function, operands: Any, keywords: dict[str, Any], on_device: bool) -> Symbol:
+    def _record_step(
+        self, function: Function, operands: Any, keywords: dict[str, Any], on_device: bool
+    ) -> RecordedTensor:
         _symbols([operands, *keywords.values()])
-        return Symbol(self, next(self._numbers), function, operands, keywords, False, on_device, self._loop)
+        return RecordedTensor(self, next(self._numbers), function, operands, keywords, False, on_device, self._loop)
 
-    def _record_ahead(self, function: Function, operands: Any, keywords: dict[str, Any], on_device: bool) -> Symbol:
+    def _record_ahead(
+        self, function: Function, operands: Any, keywords: dict[str, Any], on_device: bool
+    ) -> RecordedTensor:
         """Equal calls are recorded once, and outside any loop that does not change their operands."""
         arguments = [operands, *keywords.values()]
         key = function, on_device, tuple(keywords), _as_key(arguments)
         if key not in self._known:
             loop = max((each.loop for each in _symbols(arguments)), key=len, default=())
-            self._known[key] = Symbol(self, next(self._numbers), function, operands, keywords, True, on_device, loop)
+            self._known[key] = RecordedTensor(
+                self, next(self._numbers), function, operands, keywords, True, on_device, loop
+            )
         return self._known[key]
 
 
-def _symbols(arguments: Any) -> list[Symbol]:
+def _symbols(arguments: Any) -> list[RecordedTensor]:
     items = flatten(arguments)
     if any(isinstance(each, Tensor) for each in items):
         raise NeedsValues("a layer made a tensor with torch itself")
-    return [each for each in items if isinstance(each, Symbol)]
+    return [each for each in items if isinstance(each, RecordedTensor)]
 
 
 def _is_ahead(operands: Any, keywords: dict[str, Any]) -> bool:
@@ -160,7 +168,7 @@ def _is_ahead(operands: Any, keywords: dict[str, Any]) -> bool:
 
 
 def _is_on_device(value: Any) -> bool:
-    return isinstance(value, Symbol) and value.on_device
+    return isinstance(value, RecordedTensor) and value.on_device
 
 
 def _as_key(value: Any) -> Any:

@@ -18,7 +18,7 @@ class NeedsValues(TypeError):
 
 
 @dataclass(eq=False, repr=False)
-class Symbol:
+class RecordedTensor:
     """The result of one call. It has the operators of a tensor, and nothing else."""
 
     ops: Placement
@@ -46,28 +46,31 @@ def _refuse(*_: Any, **__: Any) -> NoReturn:
 
 def _add_operator(name: str) -> None:
     function = getattr(operator, f"__{name}__")
-    setattr(Symbol, f"__{name}__", lambda self, *other: self.ops.run(function, self, *other))
-    setattr(Symbol, f"__r{name}__", lambda self, other: self.ops.run(function, other, self))
+    setattr(RecordedTensor, f"__{name}__", lambda self, *other: self.ops.run(function, self, *other))
+    setattr(RecordedTensor, f"__r{name}__", lambda self, other: self.ops.run(function, other, self))
 
 
 for _name in "add sub mul truediv floordiv mod matmul pow and or lt le gt ge neg invert".split():  # noqa: SIM905
     _add_operator(_name)
 for _name in ("bool", "eq", "ne"):  # Python's defaults for these would give wrong answers
-    setattr(Symbol, f"__{_name}__", _refuse)
+    setattr(RecordedTensor, f"__{_name}__", _refuse)
 
 
 def to_function(
-    arguments: Sequence[Symbol], outputs: Any, is_inside: Callable[[Symbol], bool], checks: Iterable[Symbol]
-) -> tuple[fx.GraphModule, list[Symbol]]:
+    arguments: Sequence[RecordedTensor],
+    outputs: Any,
+    is_inside: Callable[[RecordedTensor], bool],
+    checks: Iterable[RecordedTensor],
+) -> tuple[fx.GraphModule, list[RecordedTensor]]:
     """The calls that are inside, and that the outputs or the checks need, as a function.
 
     It takes `arguments` and then the symbols from outside that it needs, which are also returned.
     """
-    reached: dict[int, Symbol] = {}
+    reached: dict[int, RecordedTensor] = {}
     pending = [*flatten(outputs), *filter(is_inside, checks)]
     while pending:
         symbol = pending.pop()
-        if isinstance(symbol, Symbol) and symbol.number not in reached:
+        if isinstance(symbol, RecordedTensor) and symbol.number not in reached:
             reached[symbol.number] = symbol
             if is_inside(symbol):
                 pending += flatten([symbol.operands, *symbol.keywords.values()])
@@ -80,7 +83,7 @@ def to_function(
     nodes = {each.number: graph.placeholder(f"value_{each.number}") for each in [*arguments, *needed]}
 
     def as_argument(value: Any) -> Any:
-        if isinstance(value, Symbol):
+        if isinstance(value, RecordedTensor):
             return nodes[value.number]
         if type(value) in LITERALS:
             return value
