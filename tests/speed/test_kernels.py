@@ -27,7 +27,7 @@ def assert_same(got, want, leaves):
         torch.testing.assert_close(a, b, atol=2e-5 * float(b.abs().max()), rtol=0)
 
 
-@pytest.mark.parametrize("width", [1, 16, 21])
+@pytest.mark.parametrize("width", [1, 16, 37])
 @pytest.mark.parametrize("valued", [False, True])
 def test_sparse_sums(width, valued):
     torch.manual_seed(0)
@@ -53,6 +53,14 @@ def test_crf_with_small_and_with_huge_transitions(spread):
     assert_same(got, PLAIN.log_partition(scores.double(), lengths, weight.double()), [scores, weight])
 
 
+def test_the_tanh_of_a_large_training_batch():
+    x = torch.linspace(-50, 50, 2**15).mul(torch.rand(2**15) ** 8).requires_grad_()
+    got, want = TorchOps(x.device, x.dtype, True, optimize=True).apply("tanh", x), x.double().tanh()
+    assert not torch.equal(got, x.tanh())
+    torch.testing.assert_close(got.double(), want, atol=3e-7, rtol=0)
+    assert_same(got, want, [x])
+
+
 @pytest.mark.parametrize("shape", [[0], [1], [2048], [30, 7]])
 def test_distinct_ids_are_torchs(shape):
     ids = torch.randint(300, shape) * 2**30
@@ -62,10 +70,10 @@ def test_distinct_ids_are_torchs(shape):
 @pytest.mark.parametrize(
     "layer", ["embedding, input: words, size: 3", "factorization_machine, input: amounts, factors: 2"]
 )
-@pytest.mark.parametrize("optimize", [False, True])
-def test_a_sparse_gradient_is_coalesced_and_equals_the_dense_one(layer, optimize):
+@pytest.mark.parametrize(("optimize", "longest"), [(False, 4), (True, 4), (True, 0)])
+def test_a_sparse_gradient_is_coalesced_and_equals_the_dense_one(layer, optimize, longest):
     graph = graph_of(f"{{op: {layer}}}")
-    batch, gradients = pack(graph.inputs, random_rows(graph, 9, np.random.default_rng(0))), []
+    batch, gradients = pack(graph.inputs, random_rows(graph, 9, np.random.default_rng(0), 0, longest)), []
     for tables in ({"out.weight"}, set()):
         network = Network(graph, random_weights(graph), optimize=optimize)
         network.sparse_gradients = tables

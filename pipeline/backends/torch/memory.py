@@ -27,6 +27,14 @@ def empty_floats(shape: Sequence[int]) -> torch.Tensor:
     return torch.from_numpy(memory[start : start + count].reshape(shape))
 
 
+def reuse_freed_memory() -> None:
+    """Keep glibc from returning a step's tensors to the system, only to fault their pages in again in the next step.
+
+    Its thresholds for that rise to the largest block that has been freed, up to 32 MB. See mallopt(3).
+    """
+    np.empty(31 << 20, np.uint8)
+
+
 def pooled_floats(count: int) -> torch.Tensor:
     """Memory that returns to a pool when its tensor is freed. New memory for each step would cost page faults."""
     with _pool_lock:

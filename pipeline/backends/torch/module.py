@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pipeline.backends.torch.compilation import CompiledStep
-from pipeline.backends.torch.memory import as_tensor, empty_floats
+from pipeline.backends.torch.memory import as_tensor, empty_floats, reuse_freed_memory
 from pipeline.backends.torch.placement import is_gpu, never_compiled
 from pipeline.backends.torch.plan import Names, Plan
 from pipeline.backends.torch.program import PreparedBatch, Program, RecordedProgram, Request, make_program
@@ -41,6 +41,7 @@ class Network(nn.Module):
         super().__init__()
         if graph.parameter_count is None:
             raise PipelineError("the network has sizes that wait on data; fit its encoders first")
+        reuse_freed_memory()
         self.graph = graph
         self.optimize = optimize
         self.sparse_gradients: set[str] = set()  # tables (`Parameter.by_row`) whose gradient is to be a sparse tensor

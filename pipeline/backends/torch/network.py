@@ -12,7 +12,7 @@ from pipeline.backends.torch.kernels import KERNEL_ENTRIES
 from pipeline.backends.torch.operators.sparse import sparse_sums, sparse_sums_by_torch
 from pipeline.backends.torch.placement import is_gpu
 from pipeline.backends.torch.sparse_gradients import distinct_ids, table_rows
-from pipeline.backends.torch.tensors import TorchTensorOps
+from pipeline.backends.torch.tensors import MANY_VALUES, TorchTensorOps
 from pipeline.ir.ops import Ops
 from pipeline.ir.ops.network import Entries, Fused, NetworkOps, SegmentReduction
 from pipeline.ir.segments import gather_or_zero, starts
@@ -20,7 +20,7 @@ from pipeline.ir.sparse import interleaved, moments_by_lookup
 from pipeline.syntax.diagnostics import PipelineError
 
 # A product with few columns, as at a classifier's end, is two to four times as fast with each column contiguous.
-FEW_COLUMNS, MANY_VALUES = 16, 2**15
+FEW_COLUMNS = 16
 
 
 class TorchNetworkOps(TorchTensorOps, NetworkOps):

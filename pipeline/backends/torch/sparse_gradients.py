@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from pipeline.backends.torch.placement import never_compiled
@@ -29,7 +30,8 @@ class _TableRows(torch.autograd.Function):
     def forward(context: Any, table: Tensor, distinct: Tensor) -> Tensor:
         context.shape = table.shape
         context.save_for_backward(distinct)
-        return table.index_select(0, distinct)
+        # Bags of one id each. Unlike `index_select`, it prefetches its rows on a CPU.
+        return F.embedding_bag(distinct.unsqueeze(1), table.detach(), mode="sum")
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:

@@ -1,18 +1,32 @@
-"""Sums over sparse rows of a large table, on the CPU. Each loop prefetches the rows that it will soon need."""
+"""Sums over sparse rows on the CPU. Columns are taken 16 at a time, and the rest one by one.
+
+All arrays are contiguous. Each loop prefetches the rows that it will soon need.
+"""
 
 import numba
 import numpy as np
 
 from pipeline.backends.torch.kernels.jit import kernel
-from pipeline.backends.torch.kernels.simd import prefetch
+from pipeline.backends.torch.kernels.simd import LANES, load, prefetch, store
 
 PREFETCH_DISTANCE = 12  # entries
+inline = numba.njit(forceinline=True)
 
 
-@numba.njit(forceinline=True)
+@inline
 def prefetch_row(table: np.ndarray, ids: np.ndarray, entry: int) -> None:
     """Start to load the row of an entry some way past this one."""
     prefetch(table.ctypes.data + ids[min(entry + PREFETCH_DISTANCE, len(ids) - 1)] * table.strides[0])
+
+
+@inline
+def _place(matrix: np.ndarray, row: int, column: int) -> int:
+    return np.int64(matrix.ctypes.data) // 4 + row * matrix.shape[1] + column  # type: ignore[return-value]
+
+
+@inline
+def _value(values: np.ndarray | None, entry: int) -> np.float32:
+    return np.float32(1) if values is None else values[entry]
 
 
 @kernel
@@ -24,17 +38,27 @@ def sums(
     totals: np.ndarray,
     squares: np.ndarray,
 ) -> None:
-    entry = 0
+    """`totals` starts as zeros."""
+    stop, width = 0, table.shape[1]
     for row, count in enumerate(counts):
-        square = np.float32(0)
-        for _ in range(count):
-            prefetch_row(table, ids, entry)
-            id, value = ids[entry], np.float32(1) if values is None else values[entry]
-            for k in range(table.shape[1]):
-                term = table[id, k] * value
-                totals[row, k] += term
-                square += term * term
-            entry += 1
+        start, stop, square = stop, stop + count, np.float32(0)
+        for k in range(0, width - LANES + 1, LANES):
+            to = _place(totals, row, k)
+            lane_totals = lane_squares = load(to)
+            for entry in range(start, stop):
+                prefetch_row(table, ids, entry)
+                terms = load(_place(table, ids[entry], k)) * _value(values, entry)
+                lane_totals, lane_squares = lane_totals + terms, lane_squares + terms * terms
+            store(to, lane_squares)  # to add up its lanes
+            for lane in range(LANES):
+                square += totals[row, k + lane]
+            store(to, lane_totals)
+        for k in range(width - width % LANES, width):
+            total = np.float32(0)
+            for entry in range(start, stop):
+                term = table[np.uint64(ids[entry]), k] * _value(values, entry)
+                total, square = total + term, square + term * term
+            totals[row, k] = total
         squares[row, 0] = square
 
 
@@ -48,13 +72,19 @@ def table_gradient(
     to_squares: np.ndarray,
     found: np.ndarray,
 ) -> None:
-    entry = 0
+    stop, width = 0, table.shape[1]
     for row, count in enumerate(counts):
-        for _ in range(count):
-            prefetch_row(table, ids, entry)
-            prefetch_row(found, ids, entry)
-            id, value = ids[entry], np.float32(1) if values is None else values[entry]
-            factor = to_squares[row, 0] * np.float32(2) * value
-            for k in range(table.shape[1]):
-                found[id, k] += (to_totals[row, k] + factor * table[id, k]) * value
-            entry += 1
+        start, stop, twice = stop, stop + count, to_squares[row, 0] * np.float32(2)
+        for k in range(0, width - LANES + 1, LANES):
+            to_lanes = load(_place(to_totals, row, k))
+            for entry in range(start, stop):
+                prefetch_row(table, ids, entry)
+                prefetch_row(found, ids, entry)
+                value, to = _value(values, entry), _place(found, ids[entry], k)
+                to_terms = to_lanes + load(_place(table, ids[entry], k)) * (twice * value)
+                store(to, load(to) + to_terms * value)
+        for k in range(width - width % LANES, width):
+            to_total = to_totals[row, k]
+            for entry in range(start, stop):
+                id, value = np.uint64(ids[entry]), _value(values, entry)
+                found[id, k] += (to_total + twice * value * table[id, k]) * value
