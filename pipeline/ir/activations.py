@@ -1,5 +1,6 @@
 """Activation functions. Each works along the last axis of [..., size]."""
 
+import math
 from collections.abc import Callable
 from typing import Literal
 
@@ -9,7 +10,7 @@ from pipeline.ir.values import Tensor
 RowActivation = Literal[
     "identity", "relu", "tanh", "sigmoid", "softmax", "gelu", "silu", "leaky_relu", "softplus", "softsign",
     "log_softmax", "abs", "square", "sqrt", "exp", "log", "reciprocal", "bounded_relu", "scaled_tanh",
-    "clipped_sigmoid", "clipped_softmax", "clipped_softplus",
+    "clipped_sigmoid", "clipped_softmax", "clipped_softplus", "gelu_tanh",
 ]  # fmt: skip
 Activation = Literal[RowActivation, "sequence_softmax"]
 
@@ -24,6 +25,7 @@ COMPOSED: dict[str, Callable[[Ops, Tensor], Tensor]] = {
     "softmax": lambda ops, x: ops.softmax(x),
     "log_softmax": lambda ops, x: ops.log_softmax(x),
     "gelu": lambda ops, x: ops.gelu(x),
+    "gelu_tanh": lambda ops, x: x * 0.5 * (ops.apply("tanh", (x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)) + 1),
     "silu": lambda ops, x: ops.silu(x),
     "leaky_relu": lambda ops, x: ops.leaky_relu(x, 0.01),
     "softsign": lambda ops, x: x / (ops.apply("abs", x) + 1),

@@ -2,13 +2,16 @@
 
 import math
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeInt
 
 from pipeline.ir.activations import RowActivation, activate
 from pipeline.ir.layer import Activated, Weights
 from pipeline.ir.ops import Ops
+from pipeline.ir.ops.tensors import Extent
 from pipeline.ir.options import Fraction, Positive, Ref, Size
-from pipeline.ir.parameters import ONES, Bias, Weight, fan_in, normal
+from pipeline.ir.parameters import ONES, ZEROS, Bias, Weight, fan_in, normal
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import (
     flat,
@@ -51,6 +54,22 @@ def _visible(ops: Ops, real: Tensor, causal: bool) -> Tensor:
         return mask
     steps = ops.to_device(ops.arange(ops.size(real, 1)))
     return ops.to_device(mask) & (steps <= ops.unsqueeze(steps, 1))
+
+
+def _distance_buckets(buckets: int, max_distance: int) -> list[int]:
+    """The bucket of each offset of a key from its query, from `-max_distance` to `max_distance`.
+
+    Each direction has half of the buckets. Half of those hold one distance each, and the rest widen geometrically.
+    """
+    half, exact = buckets // 2, buckets // 4
+
+    def bucket(distance: int) -> int:
+        if distance < exact:
+            return distance
+        share = math.log(distance / exact) / math.log(max_distance / exact)
+        return min(exact + int(share * (half - exact) + 1e-9), half - 1)
+
+    return [bucket(abs(offset)) + half * (offset > 0) for offset in range(-max_distance, max_distance + 1)]
 
 
 class Attention(Activated, op="attention", traits=PURE):
@@ -162,6 +181,12 @@ class SelfAttention(Activated, op="self_attention", traits=PURE):
     """The projection of the joined heads."""
     output_bias: Bias = True
     """The bias of the result."""
+    relative_buckets: Annotated[int, Field(ge=4, le=1024)] | None = None
+    """Add to each head's scores a learned bias for the distance from query to key, in this many buckets, as T5 does."""
+    max_distance: Annotated[int, Field(gt=0, le=100_000)] = 128
+    """Distances from this one on share the last bucket of their direction."""
+    relative_bias: Weight | None = None
+    """The table of those biases, `[relative_buckets, heads]`. Give it a name to share it between layers."""
 
     @property
     def traits(self) -> Traits:
@@ -176,6 +201,14 @@ class SelfAttention(Activated, op="self_attention", traits=PURE):
         scope.bias([3 * size], self.bias)
         scope.parameter("output_weight", (size, size), self.output_weight, fan_in(size))
         scope.bias([size], self.output_bias, "output_bias")
+        if not self.relative_buckets:
+            for option in ("max_distance", "relative_bias"):
+                scope.unused(option, "it applies only with `relative_buckets`")
+        elif self.max_distance <= self.relative_buckets // 4:
+            message = f"needs a `max_distance` above {self.relative_buckets // 4}, a quarter of its buckets"
+            raise scope.problem(message, option="max_distance")
+        else:
+            scope.parameter("relative_bias", (self.relative_buckets, self.heads), self.relative_bias, ZEROS)
         return dense(size, levels=input.levels)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
@@ -184,9 +217,18 @@ class SelfAttention(Activated, op="self_attention", traits=PURE):
         padded, real = _to_heads(ops, projected, lengths, 3 * heads, 3 * size)
         queries, keys, values = ops.split(padded, [heads] * 3, 1)
         mask = _visible(ops, real, self.causal)
-        found = ops.attend(queries, keys, values, mask, 1 / math.sqrt(size // heads), self.attention_dropout)
+        bias = self._score_bias(ops, weights["relative_bias"], ops.size(real, 1)) if self.relative_buckets else None
+        found = ops.attend(queries, keys, values, mask, 1 / math.sqrt(size // heads), self.attention_dropout, bias)
         joined = _from_heads(ops, found, lengths, size)
         return input.with_data(ops.linear(joined, weights["output_weight"], weights.get("output_bias")))
+
+    def _score_bias(self, ops: Ops, table: Tensor, longest: Extent) -> Tensor:
+        """[heads, queries, keys]."""
+        steps, most = ops.arange(longest), self.max_distance
+        offsets = ops.minimum(ops.maximum(steps - ops.unsqueeze(steps, 1), -most), most)
+        buckets = ops.constant(_distance_buckets(self.relative_buckets or 0, most), "int")
+        by_offset = ops.transpose(ops.gather(table, buckets), [1, 0])
+        return ops.gather(by_offset, offsets + most, 1)
 
 
 class LayerNorm(Activated, op="layer_norm", traits=PURE):
@@ -219,18 +261,33 @@ class PositionEmbedding(Activated, op="position_embedding", traits=PURE):
     Without it, values 2i and 2i + 1 are the sine and cosine of `position / 10000^(2i / size)`.
     """
     weight: Weight | None = None
+    ids: Ref | None = None
+    """The ids of the steps, for `padding_id`."""
+    padding_id: NonNegativeInt | None = None
+    """Count as RoBERTa does: a step with this id has it as its position, and the others count on from it."""
 
-    def infer(self, scope: Scope, input: Type) -> Type:
+    def infer(self, scope: Scope, input: Type, ids: Type | None = None) -> Type:
         scope.require_sequence(input)
         scope.require_dense(input)
+        if (ids is None) != (self.padding_id is None):
+            raise scope.problem("needs both `ids` and `padding_id`, or neither", option="ids" if ids else "padding_id")
+        if ids:
+            scope.require_kind(ids, "ids")
+            scope.same_steps(ids, input)
         if self.positions:
             scope.parameter("weight", (self.positions, input.size), self.weight, normal(0.02), by_row=True)
         elif self.weight:
             raise scope.problem("has no weight unless it has `positions`", option="weight")
         return dense(input.size, levels=input.levels)
 
-    def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
-        place, size = positions(ops, input.lengths[-1]), input.type.size
+    def forward(self, ops: Ops, weights: Weights, input: Value, ids: Value | None = None) -> Value:
+        lengths, size = input.lengths[-1], input.type.size
+        place = positions(ops, lengths)
+        if ids and self.padding_id is not None:
+            counted = ops.cast(~ops.equal(ids.data, self.padding_id), "int")
+            so_far = ops.cumsum(counted)
+            first_steps = ops.arange(ops.size(place)) - place
+            place = (so_far - ops.gather(so_far - counted, first_steps)) * counted + self.padding_id
         if self.positions:
             return input.with_data(
                 flat(ops, input) + ops.lookup(weights["weight"], ops.minimum(place, self.positions - 1))

@@ -6,9 +6,19 @@ from dataclasses import replace
 from pipeline.ir.layer import Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref, Refs, Size
-from pipeline.ir.parameters import Bias
+from pipeline.ir.parameters import Bias, Weight, normal
 from pipeline.ir.scope import ONE_VOCABULARY, Scope
-from pipeline.ir.segments import gather_or_zero, interleave, positions, repeat_rows, row_count, spans, starts, take_rows
+from pipeline.ir.segments import (
+    flat,
+    gather_or_zero,
+    interleave,
+    positions,
+    repeat_rows,
+    row_count,
+    spans,
+    starts,
+    take_rows,
+)
 from pipeline.ir.sparse import entry_values
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
@@ -82,6 +92,27 @@ class ConcatSteps(SequenceLayer, op="concat_steps", traits=PURE):
         order, lengths = interleave(ops, [step_counts(each) for each in input])
         joined = take_rows(ops, _stacked(ops, input), order, *outer, lengths)
         return replace(joined, data=plus_bias(joined.data, weights))
+
+
+class ClassToken(SequenceLayer, op="class_token", traits=PURE):
+    """Puts a learned vector before the first step of each sequence, as a vision transformer does."""
+
+    input: Ref
+    weight: Weight | None = None
+
+    def infer(self, scope: Scope, input: Type) -> Type:
+        self.require_steps(scope, input)
+        scope.require_dense(input)
+        scope.parameter("weight", (1, input.size), self.weight, normal(0.02))
+        length = self.fixed_length(input)
+        return dense(input.size, levels=self.with_new_lengths(scope, input, length and length + 1))
+
+    def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
+        outer, lengths = self.sequences(ops, input)
+        table = ops.concat([weights["weight"], flat(ops, input)])
+        rows = spans(ops, starts(ops, lengths), lengths + 1)
+        rows = ops.where(positions(ops, lengths + 1) > 0, rows, 0)
+        return Value(input.type, ops.gather(table, rows), (*outer, lengths + 1))
 
 
 def _stacked(ops: Ops, parts: list[Value]) -> Value:

@@ -87,3 +87,32 @@ def test_sinusoids():
             for step in range(len(got))
         ]
         assert_close(got, (row["xs"] + torch.tensor(waves)).tolist())
+
+
+def test_relative_bias_is_looked_up_by_the_distance_from_query_to_key():
+    w, samples = computed("{op: self_attention, input: xs, heads: 3, relative_buckets: 8, max_distance: 4}")
+    module = nn.MultiheadAttention(6, 3).eval()
+    stored = w["weight"].T, w["bias"], w["output_weight"].T, w["output_bias"]
+    module.load_state_dict(dict(zip(module.state_dict(), stored, strict=True)))
+    bucket_of_offset = {-4: 3, -3: 3, -2: 2, -1: 1, 0: 0, 1: 5, 2: 6, 3: 7, 4: 7}
+    for row, got in samples:
+        x, steps = row["xs"], range(len(row["xs"]))
+        buckets = torch.tensor([[bucket_of_offset[key - query] for key in steps] for query in steps])
+        assert_close(got, module(x, x, x, attn_mask=w["relative_bias"][buckets].permute(2, 0, 1))[0].tolist())
+
+
+def test_positions_skip_the_padding_id():
+    zeros = "found: {op: embedding, input: words, size: 2}\nnone: {op: scale, input: found, by: 0}\n"
+    w, samples = computed(zeros + "out: {op: position_embedding, input: none, positions: 9, ids: words, padding_id: 1}")
+    seen = []
+    for row, got in samples:
+        counted = row["words"] != 1
+        seen += counted.tolist()
+        assert_close(got, w["weight"][counted.cumsum(0) * counted + 1].tolist())
+    assert set(seen) == {False, True}
+
+
+def test_class_token_comes_first_even_in_an_empty_sequence():
+    w, samples = computed("{op: class_token, input: xs}", shortest=0)
+    for row, got in samples:
+        assert_close(got, [*w["weight"].tolist(), *row["xs"].tolist()])

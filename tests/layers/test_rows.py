@@ -41,6 +41,7 @@ def result(text, rows=ROWS):
             for act in ("gelu", "silu", "leaky_relu", "softplus", "softsign")
         },
         "{op: activation, input: x, act: log_softmax}": X.log_softmax(1),
+        "{op: activation, input: x, act: gelu_tanh}": F.gelu(X, approximate="tanh"),
         "{op: multiply, input: [x, one, y]}": X * SHARE * Y,
         "{op: scale, input: x, by: -2, plus: 3}": 3 - 2 * X,
         "{op: clip, input: x, min: -0.5}": X.clamp(min=-0.5),

@@ -168,8 +168,19 @@ class OnnxTensorOps(Builder, TensorOps):
     def layer_norm(self, x: Symbol, weight: Symbol, bias: Symbol | None, epsilon: float) -> Symbol:
         return self.node("LayerNormalization", x, weight, *([] if bias is None else [bias]), epsilon=epsilon)
 
-    def attend(self, queries: Symbol, keys: Symbol, values: Symbol, mask: Symbol, scale: float, drop: float) -> Symbol:
+    def attend(
+        self,
+        queries: Symbol,
+        keys: Symbol,
+        values: Symbol,
+        mask: Symbol,
+        scale: float,
+        drop: float,
+        bias: Symbol | None = None,
+    ) -> Symbol:
         scores = (queries * scale) @ self.transpose(keys, [0, 1, 3, 2])
+        if bias is not None:
+            scores = scores + bias
         mixed = self.softmax(scores + self.where(mask, self.constant(0), -1e30)) @ values
         return mixed * self.reduce("max", self.cast(mask, "float"), -1, keep=True)  # zeros where no key is seen
 

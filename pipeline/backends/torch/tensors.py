@@ -165,9 +165,20 @@ class TorchTensorOps(Placement, TensorOps):
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Tensor:
         return self.on_device(_layer_norm, x, weight, bias, epsilon)
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float, drop: float) -> Tensor:
-        bias, sees_a_key = self.unpack(self.run(_attention_bias, mask, self.dtype), 2)
-        return self.on_device(_attend, queries, keys, values, bias, sees_a_key, scale, drop if self.training else 0.0)
+    def attend(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        mask: Tensor,
+        scale: float,
+        drop: float,
+        bias: Tensor | None = None,
+    ) -> Tensor:
+        term, sees_a_key = self.unpack(self.run(_attention_bias, mask, self.dtype), 2)
+        if bias is not None:
+            term = self.on_device(torch.add, term, bias)
+        return self.on_device(_attend, queries, keys, values, term, sees_a_key, scale, drop if self.training else 0.0)
 
 
 def _to_host(x: Tensor) -> Tensor:

@@ -145,8 +145,18 @@ class TensorOps(Protocol):
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Tensor:
         """Over the last axis."""
 
-    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, scale: float, drop: float) -> Tensor:
+    def attend(
+        self,
+        queries: Tensor,
+        keys: Tensor,
+        values: Tensor,
+        mask: Tensor,
+        scale: float,
+        drop: float,
+        bias: Tensor | None = None,
+    ) -> Tensor:
         """`softmax(queries @ keys.T * scale) @ values` on [sequences, heads, steps, size], over the keys in `mask`.
 
         A query that sees no key gets zeros. Training drops the share `drop` of the softmax.
+        `bias` is [heads, queries, keys], and is added to the scaled scores.
         """

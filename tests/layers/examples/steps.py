@@ -92,4 +92,9 @@ EXAMPLES = [
     "{op: layer_norm, input: image, bias: false}",
     "{op: position_embedding, input: xs}",
     "{op: position_embedding, input: xss, positions: 3}",
+    "{op: self_attention, input: xs, heads: 2, relative_buckets: 8, max_distance: 4}",
+    "found: {op: embedding, input: words, size: 4}\n"
+    "out: {op: position_embedding, input: found, positions: 5, ids: words, padding_id: 1}",
+    "{op: class_token, input: xs}",
+    "{op: class_token, input: xss, level: inner}",
 ]
