@@ -12,7 +12,7 @@ import safetensors.numpy
 import yaml
 from PIL import Image
 
-from pipeline.api.starter import examples
+from pipeline.api.starter.examples import examples
 
 SPECS = Path(__file__).parents[2] / "specs"
 

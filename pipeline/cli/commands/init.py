@@ -24,7 +24,8 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
     """Write a commented spec for a table, or copy an example."""
-    from pipeline.api.starter import copy_example, examples, init_spec
+    from pipeline.api.starter import init_spec
+    from pipeline.api.starter.examples import copy_example, examples
 
     if example and not (data or target or overrides):
         spec = copy_example(example, out or ".", force)

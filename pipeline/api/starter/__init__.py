@@ -1,0 +1,51 @@
+"""A first spec for a table. Each kind of spec has a module here, with a function that gives its lines."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline.api.starter.small import small_network
+from pipeline.api.starter.writing import SurveyedTable, refuse_existing
+from pipeline.compiler.checker import check
+from pipeline.compiler.data import with_overrides
+from pipeline.compiler.schema.data import Data
+from pipeline.compiler.spec import parse_spec
+from pipeline.compiler.validation import validate
+from pipeline.data.errors import file_error
+from pipeline.data.files import find_files
+from pipeline.data.survey import survey
+from pipeline.store.files import require_not_input, write_text
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.tree import Tree
+
+
+def init_spec(
+    data: str | Path, target: str, out: str | Path = "spec.yaml", overrides: Sequence[str] = (), force: bool = False
+) -> Path:
+    """Write a spec that predicts the column `target` from the others. `overrides` set keys of `data`."""
+    data, out = Path(data), Path(out)
+    sources = find_files(data)
+    require_not_input(out, sources)
+    refuse_existing([out], force)
+    options = _data_options(overrides)
+    found = survey(data, target, validate(Data, options, "`data`").reading)
+    if all(guess.role == "unused" for guess in found.guesses):
+        reasons = "; ".join(f"`{each.column}`: {each.reason}" for each in found.guesses)
+        raise file_error(data, f"there is no column to predict `{target}` from", reasons or None)
+    train = Path(os.path.relpath(data.resolve(), out.parent.resolve())).as_posix()
+    text = "\n".join(small_network(SurveyedTable(found, train, options.plain()))) + "\n"
+    graph = check(parse_spec(text, name=str(out)))
+    write_text(out, text, sources)
+    for warning in graph.warnings:
+        print(warning, file=sys.stderr)
+    return out
+
+
+def _data_options(overrides: Sequence[str]) -> Tree:
+    for assignment in overrides:
+        if not assignment.startswith("data."):
+            raise PipelineError(f"`init` sets only keys of `data`, as in data.encoding=cp1252, and not `{assignment}`")
+        if assignment.partition("=")[0].strip() == "data.train":
+            print(Diagnostic("`--set data.train` has no effect: DATA names it", severity="warning"), file=sys.stderr)
+    return with_overrides({}, overrides)
