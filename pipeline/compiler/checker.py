@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from pipeline.compiler.data import data_problems, data_warnings
-from pipeline.compiler.initialisation import with_normal_start
+from pipeline.compiler.initialisation import RULES
 from pipeline.compiler.outputs import with_default_outputs
 from pipeline.compiler.schema.inputs import Input, Vocabulary
 from pipeline.compiler.spec import Spec
@@ -55,8 +55,8 @@ def check(
         raise PipelineError(*found[:MAX_PROBLEMS])
     warnings = tuple(checker.warnings)
     parameters = checker.parameters
-    if spec.document.init == "normal":
-        parameters = {name: with_normal_start(each) for name, each in parameters.items()}
+    if start := RULES.get(spec.document.init):
+        parameters = {name: start(each) for name, each in parameters.items()}
     graph = Graph(inputs, checker.context.nodes, outputs, parameters, tuple(checker.pairings), warnings)
     if not spec.tree.get("outputs"):
         graph = with_default_outputs(graph)

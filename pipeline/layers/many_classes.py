@@ -37,6 +37,18 @@ def _early_products(ops: Ops, x: Tensor, table: Tensor, chosen: Tensor) -> Tenso
     return ops.custom_gradient(_products(ops, x, table, chosen), keep)
 
 
+def draw_classes(ops: Ops, shares: Tensor | None, uniform: Tensor, classes: int) -> Tensor:
+    """The class within whose share of [0, 1) each random number falls. Without `shares`, all are equal."""
+    if shares is None:
+        return ops.minimum(ops.cast(uniform * classes, "int"), classes - 1)
+    ends = ops.cumsum(shares)
+    target, found = uniform * ops.gather(ends, classes - 1), ops.cast(uniform * 0, "int")
+    for bit in reversed(range(classes.bit_length())):  # a binary search
+        further = ops.minimum(found + 2**bit, classes - 1)
+        found = ops.where(ops.gather(ends, ops.maximum(further - 1, 0)) <= target, further, found)
+    return ops.to_device(found)
+
+
 class SampledOutputLoss(MatrixForEachInput, Loss):
     """A loss that holds the last `fc` itself. Its matrices are `[out, in]`: an `fc` shares one with `transposed`."""
 
@@ -109,7 +121,8 @@ class Nce(SampledOutputLoss, op="nce", traits=Traits(random_in_training=True)):
         right = odds(self.scores(ops, weights, [ops.gather(x, owner) for x in rows], true), true)
         missed = ops.squeeze(ops.apply("softplus", -right), 1) * entry_values(ops, entries)
         if ops.training:
-            drawn = self._draw(ops, noise, ops.uniform([row_count(ops, label), self.negatives]), classes)
+            uniform = ops.uniform([row_count(ops, label), self.negatives])
+            drawn = draw_classes(ops, noise if self.noise else None, uniform, classes)
             fooled = ops.apply("softplus", odds(self.scores(ops, weights, rows, drawn), drawn))
         else:
             every = ops.arange(classes)
@@ -120,17 +133,6 @@ class Nce(SampledOutputLoss, op="nce", traits=Traits(random_in_training=True)):
     def _all_scores(self, ops: Ops, weights: Weights, input: list[Tensor], every: Tensor) -> Tensor:
         matrix = ops.concat([ops.lookup(weights[role], every) for _, role, _ in self.matrices], 1)
         return ops.linear(ops.concat(input, 1), ops.transpose(matrix, [1, 0]), weights.get("bias"))
-
-    def _draw(self, ops: Ops, noise: Tensor, uniform: Tensor, classes: int) -> Tensor:
-        """The class within whose share of [0, 1) each random number falls."""
-        if not self.noise:
-            return ops.minimum(ops.cast(uniform * classes, "int"), classes - 1)
-        ends = ops.cumsum(noise)
-        target, found = uniform * ops.gather(ends, classes - 1), ops.cast(uniform * 0, "int")
-        for bit in reversed(range(classes.bit_length())):  # a binary search
-            further = ops.minimum(found + 2**bit, classes - 1)
-            found = ops.where(ops.gather(ends, ops.maximum(further - 1, 0)) <= target, further, found)
-        return ops.to_device(found)
 
 
 def _paths(ops: Ops, labels: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -1,12 +1,14 @@
 """Products of one row with another."""
 
+import math
+
 from pipeline.ir.layer import Activated, Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import NonNegative, Ref, Size
 from pipeline.ir.parameters import Bias, Weight, fan_in
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat
-from pipeline.ir.sizes import divisible, same_size
+from pipeline.ir.sizes import at_least, divisible, same_size
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Value
@@ -35,6 +37,25 @@ class Matmul(Activated, op="matmul", traits=PURE):
         if len(a.type.shape) == 1:
             return a.with_data(ops.squeeze(ops.unsqueeze(a.data, 1) @ b.data, 1))
         return a.with_data(a.data @ b.data)
+
+
+class PairwiseDot(Activated, op="pairwise_dot", traits=PURE):
+    """The dot product of each row of a matrix with each earlier one: (1, 0), (2, 0), (2, 1), (3, 0) and so on."""
+
+    input: Ref
+
+    def infer(self, scope: Scope, input: Type) -> Type:
+        scope.require_dense(input)
+        if len(input.shape) != 2 or not at_least(input.shape[0], 2):
+            message = f"needs a matrix of two or more vectors, but `{input.name}` is {list(input.shape)}"
+            raise scope.problem(message, input, fix="`reshape` it to `[vectors, size]`.", code="size")
+        return dense(math.comb(input.shape[0], 2), levels=input.levels)
+
+    def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
+        count = input.type.shape[0]
+        products = ops.reshape(input.data @ ops.transpose(input.data, [0, 2, 1]), [-1, count * count])
+        below_diagonal = [row * count + column for row in range(count) for column in range(row)]
+        return input.with_data(ops.gather(products, ops.constant(below_diagonal, "int"), 1))
 
 
 class Bilinear(Activated, op="bilinear", traits=PURE):

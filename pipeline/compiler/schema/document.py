@@ -41,8 +41,12 @@ class Document(Options):
     """The layers, losses and metrics, in any order."""
     outputs: OneOrMore[str] | None = None
     """The layers that `predict` and `export` give. By default, those that the losses judge."""
-    init: Literal["torch", "normal"] = "torch"
-    """How weights start unless they say: as in torch, or matrices normal with std 1/sqrt(rows) and biases zero."""
+    init: Literal["torch", "normal", "small_embeddings"] = "torch"
+    """How weights start unless they say.
+
+    `normal` gives matrices the std 1/sqrt(rows), and biases zero. `small_embeddings` is as in torch, but gives
+    embeddings the std 0.02 in place of 1.
+    """
     weights: str | None = None
     """A safetensors file or a run folder with trained weights, relative to the spec."""
     data: Data = Field(default_factory=Data)
