@@ -34,7 +34,7 @@ class Optimizers:
     def __init__(self, network: Network, train: Train, process_group: ProcessGroup) -> None:
         self.network, self.options, self.process_group = network, train.optimizer, process_group
         self.param_groups = _param_groups(network, train)
-        self.spec_names: dict[Tensor, Sequence[str]] = {**network.parameter_names()}
+        self.spec_names: dict[Tensor, Sequence[str]] = dict(network.parameter_names().items())
         self.registered = [param for group in self.param_groups for param in group["params"]]
         self.flattened: dict[Tensor, list[Tensor]] = {}  # each flat vector, with the parameters that are views of it
         for group in self.param_groups:
