@@ -1,0 +1,1 @@
+"""Scaling, mixing over time, and predictions that are distributions."""
