@@ -14,6 +14,12 @@ from torch import Tensor, nn
 Arrays = Mapping[str, np.ndarray]
 
 
+def match_our_settings() -> None:
+    """Give a baseline's process what ours has: float32 in cuDNN, and an allocator that reuses freed memory."""
+    torch.backends.cudnn.allow_tf32 = False
+    np.empty(31 << 20, np.uint8)  # once it is freed, glibc keeps smaller blocks and does not map them afresh
+
+
 class Baseline(nn.Module):
     is_time_major = False  # the first axis of its inputs counts steps, and so varies between batches of one size
     compiles_optimizer = False  # torch has no fused form of it, and it has few enough tensors to trace

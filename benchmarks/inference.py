@@ -16,7 +16,7 @@ import onnxruntime
 import torch
 
 import pipeline
-from benchmarks.baselines import Baseline
+from benchmarks.baselines import Baseline, match_our_settings
 from benchmarks.processes import ROOT, Runs, Settings, Side
 from benchmarks.timing import milliseconds, print_table, speedup, spread
 from benchmarks.workloads import Batch, Workload
@@ -57,7 +57,7 @@ def _loaded(baseline: type[Baseline], folder: Path) -> Baseline:
 def eager(
     workload: Workload, device: str, folder: Path, batches: Sequence[Batch], compiled: bool = False
 ) -> list[Call]:
-    torch.backends.cudnn.allow_tf32 = False
+    match_our_settings()
     model = _loaded(workload.baseline_for(device), folder).to(device)
     if compiled:
         model.use_compiler(device)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from benchmarks.baselines import Baseline
+from benchmarks.baselines import Baseline, match_our_settings
 from benchmarks.processes import Runs, Settings, Side
 from benchmarks.timing import figure, milliseconds, print_table, speedup, spread
 from benchmarks.workloads import Inputs, Workload
@@ -37,7 +37,7 @@ def our_step(inputs: Inputs, overrides: tuple[str, ...], settings: Settings) -> 
 
 def torch_step(inputs: Inputs, baseline: type[Baseline], compiled: bool, settings: Settings) -> Step:
     device, before = settings.device, _peak_megabytes(settings.device)
-    torch.backends.cudnn.allow_tf32 = False  # as ours is in float32
+    match_our_settings()
     spec, graph = inputs.load()
     model = baseline().to(device)
     optimizer = model.optimizer()
