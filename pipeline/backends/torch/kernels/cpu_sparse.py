@@ -21,7 +21,7 @@ def prefetch_row(table: np.ndarray, ids: np.ndarray, entry: int) -> None:
 
 @inline
 def _place(matrix: np.ndarray, row: int, column: int) -> int:
-    return np.int64(matrix.ctypes.data) // 4 + row * matrix.shape[1] + column  # type: ignore[return-value]
+    return np.int64(matrix.ctypes.data) // 4 + row * matrix.shape[1] + column
 
 
 @inline
