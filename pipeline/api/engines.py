@@ -23,9 +23,8 @@ from pipeline.store.model import Model, load_model, source_files
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
 
 # Keys of a spec that a command never looks at, with all that is under them.
-_TRAINING_KEYS = ("train", "tune", "init", *(f"data.{key}" for key in (
-    "train", "validation", "test", "cache", "bucket_by_length", "bad_rows", "drop_missing",
-)))  # fmt: skip
+_TRAINING_DATA = ("train", "validation", "test", "cache", "bucket_by_length", "bad_rows", "drop_missing")
+_TRAINING_KEYS = ("train", "tune", "init", *(f"data.{key}" for key in _TRAINING_DATA))
 _FILE_KEYS = tuple(f"data.{key}" for key in ("format", "columns", "delimiter", "quotes", "encoding", "series"))
 _READING_KEYS = {f"data.{key}" for key in Reading.model_fields}  # these can be set for an ONNX file too
 _UNUSED_KEYS = {"predict": _TRAINING_KEYS, "serve": (*_TRAINING_KEYS, *_FILE_KEYS)}

@@ -53,7 +53,7 @@ class Answer(NamedTuple):
 
 
 @dataclass(slots=True)
-class _Job:
+class _QueuedRequest:
     arrays: Arrays
     extent: Extent
     answer: "asyncio.Future[Answer]"
@@ -65,7 +65,7 @@ class Batcher:
     def __init__(self, session: Session, limits: Limits, metrics: Metrics) -> None:
         self.session, self.limits, self.metrics = session, limits, metrics
         self.most_rows = 1 if session.signature.mixes_rows else limits.batch
-        self.waiting: deque[_Job] = deque()
+        self.waiting: deque[_QueuedRequest] = deque()
         self.thread = ThreadPoolExecutor(1, "model")
         self.worker: asyncio.Task[None] | None = None
         metrics.waiting.set_function(self.waiting.__len__)
@@ -80,12 +80,12 @@ class Batcher:
             raise RequestError(reason, 413)
         self.require_room()
         loop = asyncio.get_running_loop()
-        self.waiting.append(job := _Job(arrays, extent, loop.create_future()))
+        self.waiting.append(job := _QueuedRequest(arrays, extent, loop.create_future()))
         if self.worker is None or self.worker.done():
             self.worker = loop.create_task(self._work())
         return job.answer
 
-    def _next_batch(self) -> list[_Job]:
+    def _next_batch(self) -> list[_QueuedRequest]:
         jobs = [self.waiting.popleft()]
         extent = jobs[0].extent
         while self.waiting:
@@ -99,7 +99,7 @@ class Batcher:
         while self.waiting:
             await self._answer(self._next_batch())
 
-    async def _answer(self, jobs: list[_Job]) -> None:
+    async def _answer(self, jobs: list[_QueuedRequest]) -> None:
         running = asyncio.get_running_loop().run_in_executor(self.thread, self._run, jobs)
         await asyncio.wait([running])
         if (error := running.exception()) is None:
@@ -112,7 +112,7 @@ class Batcher:
         elif not jobs[0].answer.cancelled():
             jobs[0].answer.set_exception(RequestError(error.reason, 422) if isinstance(error, RunError) else error)
 
-    def _run(self, jobs: list[_Job]) -> _Outputs:
+    def _run(self, jobs: list[_QueuedRequest]) -> _Outputs:
         samples = [job.extent.samples for job in jobs]
         self.metrics.batch_rows.observe(sum(samples))
         arrays = run_by_length(self.session, join([job.arrays for job in jobs]))
