@@ -27,6 +27,8 @@ def test_raw_config(raw, cli):
         ("Layer(name='y', type='seqlastins', inputs='x', bias=True)", "`y` has a bias, which is not converted"),
         ("Layer(name='y', type='mixed', size=2, inputs='x')", "`y` takes projections"),
         ("Layer(name='y', type='addto', size=2, inputs='x')", "declared with size 2, but its inputs give it size 4"),
+        ("Layer(name='y', type='maxid', inputs='x', beam_size=2)", "a 'maxid' layer that gives several ids"),
+        ("Layer(name='y', type='sum_cost', inputs='x', coeff=2.)", "the coeff of `y` is not converted"),
         ("RecurrentLayerGroupEnd('group')", "outside a recurrent layer group"),
     ],
 )

@@ -55,6 +55,16 @@ def test_a_merged_v1_model_trains_as_its_config_did(name, cli):
     assert_predicts(cli, "trained", "torch", case["trained"], TRAINED)
 
 
+def test_a_merged_model_with_the_single_precision_of_release_0_9(cli):
+    case, merged = lay_out("dropout_scaling.paddle"), STORED["dropout_scaling.paddle"]
+    end = 8 + int.from_bytes(merged[:8], "little")
+    config = message_class("TrainerConfig").FromString(merged[8:end])
+    single = text_format.Parse(text_format.MessageToString(config), message_class("TrainerConfig", "float")())
+    Path("model").write_bytes(single.ByteSize().to_bytes(8, "little") + single.SerializeToString() + merged[end:])
+    cli("convert", "model", "-o", "new")
+    assert_predicts(cli, SPEC, "torch", case["expected"], FORWARD)
+
+
 def test_a_topology_has_its_input_types(cli):
     case = lay_out(TOPOLOGY)
     assert "inferred" not in cli("convert", TOPOLOGY, "--weights", PARAMETERS, "-o", "new").err

@@ -13,7 +13,7 @@ from converters.paddle import notes
 from converters.paddle.functions.geometry import image_shape
 from converters.paddle.network import attributes
 from converters.paddle.network.attributes import ACTIVATIONS, BaseActivation, BasePoolingType, ExtraAttr, Linear
-from converters.paddle.network.layer import Layer, placeholder
+from converters.paddle.network.layer import Layer, current, placeholder
 from converters.paddle.network.registry import PUBLIC
 from converters.paddle.records.schema import Record
 
@@ -187,10 +187,8 @@ def add_layer(record: Record) -> Layer | None:
     if type == "seqlastins" and fields.get("select_first"):
         type = "seqfirstins"
     layers = [each["layer"] for each in inputs]
-    has_several = len(inputs) > 1 and type in ("conv", "convt", "conv3d", "deconv3d", "pool", "norm")
-    if type not in FUNCTIONS or has_several:
-        what = f"a layer of type {type!r}" + " with several inputs" * has_several
-        notes.unsupported(f"`{name}` is {what}, which is not converted", "Write it in the spec: see docs/layers.md.")
+    if variant := _unconverted_variant(type, fields):
+        notes.unsupported(f"`{name}` is {variant}, which is not converted", "Write it in the spec: see docs/layers.md.")
         return placeholder(name, record.get("size") or (layers[0].size if layers else 1), *layers)
     projected = type in ("mixed", "concat2")
     fields |= _bound_inputs(FUNCTIONS[type], [_projection(each, name) for each in inputs] if projected else layers)
@@ -204,6 +202,18 @@ def add_layer(record: Record) -> Layer | None:
     if layer and record.get("size", layer.size) != layer.size and not {layer.op, layer.role} & set(_SIZED_OTHERWISE):
         notes.error(f"`{name}` is declared with size {record['size']}, but its inputs give it size {layer.size}")
     return layer
+
+
+def _unconverted_variant(type: str, fields: Record) -> str | None:
+    if type not in FUNCTIONS:
+        return f"a layer of type {type!r}"
+    if len(fields["inputs"]) > 1 and type in ("conv", "convt", "conv3d", "deconv3d", "pool", "norm"):
+        return f"a {type!r} layer with several inputs"
+    if not fields.get("caffe_mode", True):
+        return "a convolution that rounds up"
+    if type == "maxid" and fields.get("beam_size", 1) > 1 and current().scope is None:
+        return "a 'maxid' layer that gives several ids"
+    return None
 
 
 def add_evaluator(record: Record, layers: list[Layer]) -> Layer | None:
@@ -353,6 +363,8 @@ def _rounds_up(fields: Record, input: Layer, volume: bool) -> bool:
 def _refuse_lost_effects(rule: str, fields: Record) -> None:
     """A record can ask for an activation, a bias or dropout where the function has no such argument."""
     accepted = inspect.signature(_function(rule)).parameters
+    if fields.get("coeff", 1) != 1 and "coeff" not in accepted:
+        notes.unsupported(f"the coeff of `{fields['name']}` is not converted", "Give it `gradient_scale` in the spec.")
     asked = {
         "act": not isinstance(fields["act"], Linear | None) and "an activation",
         "bias_attr": fields["bias_attr"] and "a bias",

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from google.protobuf import message, text_format
+
 from converters.core.notes import ConversionError
 from converters.paddle.input_types import TYPE_NAMES, InputType
+from converters.paddle.records.schema import Record, message_class, parse_binary, to_record
 
 # A ModelConfig starts with its `type`. In a TrainerConfig, the tag and length of `model_config` come before that.
 _BINARY = re.compile(rb"(\n[\x80-\xff]*[\x00-\x7f])?\n(?:\x02nn|\x0crecurrent_nn|\x08multi_nn)")
@@ -20,8 +23,8 @@ _HEAD_BYTES = 64
 
 @dataclass
 class StoredModel:
-    config: dict[str, Any]  # a ModelConfig
-    optimization: dict[str, Any] = field(default_factory=dict)  # an OptimizationConfig
+    config: Record  # a ModelConfig
+    optimization: Record = field(default_factory=dict)  # an OptimizationConfig
     types: dict[str, InputType] = field(default_factory=dict)  # only a v2 topology has them
 
 
@@ -40,8 +43,6 @@ def is_stored_model(path: Path) -> bool:
 
 def read(file: IO[bytes]) -> StoredModel:
     """In a merged model, the file is left at the first parameter."""
-    from google.protobuf import message, text_format
-
     head, name = file.read(_HEAD_BYTES), getattr(file, "name", "the topology")
     file.seek(0)
     try:
@@ -58,18 +59,14 @@ def read(file: IO[bytes]) -> StoredModel:
 
 
 def _parse(content: bytes) -> StoredModel:
-    from google.protobuf import text_format
-
-    from converters.paddle.records.schema import message_class, to_record
-
     start = _BINARY.match(content) or _TEXT.match(content)
     if not start:
         raise ValueError("not a config")
-    parsed = message_class("TrainerConfig" if start[1] else "ModelConfig")()
+    name = "TrainerConfig" if start[1] else "ModelConfig"
     if start.re is _BINARY:
-        parsed.ParseFromString(content)
+        parsed = parse_binary(name, content)
     else:
-        text_format.Parse(content, parsed, allow_unknown_field=True)
+        parsed = text_format.Parse(content, message_class(name)(), allow_unknown_field=True)
     record = to_record(parsed)
     return StoredModel(record.get("model_config", record), record.get("opt_config", {}))
 

@@ -210,11 +210,11 @@ public(_LayerOutputType("LayerOutput", (), {}))
 public(_layer_types(), "LayerType", becomes="the `type` of a raw `Layer(...)`")
 public(lambda name, has_subseq=False: name, "Link", "config_parser")
 public(type, "type_of", "config_parser")
-_function: Callable[..., Any]
-for _function in (
+_FUNCTIONS: list[Callable[..., Any]] = [
     ExpressionLayer, Evaluator, raw_memory, SetMemoryInput, RecurrentLayerGroupBegin, RecurrentLayerGroupEnd,
     RecurrentLayerGroupWithoutOutLinksBegin, RecurrentLayerGroupSetOutLink, RecurrentLayerGroupSetGenerator,
-):  # fmt: skip
+]  # fmt: skip
+for _function in _FUNCTIONS:
     public(recorded(_function), module="config_parser")
 for _name, (_fixed, _positional) in _HOLDERS.items():
     public(_holder(_name, _fixed, _positional.split()), _name, "config_parser")

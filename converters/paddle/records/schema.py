@@ -1,10 +1,12 @@
 """The protobuf messages of a stored model, with the fields that the converter reads."""
 
+import contextlib
 import functools
 from typing import Any
 
+import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 
 Record = dict[str, Any]  # the fields that are set, under legacy's names
 
@@ -133,12 +135,14 @@ _MESSAGES = {
 
 
 @functools.cache
-def message_class(name: str) -> type[Message]:
+def message_class(name: str, real: str = "double") -> type[Message]:
+    """`real` is the type of the fields listed as `double`, which up to release 0.9 were usually `float`."""
     file = descriptor_pb2.FileDescriptorProto(name="legacy.proto")
     for message, kinds in _MESSAGES.items():
         fields = file.message_type.add(name=message).field
         for kind, listed in kinds.items():
-            typed = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{kind.upper()}"}
+            scalar = real if kind == "double" else kind
+            typed = {"type_name": kind} if kind in _MESSAGES else {"type": f"TYPE_{scalar.upper()}"}
             for field, number in (each.split("=") for each in listed.split()):
                 label = "LABEL_REPEATED" if field.endswith("[]") else "LABEL_OPTIONAL"
                 fields.add(name=field.removesuffix("[]"), number=int(number), label=label, **typed)
@@ -147,8 +151,22 @@ def message_class(name: str) -> type[Message]:
     return message_factory.GetMessageClass(pool.FindMessageTypeByName(name))
 
 
+def parse_binary(name: str, content: bytes) -> Message:
+    """A field of the wrong type is skipped in silence, so of the two precisions, take the one that reads more."""
+    found = []
+    for real in ("double", "float"):
+        with contextlib.suppress(DecodeError):
+            found.append(message_class(name, real).FromString(content))
+            found[-1].DiscardUnknownFields()
+    if not found:
+        raise DecodeError(name)
+    return max(found, key=lambda each: each.ByteSize())
+
+
 def to_record(value: Any) -> Any:
     """A message as plain mappings and lists."""
     if isinstance(value, Message):
         return {field.name: to_record(each) for field, each in value.ListFields()}
+    if isinstance(value, float) and abs(value) < 1e30 and value == float(np.float32(value)):
+        return float(str(np.float32(value)))  # 0.1, and not 0.10000000149
     return value if isinstance(value, str | bytes | int | float) else [to_record(each) for each in value]
