@@ -79,7 +79,7 @@ class Trainer:
         self.rate = self._full_rate * rate_factor(self.options.schedule, self.done, samples, self.run_samples)
         self.optimizers.set_learning_rate(self.rate)
         self.optimizers.zero_grad()
-        with matmul_precision(self.options.precision):
+        with nullcontext() if self.device.type == "cpu" else matmul_precision(self.options.precision):
             loss = torch.zeros((), device=self.device) if batch is None else self._loss(batch)
             scale = 1 / samples if self.options.reduction == "mean" else 1.0
             self.optimizers.backward(loss, torch.full_like(loss, scale))

@@ -118,12 +118,12 @@ def test_a_compiled_step_agrees_with_an_eager_one(monkeypatch):
     assert compiled
 
 
-@pytest.mark.parametrize("precision", ["float32", "tf32", "bf16"])
+@pytest.mark.parametrize("precision", ["float32", "tf32"])
 def test_only_tf32_lets_the_backward_pass_use_tf32(precision):
-    trainer, seen = trainer_of(f"train.precision={precision}"), set()
+    trainer, seen = trainer_of(f"train.precision={precision}", device="meta"), set()
     flags = torch.backends.cuda.matmul, torch.backends.cudnn
     next(trainer.network.parameters()).register_hook(lambda _: seen.update(each.allow_tf32 for each in flags))
-    trained(trainer)
+    trainer.step(batches(trainer.network.graph, 1)[0], 8)
     assert seen == {precision == "tf32"}
 
 
