@@ -113,7 +113,8 @@ def expanded(items: Sequence[Item], blocks: Mapping[str, Any], known: Mapping[st
     expander, nowhere = Expander(None), Location(Source(""))
     tree = expander.expand(Tree.of(with_defaults(plain), nowhere), known or {})
     if blocks:
-        tree.value = Blocks(Tree.of(with_defaults(blocks), nowhere), expander).expand(tree.value)
+        written = Blocks.of_section(Tree.of(with_defaults(blocks), nowhere), expander)
+        tree.value = written.expand(tree.value, inputs=())
     return tree.plain()
 
 
