@@ -29,15 +29,19 @@ MAX_PROBLEMS = 50
 
 
 def check(
-    spec: Spec, sizes: Mapping[str, int] | None = None, unknown_ids: Mapping[str, Sequence[int]] | None = None
+    spec: Spec,
+    sizes: Mapping[str, int] | None = None,
+    unknown_ids: Mapping[str, Sequence[int]] | None = None,
+    class_names: Mapping[str, tuple[str, ...]] | None = None,
 ) -> Graph:
-    """The typed graph. `sizes` and `unknown_ids` are those of the inputs, once their encoders have been fitted."""
+    """The typed graph. The other arguments are those of the inputs, once their encoders have been fitted."""
     checker = Checker()
     for name, declared in spec.inputs.items():
         type = declared.static_type(name, (sizes or {}).get(name))
         unknown = tuple((unknown_ids or {}).get(name, ()))
+        names = class_names[name] if class_names else _listed_names(declared)
         checker.context.types[name] = replace(
-            type, name=name, id_spaces=_id_spaces(name, declared), unknown_ids=unknown
+            type, name=name, id_spaces=_id_spaces(name, declared), unknown_ids=unknown, class_names=names
         )
         checker.context.declared_at[name] = spec.locate("inputs", name)
     inputs = dict(checker.context.types)
@@ -61,6 +65,13 @@ def check(
     if not spec.tree.get("outputs"):
         graph = with_default_outputs(graph)
     return replace(graph, warnings=(*distinct(graph.warnings), *data_warnings(spec, graph)))
+
+
+def _listed_names(declared: Input) -> tuple[str, ...] | None:
+    """The names of an input's ids, or None if only a file or the data can tell them."""
+    if isinstance(declared.classes, list):
+        return tuple(declared.classes)
+    return None if declared.classes or declared.vocabulary or declared.encoder else ()
 
 
 def _id_spaces(name: str, declared: Input) -> tuple[IdSpace, ...]:

@@ -41,6 +41,7 @@ class Type:
     name: str = field(default="", compare=False)  # the input or layer that has this type; set by the checker
     id_spaces: tuple[IdSpace, ...] = field(default=(), compare=False)  # of ids from encoders; several after a concat
     unknown_ids: tuple[int, ...] = field(default=(), compare=False)  # the ids that stand for any unknown word
+    class_names: tuple[str, ...] | None = field(default=(), compare=False)  # of an input; None until they are fitted
 
     @property
     def size(self) -> int:

@@ -55,6 +55,15 @@ def safe_log(ops: Ops, x: Tensor) -> Tensor:
     return ops.apply("log", ops.maximum(x, TINY))
 
 
+def require_probabilities(scope: Scope, input: Type, act: str, alternative: str = "") -> None:
+    """Refuse an `fc` whose activation cannot give probabilities. `act` is the one that would."""
+    producer = scope.producer(input)
+    if isinstance(producer, FullyConnected) and producer.act in ("identity", "relu", "tanh"):
+        message = f"needs probabilities, but the activation of `{input.name}` is {producer.act}"
+        fix = f"Give `{input.name}` `act: {act}`{alternative}."
+        raise scope.problem(message, input, fix=fix, code="needs-probabilities", activation=act)
+
+
 class Likelihood(Loss):
     input: Ref
     """Probabilities. From a softmax or sigmoid layer, the loss is computed exactly, from its logits."""
@@ -64,14 +73,8 @@ class Likelihood(Loss):
 
     def require_probabilities(self, scope: Scope, input: Type, act: str) -> None:
         producer = scope.producer(input)
-        if (
-            self.logits is None
-            and isinstance(producer, FullyConnected)
-            and producer.act in ("identity", "relu", "tanh")
-        ):
-            message = f"needs probabilities, but the activation of `{input.name}` is {producer.act}"
-            fix = f"Give `{input.name}` `act: {act}`, or set `logits: true` here."
-            raise scope.problem(message, input, fix=fix, code="needs-probabilities", activation=act)
+        if self.logits is None:
+            require_probabilities(scope, input, act, ", or set `logits: true` here")
         if self.logits and isinstance(producer, Activated) and producer.act == act:
             message = f"has `logits: true`, but `{input.name}` already applies a {act}"
             raise scope.problem(message, input, option="logits", fix="Leave out `logits`.")
@@ -81,6 +84,18 @@ class Likelihood(Loss):
         if self.logits:
             return flat(ops, input)
         return input.logits if input.activation == act else None
+
+    def log_probabilities(self, ops: Ops, input: Value) -> Tensor:
+        scores = self.scores(ops, input, "softmax")
+        return safe_log(ops, flat(ops, input)) if scores is None else ops.log_softmax(scores)
+
+    def binary_entropies(self, ops: Ops, input: Value, label: Value) -> Tensor:
+        """[rows, size]: the cross entropy of each yes-or-no answer."""
+        wanted, scores = targets(ops, input, label), self.scores(ops, input, "sigmoid")
+        if scores is not None:
+            return ops.apply("softplus", scores) - scores * wanted
+        chance = flat(ops, input)
+        return -(wanted * safe_log(ops, chance) + (1 - wanted) * safe_log(ops, 1 - chance))
 
 
 class CrossEntropy(Likelihood, op="cross_entropy", traits=STACKABLE):
@@ -108,11 +123,9 @@ class CrossEntropy(Likelihood, op="cross_entropy", traits=STACKABLE):
         return levels
 
     def cost(self, ops: Ops, weights: Weights, input: Value, label: Value) -> Value:
-        scores = self.scores(ops, input, "softmax")
-        logs = safe_log(ops, flat(ops, input)) if scores is None else ops.log_softmax(scores)
-        penalty = None
+        logs, penalty = self.log_probabilities(ops, input), None
         if self.normalizer_penalty is not None:
-            total = ops.reduce("logsumexp", scores if self.logits else logs, 1, keep=True)
+            total = ops.reduce("logsumexp", flat(ops, input) if self.logits else logs, 1, keep=True)
             logs, penalty = logs if self.logits else logs - total, total * total * self.normalizer_penalty
         if label.type.kind == "ids":
             loss = ops.nll_loss(logs, label.data)
@@ -130,13 +143,30 @@ class BinaryCrossEntropy(Likelihood, op="binary_cross_entropy", traits=STACKABLE
         return levels
 
     def cost(self, ops: Ops, weights: Weights, input: Value, label: Value) -> Value:
-        wanted, scores = targets(ops, input, label), self.scores(ops, input, "sigmoid")
-        if scores is None:
-            chance = flat(ops, input)
-            each = -(wanted * safe_log(ops, chance) + (1 - wanted) * safe_log(ops, 1 - chance))
+        return input.with_data(ops.reduce("sum", self.binary_entropies(ops, input, label), 1))
+
+
+class FocalLoss(Likelihood, op="focal_loss", traits=STACKABLE):
+    """Cross entropy times `(1 - p) ** gamma`, where `p` is the label's probability, so that easy rows count for less.
+
+    With a dense or sparse label, or an input of size 1, each column is a yes-or-no answer of its own.
+    """
+
+    gamma: NonNegative = 2.0
+    """0 gives plain cross entropy."""
+
+    def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
+        levels = check_label(scope, input, label, binary=True)
+        self.require_probabilities(scope, input, "softmax" if label.kind == "ids" and input.size != 1 else "sigmoid")
+        return levels
+
+    def cost(self, ops: Ops, weights: Weights, input: Value, label: Value) -> Value:
+        if label.type.kind == "ids" and input.type.size != 1:
+            entropy = ops.nll_loss(self.log_probabilities(ops, input), label.data)
         else:
-            each = ops.apply("softplus", scores) - scores * wanted
-        return input.with_data(ops.reduce("sum", each, 1))
+            entropy = self.binary_entropies(ops, input, label)
+        missed = ops.maximum(1 - ops.apply("exp", -entropy), 1e-12)  # at 0, a gamma below 1 has no gradient
+        return input.with_data(ops.reduce("sum", ops.power(missed, self.gamma) * entropy, 1))
 
 
 class SquaredError(Loss, op="squared_error", traits=STACKABLE):
@@ -151,6 +181,36 @@ class SquaredError(Loss, op="squared_error", traits=STACKABLE):
     def cost(self, ops: Ops, weights: Weights, input: Value, label: Value) -> Value:
         difference = flat(ops, input) - targets(ops, input, label)
         return input.with_data(ops.reduce("sum", difference * difference, 1))
+
+
+class AbsoluteError(SquaredError, op="absolute_error", traits=STACKABLE):
+    """The sum of the absolute differences. The best answer under it is the median."""
+
+    def cost(self, ops: Ops, weights: Weights, input: Value, label: Value) -> Value:
+        difference = flat(ops, input) - targets(ops, input, label)
+        return input.with_data(ops.reduce("sum", ops.apply("abs", difference), 1))
+
+
+class PoissonLoss(Loss, op="poisson_loss", traits=STACKABLE):
+    """Half the Poisson deviance, `rate - label + label * log(label / rate)`, which is 0 for a perfect answer."""
+
+    input: Ref
+    """The expected count, which must be positive, as from `act: exp` or `softplus`."""
+    label: Ref
+    """Counts, or other amounts that are never negative."""
+
+    def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
+        scope.require_kind(label, "dense", "sparse")
+        producer = scope.producer(input)
+        if isinstance(producer, FullyConnected) and producer.act in ("identity", "relu", "tanh"):
+            message = f"needs a positive rate, but the activation of `{input.name}` is {producer.act}"
+            raise scope.problem(message, input, fix=f"Give `{input.name}` `act: exp` or `act: softplus`.")
+        return check_label(scope, input, label)
+
+    def cost(self, ops: Ops, weights: Weights, input: Value, label: Value) -> Value:
+        rate, count = flat(ops, input), densify(ops, label)
+        each = rate - count + count * (safe_log(ops, count) - safe_log(ops, rate))
+        return input.with_data(ops.reduce("sum", each, 1))
 
 
 def huber(ops: Ops, difference: Tensor, delta: float) -> Tensor:

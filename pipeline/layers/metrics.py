@@ -4,7 +4,6 @@ import math
 from typing import Self
 
 import numpy as np
-from pydantic import NonNegativeInt
 
 from pipeline.ir.objectives import Goal, Tally, WeightedMetric, ratio
 from pipeline.ir.options import Ref, Size
@@ -12,7 +11,8 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.sizes import at_least, same_size
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Value
-from pipeline.layers.losses import check_label, is_binary
+from pipeline.layers.classes import ClassChoice, class_id, require_class
+from pipeline.layers.losses import check_label, is_binary, require_probabilities
 
 EVEN_ODDS = 0.5  # between two classes this threshold picks the better, whether the scores are probabilities or not
 
@@ -110,12 +110,12 @@ class PrecisionRecall(ClassificationMetric, op="precision_recall", goal="max"):
     scores 0, and is left out of the macro averages if it never occurs.
     """
 
-    positive: NonNegativeInt | None = None
-    """The class to report on."""
+    positive: ClassChoice | None = None
+    """The class to report on: its name, or its id."""
 
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
-        if self.positive is not None and not at_least(label.size, self.positive + 1):
-            raise scope.problem(f"has no class {self.positive}", label, option="positive")
+        if self.positive is not None:
+            require_class(scope, label, self.positive)
         return super().check(scope, input, label)
 
     def tally(self, input: Value, label: Value, sample_weight: Value | None = None) -> Tally:
@@ -128,14 +128,15 @@ class PrecisionRecall(ClassificationMetric, op="precision_recall", goal="max"):
             is_said, is_true = table(input) > self.threshold, table(label) > 0.5
             hits, said, true = weight @ (is_said & is_true), weight @ is_said, weight @ is_true
         is_known = _known_classes(classes, label)
-        return Tally([hits * is_known, said, true, is_known])
+        totals = np.array([hits * is_known, said, true, is_known])
+        return Tally(totals if self.positive is None else totals[:, [class_id(label.type, self.positive)]])
 
     def result(self, tally: Tally) -> dict[str, float]:
         hits, said, true, known = tally.totals
         if_no_cases = (known > 0).astype(np.float64)
         precision, recall = (np.array(list(map(ratio, hits, whole, if_no_cases))) for whole in (said, true))
         if self.positive is not None:
-            return f1_figures(precision[self.positive], recall[self.positive])
+            return f1_figures(precision[0], recall[0])
         micro_precision, micro_recall = (ratio(hits.sum(), whole.sum(), 1.0) for whole in (said, true))
         counted = known + said + true > 0
         macro = precision[counted].mean(), recall[counted].mean()
@@ -195,6 +196,70 @@ class Auc(WeightedMetric, op="auc", goal="max"):
     def result(self, tally: ScoreTally) -> float:
         negatives, positives = tally.compact().T
         return ratio(positives @ (negatives.cumsum() - negatives / 2), positives.sum() * negatives.sum())
+
+
+class PrAuc(WeightedMetric, op="pr_auc", goal="max"):
+    """The area under the precision-recall curve, as average precision. Guessing scores the share of positives."""
+
+    input: Ref
+    """Scores for each class, or one score of class 1."""
+    label: Ref
+    """A class id, or a dense 0 or 1."""
+    positive: ClassChoice | None = None
+    """The class to find: its name, or its id. Of two classes, the default is class 1."""
+
+    def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
+        scope.require_kind(label, "ids", "dense")
+        if label.kind == "dense":
+            scope.require_size(label, 1)
+            scope.unused("positive", "a dense label has no classes")
+        elif self.positive is not None:
+            require_class(scope, label, self.positive)
+        elif not same_size(label.size, 2):
+            raise scope.problem(f"needs `positive`, to say which class of `{label.name}` it is to find", label)
+        return check_label(scope, input, label, binary=True)
+
+    def tally(self, input: Value, label: Value, sample_weight: Value | None = None) -> ScoreTally:
+        scores, weight = table(input), self.row_weights(input, sample_weight)
+        if label.type.kind == "dense":
+            wanted, positive = 1, label.data.reshape(-1) > 0.5
+        else:
+            wanted = 1 if self.positive is None else class_id(label.type, self.positive)
+            positive = label.data == wanted
+        if input.type.size == 1:
+            scores = np.concatenate([-scores, scores], 1)
+        return ScoreTally(scores[:, wanted].copy(), np.stack([weight * ~positive, weight * positive], 1))
+
+    def result(self, tally: ScoreTally) -> float:
+        negatives, positives = tally.compact()[::-1].T
+        precision = positives.cumsum() / np.maximum((positives + negatives).cumsum(), 1e-300)
+        return ratio(positives @ precision, positives.sum())
+
+
+class Brier(WeightedMetric, op="brier", goal="min"):
+    """The mean squared error of probabilities, summed over the classes. Of two classes, only class 1 counts."""
+
+    input: Ref
+    """A probability for each class, or one of class 1."""
+    label: Ref
+
+    def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
+        levels = check_label(scope, input, label, binary=True)
+        require_probabilities(scope, input, "softmax" if label.kind == "ids" and input.size != 1 else "sigmoid")
+        return levels
+
+    def tally(self, input: Value, label: Value, sample_weight: Value | None = None) -> Tally:
+        error, weight = table(input).astype(np.float64), self.row_weights(input, sample_weight)
+        if label.type.kind != "ids":
+            error -= table(label)
+        elif label.type.size == 2:
+            error = error[:, -1:] - label.data[:, None]
+        else:
+            error[np.arange(len(error)), label.data] -= 1
+        return Tally([weight @ (error**2).sum(1), weight.sum()])
+
+    def result(self, tally: Tally) -> float:
+        return ratio(*tally.totals)
 
 
 class Mean(WeightedMetric, op="mean", goal="max"):

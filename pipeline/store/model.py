@@ -87,7 +87,8 @@ def load_model(path: str | Path, overrides: Sequence[str] = ()) -> Model:
 
 def fitted_graph(spec: Spec, encoders: Encoders) -> Graph:
     """The spec's graph, checked with what the encoders have learned."""
-    return check(spec, encoders.sizes, encoders.unknown_ids)
+    names = {name: encoder.names for name, encoder in encoders.inputs.items()}
+    return check(spec, encoders.sizes, encoders.unknown_ids, names)
 
 
 def model_of(spec: Spec, saved: Saved | None) -> Model:
