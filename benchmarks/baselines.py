@@ -208,6 +208,46 @@ class Clicks(Baseline):
         return [self.scores(*inputs).sigmoid()]
 
 
+class Dcn(Baseline):
+    """One table for all fields, with sparse gradients. The dense weights get torch's fused AdaGrad."""
+
+    FIELDS = 26
+
+    def __init__(self) -> None:
+        super().__init__()
+        width = self.FIELDS * 16 + 13
+        self.vectors = nn.Embedding(1_000_000, 16, sparse=True)
+        nn.init.normal_(self.vectors.weight, std=0.02)
+        self.cross = nn.ModuleList(nn.Linear(width, width) for _ in range(3))
+        self.hidden, self.deep, self.guess = nn.Linear(width, 256), nn.Linear(256, 128), nn.Linear(128, 1)
+
+    def tensors(self, batch: Arrays) -> tuple[list[Tensor], Tensor]:
+        inputs = [torch.tensor(batch["fields"]).view(-1, self.FIELDS), torch.tensor(batch["numbers"])]
+        return inputs, torch.tensor(batch["label"]).float().unsqueeze(1)
+
+    def optimizer(self) -> torch.optim.Optimizer:
+        table, *dense = self.parameters()
+        is_on_cpu = table.device.type == "cpu"
+        return torch.optim.Adagrad([{"params": [table], "foreach": False}, {"params": dense, "fused": is_on_cpu}])
+
+    def load(self, weights: Mapping[str, Tensor]) -> None:
+        self.vectors.weight.data.copy_(weights["vectors.weight"])
+        layers = {f"crossed.linear_{number}": each for number, each in enumerate(self.cross, 1)}
+        for name, linear in (layers | {"hidden": self.hidden, "deep": self.deep, "guess": self.guess}).items():
+            _load_linear(linear, weights[f"{name}.weight"], weights[f"{name}.bias"])
+
+    def scores(self, *inputs: Tensor) -> Tensor:
+        return self.combine(self.vectors(inputs[0]), inputs[1])
+
+    def combine(self, vectors: Tensor, numbers: Tensor) -> Tensor:
+        first = x = torch.cat([vectors.flatten(1), numbers], 1)
+        for linear in self.cross:
+            x = torch.addcmul(x, first, linear(x))
+        return self.guess(self.deep(self.hidden(x).relu()).relu())
+
+    use_compiler, loss, forward = Clicks.use_compiler, Clicks.loss, Clicks.forward
+
+
 class Text(Baseline):
     """Padded to the batch's longest: on the CPU that is faster than a `PackedSequence`, which oneDNN does not run."""
 

@@ -19,6 +19,10 @@ def equal_lengths(rng: np.random.Generator, batches: int, rows: int) -> np.ndarr
     return np.full((batches, rows), 100)
 
 
+def field_counts(rng: np.random.Generator, batches: int, rows: int) -> np.ndarray:
+    return np.full((batches, rows), baselines.Dcn.FIELDS)
+
+
 def ragged_lengths(rng: np.random.Generator, batches: int, rows: int) -> np.ndarray:
     return rng.lognormal(4.3, 0.8, (batches, rows)).clip(5, 500).astype(np.int64)
 
@@ -95,6 +99,7 @@ WORKLOADS = {
         replace(_HORIZONS, name="horizons_stacked", baseline=baselines.StackedHorizons, inference_rows=None),
         _with_peepholes(_HORIZONS),
         Workload("clicks", Inputs("clicks.yaml", distinct_rows=32_768), baselines.Clicks),
+        Workload("dcn", Inputs("dcn.yaml", field_counts, distinct_rows=32_768), baselines.Dcn),
         _TEXT,
         _with_peepholes(_TEXT),
         Workload("text_ragged", _RAGGED, baselines.SplitText, baselines.PackedText, inference_rows=64),
