@@ -7,6 +7,7 @@ from typing import Literal
 from pipeline.api.engines import is_onnx, load_source
 from pipeline.exporting import ExportOptions, ExportReport, export_model, export_repository
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.overrides import Overrides, assignments
 
 TARGETS: dict[str, Literal["cpu", "cuda"]] = {"fp16": "cuda", "int8": "cpu"}  # where each type of product is fast
 
@@ -23,7 +24,7 @@ def export(
     compute: Literal["fp16", "int8"] | None = None,
     format: Literal["onnx", "triton"] = "onnx",
     name: str | None = None,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     optimize: bool = True,
 ) -> ExportReport:
     """Write a run folder, or a spec that names its weights, as an ONNX file or into a Triton repository.
@@ -44,7 +45,7 @@ def export(
     out, rows = Path(out), None if data is None else Path(data)
     if format == "onnx" and not is_onnx(out):
         raise PipelineError(Diagnostic(f"cannot export to {out}", fix="Give a file whose name ends with .onnx."))
-    loaded = load_source(Path(model), overrides, "an export")
+    loaded = load_source(Path(model), assignments(overrides), "an export")
     storage = storages[0] if storages else "fp32"
     options = ExportOptions(target, storage, optimize, name, try_gpu=target == "cuda", narrow_products=bool(compute))
     return (export_repository if format == "triton" else export_model)(loaded, out, outputs, options, rows)

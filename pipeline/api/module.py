@@ -1,7 +1,7 @@
 """A spec inside the user's own training loop."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -16,6 +16,7 @@ from pipeline.store.folder import RunFolder, locked
 from pipeline.store.model import Model, fitted_graph, load_model, write_setup
 from pipeline.store.weights import write_tensors
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.overrides import Overrides
 from pipeline.training.start import InitialWeights
 
 
@@ -60,7 +61,7 @@ class SpecModule(Network):
         return Fingerprint.of(self.spec, self._splits.train) if has_read else None
 
 
-def torch_module(source: Spec | str | Path, *, overrides: Sequence[str] = (), optimize: bool = True) -> SpecModule:
+def torch_module(source: Spec | str | Path, *, overrides: Overrides = (), optimize: bool = True) -> SpecModule:
     """A run folder's trained network, or a spec's as training would start it, with encoders fitted on its data."""
     if not isinstance(source, Spec) and Path(source).is_dir():
         return SpecModule(load_model(source, overrides), optimize)

@@ -3,7 +3,6 @@
 import json
 import math
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ from pipeline.store.model import source_files
 from pipeline.store.portable import written_text
 from pipeline.store.scores import figure_text
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
-from pipeline.syntax.overrides import is_override
+from pipeline.syntax.overrides import Overrides, is_override
 from pipeline.syntax.templates import escaped
 from pipeline.syntax.tree import Tree
 from pipeline.training.distributed import SINGLE_PROCESS
@@ -52,7 +51,7 @@ def tune(
     spec: Spec | str | Path,
     out: str | Path | None = None,
     *,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
     trials: int | None = None,
     device: str = "auto",
     resume: bool = False,

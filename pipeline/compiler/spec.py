@@ -16,7 +16,7 @@ from pipeline.compiler.validation import main_key, validate
 from pipeline.layers import all_layers
 from pipeline.syntax.diagnostics import Location, PipelineError, Source
 from pipeline.syntax.loader import parse_tree, read_tree
-from pipeline.syntax.overrides import is_override, override
+from pipeline.syntax.overrides import Overrides, assignments, is_override, override
 from pipeline.syntax.templates import Expander, escaped
 from pipeline.syntax.tree import Tree, refuse
 
@@ -57,20 +57,20 @@ class Spec:
         return {"version": VERSION} | escaped(self.tree.plain())
 
 
-def load_spec(path: str | Path, overrides: Sequence[str] = ()) -> Spec:
+def load_spec(path: str | Path, overrides: Overrides = ()) -> Spec:
     """Read a spec file. Each override is `KEY=VALUE`."""
     path = Path(path)
     return build_spec(read_tree(path), overrides, path.parent, path.stem)
 
 
-def parse_spec(text: str, overrides: Sequence[str] = (), folder: str | Path = ".", name: str = "spec.yaml") -> Spec:
+def parse_spec(text: str, overrides: Overrides = (), folder: str | Path = ".", name: str = "spec.yaml") -> Spec:
     return build_spec(parse_tree(Source(name, text)), overrides, Path(folder), Path(name).stem)
 
 
-def build_spec(written: Tree, overrides: Sequence[str], folder: Path, name: str) -> Spec:
+def build_spec(written: Tree, overrides: Overrides, folder: Path, name: str) -> Spec:
     if not isinstance(written.value, dict):
         refuse("a spec is a mapping with `inputs` and `layers`", written.at)
-    for assignment in overrides:
+    for assignment in assignments(overrides):
         written = override(written, assignment, lambda key: main_key([Document, *all_layers().values()], key))
     sections = sections_of(written)
     expander = Expander(sections.pop("vars", None))

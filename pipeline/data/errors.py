@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.data.drift import ColumnCounts
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, Source
 
 EXAMPLES = 3
@@ -109,6 +110,7 @@ class RowLog:
     first_dropped: dict[str, str] = field(default_factory=dict)  # the file and line of the first, by reason
     substituted: dict[tuple[Substitution, str], tuple[int, int]] = field(default_factory=dict)  # count, of how many
     warnings: dict[str, str | None] = field(default_factory=dict)  # each message, and its fix
+    counts: ColumnCounts = field(default_factory=ColumnCounts)  # to compare with the training rows
 
     def refuse(self, problem: Diagnostic, count: int = 1) -> None:
         """`count` rows have this problem, or one like it."""

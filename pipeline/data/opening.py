@@ -14,7 +14,8 @@ from pipeline.data.chunk import KEPT
 from pipeline.data.dataset import Dataset
 from pipeline.data.encoders import Encoders
 from pipeline.data.errors import RowLog, file_error, listing, quoted
-from pipeline.data.files import find_files
+from pipeline.data.files import find_sources
+from pipeline.data.files.memory import Source, source_of
 from pipeline.data.reader import Reader, Rows
 from pipeline.data.splits import SPLITS, files_of, no_training_rows, split_training_files
 from pipeline.data.spool import Spool
@@ -82,17 +83,17 @@ def _stored(diagnostic: Diagnostic) -> dict[str, Any]:
     return {key: getattr(diagnostic, key) for key in ("message", "notes", "fix", "severity")}
 
 
-def open_data(path: str | Path, encoders: Encoders, graph: Graph, limit: int | None = None) -> Dataset:
-    """A file, a folder or a pattern, read by the rules of the training data."""
+def open_data(path: str | Source, encoders: Encoders, graph: Graph, limit: int | None = None) -> Dataset:
+    """A file, a folder, a pattern or a table in memory, read by the rules of the training data."""
     spool, log = Spool(graph.inputs), RowLog(encoders.reading.bad_rows)
-    _fill(spool, Reader(encoders, graph.inputs, graph.pairings), find_files(Path(path)), log, limit)
+    _fill(spool, Reader(encoders, graph.inputs, graph.pairings), find_sources(source_of(path)), log, limit)
     warnings = tuple(log.close())
     if not len(spool.blocks):
-        raise file_error(Path(path), "; ".join(["there are no rows", *(each.message for each in warnings)]))
+        raise file_error(Path(str(path)), "; ".join(["there are no rows", *(each.message for each in warnings)]))
     return Dataset(spool, bad_rows=log.bad, warnings=warnings)
 
 
-def _fill(spool: Spool, reader: Reader, paths: Sequence[Path], log: RowLog, limit: int | None) -> None:
+def _fill(spool: Spool, reader: Reader, paths: Sequence[Source], log: RowLog, limit: int | None) -> None:
     for chunk in reader.chunks(paths, log, limit) if paths else ():
         for batch in reader.encode(chunk, log):
             spool.add(batch)
@@ -100,7 +101,7 @@ def _fill(spool: Spool, reader: Reader, paths: Sequence[Path], log: RowLog, limi
 
 
 def read_rows(
-    path: str | Path,
+    path: str | Source,
     encoders: Encoders,
     inputs: Iterable[str],
     pairings: Iterable[Pairing] = (),
@@ -112,7 +113,7 @@ def read_rows(
     """Every row, in order, at most `size` at a time, with the columns `keep` as the file has them."""
     reader, log = Reader(encoders, inputs, pairings), log or RowLog()
     kept = [KEPT + name for name in keep]
-    for chunk in reader.chunks(find_files(Path(path)), log, limit, also=kept, every_row=True):
+    for chunk in reader.chunks(find_sources(source_of(path)), log, limit, also=kept, every_row=True):
         yield from reader.rows(chunk, log, size, keep, ahead=max(1, _CONVERTED_ROWS // size))
 
 

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,7 @@ from pipeline.data.encoders import Encoders
 from pipeline.data.encoders.ops import NUMPY
 from pipeline.data.errors import RowLog, Substitution, error_subject, in_lists, quoted, refuse_any
 from pipeline.data.files import open_table, read_chunks
+from pipeline.data.files.memory import Source
 from pipeline.data.series import windowed
 from pipeline.ir.graph import Pairing
 from pipeline.ir.values import Value, from_ports, to_ports
@@ -53,7 +53,7 @@ class Reader:
 
     def chunks(
         self,
-        paths: Sequence[Path],
+        paths: Sequence[Source],
         log: RowLog,
         limit: int | None,
         also: Iterable[str] = (),
@@ -78,7 +78,7 @@ class Reader:
         # Sorting turns cells into text, so kept columns come from a second reading.
         return _with_kept(samples, read(RowLog())) if any(name.startswith(KEPT) for name in names) else samples
 
-    def _series(self, path: Path) -> Series | None:
+    def _series(self, path: Source) -> Series | None:
         """The series options, if there are windows or horizons to make. A file may hold them already."""
         stepped = [column.name for column in self.columns if column.steps]
         if stepped and not all(map(open_table(path, self.reading, stepped).has, stepped)):
@@ -140,8 +140,13 @@ class Reader:
                 unknown[column.source] = count - empty, total - empty
         for name, counts in {column.source: counts for column, counts in missing.items()}.items():
             log.substitute(Substitution.MISSING, name, *counts)
+            log.counts.add(name, "missing", *counts)
         for name, counts in unknown.items():
             log.substitute(Substitution.UNKNOWN, name, *counts)
+            log.counts.add(name, "unknown", *counts)
+        numbers = [column for column in raw if column.kind in ("number", "dense") and not column.image]
+        for name, column in {column.source: column for column in numbers}.items():
+            log.counts.add_numbers(name, raw[column].data)
 
     def _valid_parts(
         self, chunk: Chunk, convert: Callable[[Chunk], Result], log: RowLog, size: int | None = None

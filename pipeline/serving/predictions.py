@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 
 from pipeline.data.batch import offsets_of
 from pipeline.data.cells.scalars import from_python
+from pipeline.data.drift import ColumnCounts, ColumnDrift
 from pipeline.runtime.answers import by_row, bytes_as_text, to_columns, to_json
 from pipeline.runtime.packed import Arrays
 from pipeline.runtime.signature import NUMPY_TYPES, Field
@@ -39,6 +40,7 @@ class AnswerBatch:
 
     arrays: Arrays
     kept: Mapping[str, pa.Array]
+    counts: ColumnCounts | None = None  # of the flagged values in all rows so far
 
     @classmethod
     def none(cls, fields: Iterable[Field], kept: Iterable[str]) -> "AnswerBatch":
@@ -55,10 +57,13 @@ def file_format(path: Path) -> str:
 
 
 class Predictions:
-    """One answer for each row of the data, in order, computed as they are read. They can be read once."""
+    """One answer for each row of the data, in order, computed as they are read.
+
+    Iterating and writing keep nothing in memory, so each computes them anew. The tables and `drift` keep the answers.
+    """
 
     def __init__(
-        self, fields: Iterable[Field], batches: Iterator[AnswerBatch], sources: Callable[[], Inputs] = tuple
+        self, fields: Iterable[Field], batches: Iterable[AnswerBatch], sources: Callable[[], Inputs] = tuple
     ) -> None:
         """`sources` lists the files that the answers come from, which `write` must not replace."""
         self._fields, self._batches, self._sources = tuple(fields), batches, sources
@@ -77,7 +82,52 @@ class Predictions:
             yield from by_row(kept | to_columns(self._fields, batch.arrays))
 
     def to_arrow(self) -> pa.Table:
+        """A column for each output, in which a vector is a list."""
+        self._keep()
         return _joined(list(self._tables()))
+
+    def to_pandas(self) -> Any:
+        """A `DataFrame` with a column for each value of a vector, such as `chance.late`."""
+        return self._named_table().to_pandas()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """The same columns as in `to_pandas`, as for `polars.DataFrame(answers)`."""
+        return self._named_table().__arrow_c_stream__(requested_schema)
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """One of the columns of `to_pandas`, or a whole output as [rows, size]."""
+        batches = self._keep()
+        for field in self._fields:
+            if field.kind == "dense" and not field.depth and name in (names := [*_value_names(field), field.name]):
+                values = np.concatenate([each.arrays[field.name] for each in batches]).reshape(-1, field.size)
+                return values[:, names.index(name)] if name in names[:-1] else values
+            if field.classes and not field.depth and name == field.class_name:
+                return np.concatenate([each.arrays[name] for each in batches])
+        if name not in (table := self._named_table()).column_names:
+            raise KeyError(f"the answers have no column {name!r}, only {', '.join(table.column_names)}")
+        return table[name].to_numpy()
+
+    @property
+    def drift(self) -> list[ColumnDrift]:
+        """Each column's shares of missing, unknown and out-of-range values, beside those of the training rows."""
+        counts = self._keep()[-1].counts
+        return counts.drift() if counts else []
+
+    def _keep(self) -> list[AnswerBatch]:
+        self._batches = list(self._batches)
+        return self._batches
+
+    def _named_table(self) -> pa.Table:
+        table = self.to_arrow()
+        vectors = {field.name: field for field in self._fields if field.kind == "dense" and not field.depth}
+        named: list[tuple[str, Any]] = []
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if name in vectors:
+                values = self[name].reshape(-1, vectors[name].size)
+                named += zip(_value_names(vectors[name]), values.T, strict=True)
+            else:
+                named.append((name, column))
+        return pa.table([column for _, column in named], [name for name, _ in named])
 
     def write(self, path: str | Path) -> int:
         """Write the format of the path's suffix, and return the number of rows. A failure leaves no file."""

@@ -1,6 +1,5 @@
 """A trained model, from a run folder or from a spec that names its weights."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -16,7 +15,7 @@ from pipeline.store.folder import RunFolder
 from pipeline.store.portable import named_paths, resolved_text
 from pipeline.store.weights import Weights, read_weights, weights_for
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
-from pipeline.syntax.overrides import is_override
+from pipeline.syntax.overrides import Overrides, is_override
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def named_weights(spec: Spec) -> Saved | None:
     return None if written is None else read_saved(spec.path(written, "weights"), spec.locate("weights"))
 
 
-def load_model(path: str | Path, overrides: Sequence[str] = ()) -> Model:
+def load_model(path: str | Path, overrides: Overrides = ()) -> Model:
     """`path` is a run folder, or a spec that names its `weights`. Each override is `KEY=VALUE`."""
     path = Path(path)
     folder = RunFolder(path if path.is_dir() else path.parent)

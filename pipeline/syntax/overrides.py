@@ -1,13 +1,29 @@
 """`--set KEY=VALUE`, applied to the tree as it was written, before variables expand."""
 
+import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from pipeline.syntax.diagnostics import Location, Source, suggest
 from pipeline.syntax.loader import parse_tree
 from pipeline.syntax.tree import Tree, refuse
 
 COMMAND_LINE = "--set "  # how the name of an override's source starts
+
+Overrides: TypeAlias = Sequence[str] | Mapping[str, Any]  # `["train.epochs=3"]`, or `{"train.epochs": 3}`
+
+
+def assignments(overrides: Overrides) -> list[str]:
+    """Each override as `KEY=VALUE`."""
+    if isinstance(overrides, Mapping):
+        return [f"{key}={json.dumps(value, ensure_ascii=False, default=_plain)}" for key, value in overrides.items()]
+    return [overrides] if isinstance(overrides, str) else list(overrides)
+
+
+def _plain(value: Any) -> Any:
+    """numpy's values as Python's, and a path or a date as its text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def is_override(at: Location) -> bool:

@@ -16,6 +16,7 @@ from pipeline.data.errors import RowLog, file_error
 from pipeline.data.files.delimited import Delimited
 from pipeline.data.files.json_lines import JsonLines
 from pipeline.data.files.libsvm import Libsvm
+from pipeline.data.files.memory import Frame, MemoryTable, Source
 from pipeline.data.files.parquet import Parquet
 from pipeline.data.files.spreadsheet import Spreadsheet
 from pipeline.data.files.table import Table
@@ -52,6 +53,10 @@ def find_files(pattern: Path, at: Location | None = None) -> list[Path]:
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
 
 
+def find_sources(source: Source) -> Sequence[Source]:
+    return [source] if isinstance(source, Frame) else find_files(source)
+
+
 def _files_under(folder: Path) -> list[Path]:
     """Data files that are not hidden, nor in a folder such as `_delta_log`. Spreadsheets count only if alone."""
     found = [path for path in folder.rglob("*") if file_ending(path) in ENDINGS and path.name[0] not in "._~"]
@@ -60,9 +65,12 @@ def _files_under(folder: Path) -> list[Path]:
 
 
 def open_table(
-    path: Path, reading: Reading, expected: Iterable[str], rules: Mapping[str, ColumnRule] | None = None
+    path: Source, reading: Reading, expected: Iterable[str], rules: Mapping[str, ColumnRule] | None = None
 ) -> Table:
     """Open a file and find its header. `expected` names some columns, by which a header is told from a title."""
+    if isinstance(path, Frame):
+        file = File(Path(str(path)), reading.model_copy(update={"format": "jsonl"}), rules or {})
+        return MemoryTable(path, file, [name.removeprefix(KEPT) for name in expected])
     if file_ending(path) in UNREAD_ENDINGS:
         raise file_error(path, f"`{file_ending(path)}` files are not read", "Save it as CSV, Parquet or JSON Lines.")
     if not path.is_file():
@@ -73,7 +81,7 @@ def open_table(
 
 
 def read_chunks(
-    paths: Sequence[Path],
+    paths: Sequence[Source],
     reading: Reading,
     columns: Sequence[str],
     log: RowLog,

@@ -24,7 +24,7 @@ class Parquet(Table):
             for group in range(file.num_row_groups):
                 size = _rows_per_chunk(file.metadata.row_group(group))
                 for rows in file.iter_batches(size, [group], names):
-                    cells = {name: _decoded(rows[self.names[position]]) for name, position in positions.items()}
+                    cells = {name: decoded(rows[self.names[position]]) for name, position in positions.items()}
                     yield Chunk.of(self.file, cells, first + np.arange(len(rows)))
                     first += len(rows)
 
@@ -34,7 +34,7 @@ def _rows_per_chunk(group: pq.RowGroupMetaData) -> int:
     return max(1, DECODED_BYTES * group.num_rows // max(8 * values, group.total_byte_size, 1))
 
 
-def _decoded(array: pa.Array) -> pa.Array:
+def decoded(array: pa.Array) -> pa.Array:
     if isinstance(array, pa.ExtensionArray) and array.type.extension_name == "arrow.uuid":
         return pa.array([each and str(each) for each in array.to_pylist()], pa.string())
     if isinstance(array, pa.ExtensionArray):
