@@ -42,6 +42,10 @@ INPUTS = [
     "dense, from: vector, size: 3, fill: mean, standardize: true",
     "dense, from: numbers, sequence: true, standardize: true",
     "dense, from: when, date: [year, day_of_year], fill: mean",
+    "dense, from: [a, b], fill: median, standardize: robust",
+    "dense, from: [a, b], fill: median, quantiles: 8",
+    "dense, from: [a, b], fill: indicator",
+    "dense, from: when, date: [elapsed, weekday], fill: median, quantiles: 4",
     "ids, from: a, buckets: [-1, 0, 0.1], fill: 0",
     "sparse, from: [a, b], buckets: 4, fill: median",
     "ids, from: b, classes: auto",
@@ -121,6 +125,19 @@ def test_numbers_are_clipped_logged_filled_and_standardised_in_that_order(encode
     np.testing.assert_allclose(np.ravel(loaded.values("x")), want, atol=1e-6)
     assert encoded("dense, fill: median", [1, None, 2, 90]).values("x") == [[1], [2], [2], [90]]
     assert encoded("dense, standardize: true", [0.1] * 3).values("x") == [[0]] * 3
+
+
+def test_robust_scaling_ranks_and_indicators(encoded, load, write):
+    scaled = np.array([-1, -0.5, 0, 0.5, 499, 0])
+    got = encoded("dense, fill: median, standardize: robust", [0, 1, 2, 3, 1000, None]).values("x")
+    np.testing.assert_allclose(np.ravel(got), scaled / np.sqrt(1 + scaled**2 / 9), rtol=1e-6)
+    assert encoded("dense, fill: indicator", [0, None]).values("x") == [[0], [1]]
+    assert encoded("dense, quantiles: 4", [7, 7]).values("x") == [[0], [0]]
+    assert encoded("dense, date: elapsed", ["1970-01-02 06:00"]).values("x") == [[1.25]]
+    write("a.csv", "x\n0\n0\n0\n10\n110\n")
+    write("b.csv", "x\n-5\n5\n10\n35\n1e9\n")
+    loaded = load("x: {type: dense, quantiles: 4}", "train: a.csv, test: b.csv")
+    assert loaded.values("x", "test") == [[0], [0.25], [0.5], [0.625], [1]]
 
 
 def test_only_training_rows_are_fitted(load, write):

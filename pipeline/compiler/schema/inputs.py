@@ -11,7 +11,7 @@ from pipeline.ir.options import Abbreviated, OneOrMore, Options, Size
 from pipeline.ir.sizes import symbolic
 from pipeline.ir.types import Level, Type
 
-DatePart = Literal["year", "quarter", "month", "day", "weekday", "day_of_year", "hour", "minute"]
+DatePart = Literal["year", "quarter", "month", "day", "weekday", "day_of_year", "hour", "minute", "elapsed"]
 # The least value of each part, and the number of values.
 DATE_RANGES = {
     "quarter": (1, 4), "month": (1, 12), "day": (1, 31), "weekday": (0, 7), "day_of_year": (1, 366), "hour": (0, 24),
@@ -21,9 +21,11 @@ MAX_WINDOW = 100_000
 
 # Each of these turns a column into ids in its own way, so an input has at most one.
 ID_MAKERS = ("vocabulary", "classes", "hash", "buckets", "date")
-_ENCODING_OPTIONS = (*ID_MAKERS, "fill", "clip", "log", "standardize", "split", "tokenize", "max_length", "image")
+_ENCODING_OPTIONS = (
+    *ID_MAKERS, "fill", "clip", "log", "standardize", "quantiles", "split", "tokenize", "max_length", "image",
+)  # fmt: skip
 _TYPES_OF_OPTION = {
-    "dense": ("shape", "standardize", "log", "clip", "image"),
+    "dense": ("shape", "standardize", "quantiles", "log", "clip", "image"),
     "sparse": ("values",),
     "ids or sparse": ("vocabulary", "classes", "hash", "buckets", "tokenize", "split"),
 }
@@ -95,14 +97,17 @@ class Input(Options):
     ahead: Annotated[int, Field(gt=0, le=MAX_WINDOW)] | None = None
     """The value so many steps later in `data.series`. With `window`, the window ends there."""
 
-    fill: float | Literal["mean", "median"] | None = None
-    """What a missing number becomes. Without this, it is an error."""
+    fill: float | Literal["mean", "median", "indicator"] | None = None
+    """What a missing number becomes. Without this, it is an error. `indicator` gives 1 for it, and 0 for any other."""
     clip: tuple[float | None, float | None] | None = None
     """The least and the greatest value, as `[0, 100]` or `[null, 100]`."""
     log: bool = False
     """After clipping, take `log(1 + |x|)`, and keep the sign."""
-    standardize: bool = False
-    """Last, subtract the training rows' mean and divide by their standard deviation."""
+    standardize: bool | Literal["robust"] = False
+    """Last, subtract the training rows' mean and divide by their standard deviation. `robust` takes their median and
+    interquartile range, and then bends outliers smoothly to within ±3."""
+    quantiles: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """In place of `standardize`: a rank from 0 to 1, linear within this many equally full bins of the training rows."""
 
     vocabulary: FileName | Words | Vocabulary | None = Field(None, examples=["auto"])
     """Give each category or token an id, with one more for unknown ones: `auto`, a file, a list or a mapping."""
@@ -113,7 +118,7 @@ class Input(Options):
     buckets: Annotated[list[float], Field(min_length=1)] | Annotated[int, Field(ge=2, le=10_000)] | None = None
     """The id is the count of these edges that a number reaches. A count gives that many equally full buckets."""
     date: OneOrMore[DatePart] | None = None
-    """The parts of a date to use, as numbers in a dense input and otherwise as ids."""
+    """The parts of a date to use, as numbers in a dense input and otherwise as ids. `elapsed` is days since 1970."""
     split: Annotated[str, Field(min_length=1, max_length=1)] | None = None
     """A cell holds several categories, with this character between them."""
     tokenize: Literal["words", "spaces", "characters"] | None = None
@@ -169,8 +174,13 @@ class Input(Options):
             raise ValueError("has `buckets`, so `classes` should list a name for each")
         if self.buckets and isinstance(self.classes, list) and len(self.classes) != self.ids_per_part()[0]:
             raise ValueError(f"has {self.ids_per_part()[0]} buckets, but {len(self.classes)} `classes`")
-        if self.type != "dense" and "year" in (self.date or ()):
-            raise ValueError("has the date part `year`, which has no fixed range; put it in a dense input")
+        for part in self.date or ():
+            if self.type != "dense" and part not in DATE_RANGES:
+                raise ValueError(f"has the date part `{part}`, which has no fixed range; put it in a dense input")
+        if self.standardize and self.quantiles:
+            raise ValueError("has `standardize` and `quantiles`; give one")
+        if self.fill == "indicator" and (self.buckets or self.clip or self.log or self.standardize or self.quantiles):
+            raise ValueError("has `fill: indicator`, which leaves no number for its other options to work on")
         if self.image and not (self.shape and len(self.shape) == 3 and self.shape[0] in (1, 3, 4)):
             raise ValueError("has `image`, so it needs `shape: [channels, height, width]` with 1, 3 or 4 channels")
 
@@ -249,7 +259,7 @@ class Input(Options):
         if self.part_count > 1 or self.date:
             return self.part_count
         # One column may hold a list of numbers.
-        alone = self.columns or self.window or self.ahead or self.standardize or self.log or self.clip
+        alone = self.columns or self.window or self.ahead or self.standardize or self.quantiles or self.log or self.clip
         return 1 if (alone or self.fill is not None) and not self.width else None
 
     def static_type(self, name: str, fitted_size: int | None) -> Type:

@@ -35,9 +35,9 @@ def make_encoder(name: str, declared: Input, fitted: Fitted) -> Encoder:
         return encoder_plugin(declared.encoder.name)(name, declared, fitted)
     if declared.type != "dense":
         return _BY_OPTION.get(declared.id_maker or "", Encoder)(name, declared, fitted)
-    changes = declared.standardize or declared.log or declared.clip or declared.date or declared.fill is not None
+    changes = declared.standardize or declared.quantiles or declared.log or declared.clip or declared.date
     reads_numbers = declared.columns and len(fitted.columns or declared.columns) >= declared.width
-    return (Numbers if changes or reads_numbers else Encoder)(name, declared, fitted)
+    return (Numbers if changes or declared.fill is not None or reads_numbers else Encoder)(name, declared, fitted)
 
 
 @dataclass(frozen=True)

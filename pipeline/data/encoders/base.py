@@ -22,6 +22,8 @@ class Fitted:
     fill: list[float] | None = None  # after `clip` and `log`
     mean: list[float] | None = None
     deviation: list[float] | None = None
+    median: list[float] | None = None
+    spread: list[float] | None = None  # the interquartile range
     edges: list[list[float]] | None = None
     words: list[list[str]] | None = None  # by id
     unknown: int | None = None  # where it is the id of one of the words

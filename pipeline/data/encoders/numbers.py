@@ -1,4 +1,4 @@
-"""Dense inputs: columns side by side, then clipped, logged, filled and standardised."""
+"""Dense inputs: columns side by side, then clipped, logged, filled, and standardised or ranked."""
 
 import math
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from pipeline.data.columns import Column
 from pipeline.data.encoders.base import Encoder
 from pipeline.data.encoders.calendar import date_parts
 from pipeline.data.encoders.ops import NUMPY, EncoderOps
+from pipeline.data.encoders.quantiles import interquartile_range, quantile_edges, ranks, softly_clipped
 from pipeline.data.encoders.statistics import Reservoir, RunningMoments
 from pipeline.ir.values import Tensor, Value
 
@@ -44,7 +45,13 @@ class Numbers(Encoder):
 
     @property
     def needs_rows(self) -> bool:
-        return (self.declared.standardize or isinstance(self.declared.fill, str)) and self.fitted.mean is None
+        learns = self.declared.standardize or self.declared.fill == "mean" or self._needs_sample
+        return bool(learns) and self.fitted.mean is None
+
+    @property
+    def _needs_sample(self) -> bool:
+        declared = self.declared
+        return declared.fill == "median" or declared.standardize == "robust" or bool(declared.quantiles)
 
     @property
     def _features(self) -> int:
@@ -59,25 +66,39 @@ class Numbers(Encoder):
         rows = self._table(NUMPY, raw).transpose(0, 2, 1).reshape(-1, self._features)
         moments, sample = self._statistics
         moments.add(rows)
-        if self.declared.fill == "median":
+        if self._needs_sample:
             sample.add(rows)
 
     def fit(self) -> Encoder:
         moments, sample = self._statistics
-        fill = moments.mean.tolist() if self.declared.fill == "mean" else None
-        if self.declared.fill == "median":
-            fill = [median(sample.column(index)) for index in range(self._features)]
-        return self.with_fitted(fill=fill, mean=moments.mean.tolist(), deviation=moments.deviation.tolist())
+        declared, columns = self.declared, [sample.column(index) for index in range(self._features)]
+        means, medians = moments.mean.tolist(), list(map(median, columns))
+        is_robust = declared.standardize == "robust"
+        return self.with_fitted(
+            fill=means if declared.fill == "mean" else medians if declared.fill == "median" else None,
+            mean=means,
+            deviation=moments.deviation.tolist(),
+            median=medians if is_robust else None,
+            spread=list(map(interquartile_range, columns)) if is_robust else None,
+            edges=[quantile_edges(each, declared.quantiles) for each in columns] if declared.quantiles else None,
+        )
 
     def encode(self, ops: EncoderOps, raw: Sequence[Value]) -> Value:
         def for_each_feature(values: Sequence[float] | None) -> Tensor:
             return ops.constant(np.reshape(np.array(values), (-1, 1)))
 
         rows = self._table(ops, raw)
-        if self.declared.fill is not None:
+        if self.declared.fill == "indicator":
+            rows = 1 - ops.cast(ops.equal(rows, rows), "float")
+        elif self.declared.fill is not None:
             fill = self.fitted.fill or given_fill(self.declared)
             rows = ops.where(ops.equal(rows, rows), rows, for_each_feature(fill))
-        if self.declared.standardize:
+        if self.fitted.edges:
+            rows = ranks(ops, rows, self.fitted.edges)
+        elif self.declared.standardize == "robust":
+            centred = rows - for_each_feature(self.fitted.median)
+            rows = softly_clipped(ops, centred / for_each_feature(self.fitted.spread))
+        elif self.declared.standardize:
             rows = (rows - for_each_feature(self.fitted.mean)) / for_each_feature(self.fitted.deviation)
         return Value(self.type, ops.reshape(rows, [-1, *self.type.shape]), raw[0].lengths)
 
