@@ -14,6 +14,7 @@ from pipeline.data import Dataset, open_data, open_splits
 from pipeline.exporting import ExportOptions, ExportReport, export_model
 from pipeline.ir.graph import Graph
 from pipeline.store.files import write_text
+from pipeline.store.fingerprint import Fingerprint
 from pipeline.store.folder import RunFolder, default_folder, locked
 from pipeline.store.model import Model, load_model
 from pipeline.store.scores import Scores, score_table
@@ -25,7 +26,9 @@ class Run:
     """A finished run. Under torchrun, only the first process has its `folder` and `export`."""
 
     model: Model
-    scores: dict[str, Scores]  # by split: `validation` and `test`, or else `train`
+    scores: dict[
+        str, Scores
+    ]  # by split: `validation` and `test`, or else `train`; for an ensemble, first `out_of_fold`
     folder: Path | None = None
     export: ExportReport | None = None
 
@@ -105,9 +108,13 @@ def evaluate(
     optimize: bool = True,
     limit: int | None = None,
 ) -> Scores:
-    """The loss and metrics of a run folder, or of a spec with weights, on a file or else on the spec's test data."""
+    """The loss and metrics of a run folder, or of a spec with weights, on a file or else on the spec's test data.
+
+    An ensemble that has no test data is scored out of fold.
+    """
     from pipeline.backends.torch.device import choose_device
     from pipeline.backends.torch.module import Network
+    from pipeline.training.ensemble import CrossValidation
     from pipeline.training.evaluation import evaluation_graph, score
     from pipeline.training.memory import reporting_out_of_memory
 
@@ -120,12 +127,23 @@ def evaluate(
     if not graph.outputs:
         fix = "`pipeline predict` gives its outputs."
         raise PipelineError(Diagnostic("the model has no loss and no metric", fix=fix))
-    rows = _test_rows(model, graph, limit) if data is None else open_data(data, model.encoders, graph, limit)
+    if data is not None:
+        rows = open_data(data, model.encoders, graph, limit)
+    elif not model.spec.data.test and model.fingerprint and (ensemble := CrossValidation.of(graph)):
+        rows, graph = ensemble.with_folds(_training_rows(model, model.fingerprint, graph)), ensemble.out_of_fold_graph()
+    else:
+        rows = _test_rows(model, graph, limit)
     for warning in rows.warnings:
         print(warning, file=sys.stderr)
     with reporting_out_of_memory():
         network = Network(graph, model.weights, optimize=optimize).to(place)
         return score(network, rows, model.spec.train, most_rows=limit)
+
+
+def _training_rows(model: Model, fingerprint: Fingerprint, graph: Graph) -> Dataset:
+    splits = open_splits(model.spec, model.encoders, graph)
+    note = Diagnostic("the spec has no test rows, so these are its out-of-fold scores", severity="note")
+    return replace(splits.train, warnings=(*splits.warnings, *fingerprint.verify(model.spec, splits.train), note))
 
 
 def _test_rows(model: Model, graph: Graph, limit: int | None) -> Dataset:

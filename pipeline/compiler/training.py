@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from pipeline.compiler.ensembles import ensemble_problems, trained_ensemble
 from pipeline.compiler.schema.optimizer import RULE_DEFAULTS, Optimizer
 from pipeline.compiler.schema.train import Train
 from pipeline.compiler.schema.tune import Tune
@@ -79,7 +80,8 @@ def labelled_losses(graph: Graph, label: str) -> list[str]:
 
 def check_training(spec: Spec, graph: Graph) -> list[Diagnostic]:
     """Gives warnings, and raises the errors."""
-    if errors := [*_monitor_problems(spec, graph), *_tune_problems(spec), *_class_weight_problems(spec, graph)]:
+    errors = [*_monitor_problems(spec, graph), *_tune_problems(spec), *_class_weight_problems(spec, graph)]
+    if errors := [*errors, *ensemble_problems(graph)]:
         raise PipelineError(*errors)
     if not graph.losses:
         return []
@@ -96,7 +98,7 @@ def require_trainable(spec: Spec, graph: Graph) -> None:
     if not graph.losses:
         fix = "Add one, such as `cross_entropy`. A model that is trained already needs only `pipeline export`."
         raise PipelineError(Diagnostic("there is nothing to train: no layer is a loss", spec.locate("layers"), fix=fix))
-    if keys := _missing_validation(spec):
+    if keys := _missing_validation(spec, graph):
         message = f"`train.{keys[0]}` needs validation data"
         raise PipelineError(Diagnostic(message, spec.locate("train", keys[0]), fix=SET_ROWS_ASIDE))
     check_training(spec, graph)
@@ -114,15 +116,15 @@ def require_tunable(spec: Spec) -> Tune:
     return spec.document.tune
 
 
-def _missing_validation(spec: Spec) -> list[str]:
-    """The keys of `train` that need validation data, if there is none."""
+def _missing_validation(spec: Spec, graph: Graph) -> list[str]:
+    """The keys of `train` that need validation data, if there is none. An ensemble has its folds."""
     train = spec.train
     needs = {
         "early_stopping": train.early_stopping,
         "keep": train.keep == "best",
         "validate_every": train.validate_every,
     }
-    return [] if spec.data.validation else [key for key, given in needs.items() if given]
+    return [] if spec.data.validation or trained_ensemble(graph) else [key for key, given in needs.items() if given]
 
 
 def _tune_problems(spec: Spec) -> Iterator[Diagnostic]:
@@ -159,9 +161,13 @@ def _class_weight_problems(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:
 
 def _unused_train_options(spec: Spec, graph: Graph) -> Unused:
     train, schedule = spec.train, spec.train.schedule
-    for key in _missing_validation(spec):
+    for key in _missing_validation(spec, graph):
         yield ("train", key), "there is no validation data"
-    if not (train.early_stopping or train.keeps_best or spec.document.tune):
+    if trained_ensemble(graph):
+        unread = {"keep"} if spec.document.tune else {"keep", "monitor", "goal"}
+        for key in sorted(unread & train.model_dump(exclude_defaults=True).keys()):
+            yield ("train", key), "each member of an ensemble keeps the weights with the least loss on its fold"
+    elif not (train.early_stopping or train.keeps_best or spec.document.tune):
         for key in sorted({"monitor", "goal"} & train.model_dump(exclude_defaults=True).keys()):
             yield ("train", key), "only `early_stopping`, `keep: best` and `tune` choose by it"
     if train.compile and not can_compile(graph):

@@ -14,7 +14,7 @@ BATCH_SIZE = 8192
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """Only a run whose test rows are cut from its training files has one."""
+    """Only a run whose test rows are cut from its training files, or that deals them into folds, has one."""
 
     files: list[str]  # without their folders, which may move
     test_rule: dict[str, Any]
@@ -32,7 +32,8 @@ class Fingerprint:
             if (remaining := remaining - batch.samples) <= 0:
                 break
         patterns = [spec.data.train] if isinstance(spec.data.train, str) else spec.data.train or []
-        rule = spec.data.held_out["test"].model_dump(mode="json", exclude_defaults=True)
+        test = spec.data.held_out.get("test")
+        rule = test.model_dump(mode="json", exclude_defaults=True) if test else {}
         return cls([PurePath(each).name for each in patterns], rule, rows, checksums)
 
     def verify(self, spec: Spec, train: Dataset) -> list[Diagnostic]:

@@ -13,6 +13,7 @@ from pipeline.store.folder import require_format
 from pipeline.store.history import History
 from pipeline.store.weights import write_tensors
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.training.ensemble import CrossValidation
 from pipeline.training.schedule import Position
 from pipeline.training.trainer import Trainer
 
@@ -28,9 +29,11 @@ class RunState:
     batches: int = 0  # done in the epoch that is under way
     history: History = field(default_factory=History)
     best: dict[str, torch.Tensor] = field(default_factory=dict)  # on the host; empty unless the best are kept
+    ensemble: CrossValidation | None = None
 
     def tensors(self) -> dict[str, torch.Tensor]:
-        return self.trainer.state_tensors() | {f"best/{name}": each for name, each in self.best.items()}
+        best = {f"best/{name}": each for name, each in self.best.items()}
+        return self.trainer.state_tensors() | best | (self.ensemble.state_tensors() if self.ensemble else {})
 
     def save(self, path: Path) -> None:
         metadata = {
@@ -77,7 +80,7 @@ def require_same_setup(path: Path, setup: dict[str, Any]) -> None:
     stored, current = read_metadata(path)["setup"], json.loads(json.dumps(setup))
     if changes := [each for key in current if key in stored for each in _changes(stored[key], current[key], key)]:
         fix = "Undo that, or start a new run."
-        fix += " Only `data.test`, and `epochs`, `checkpoint_every` and `compile` under `train`, may change."
+        fix += " Only `data.test`, and `epochs`, `steps`, `checkpoint_every` and `compile` under `train`, may change."
         message = f"cannot resume the run in {path.parent}: it was started otherwise"
         raise PipelineError(Diagnostic(message, notes=tuple(changes[:10]), fix=fix))
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from pipeline.backends.torch.module import Network
+from pipeline.compiler.ensembles import trained_ensemble
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.training import check_training
 from pipeline.data import Dataset, Encoders, Splits, fit_encoders, open_splits
@@ -20,12 +22,14 @@ from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.training.checkpoint import RunState, require_same_setup
 from pipeline.training.class_weights import class_factors
 from pipeline.training.distributed import ProcessGroup
+from pipeline.training.ensemble import OUT_OF_FOLD, CrossValidation
 from pipeline.training.evaluation import evaluation_graph, score
 from pipeline.training.events import Events
 from pipeline.training.loop import Loop
 from pipeline.training.memory import reporting_out_of_memory
 from pipeline.training.monitor import Monitor
 from pipeline.training.progress import Display
+from pipeline.training.schedule import RunLength
 from pipeline.training.start import InitialWeights
 from pipeline.training.trainer import Trainer
 
@@ -33,7 +37,7 @@ METRICS_FORMAT = 1
 MOST_TRAINING_ROWS_SCORED = 100_000
 CHECKSUM_BATCH, FIRST_BATCHES = 1024, 64
 # What a resumed run may change.
-FREE_OPTIONS = {"epochs", "checkpoint_every", "compile"}
+FREE_OPTIONS = {"epochs", "steps", "checkpoint_every", "compile"}
 
 
 @dataclass(frozen=True)
@@ -74,30 +78,39 @@ def run_job(job: Job, process_group: ProcessGroup, display: Display) -> JobResul
     for warning in (*graph.warnings, *advice, *splits.warnings):
         display.say(warning)
 
+    ensemble = CrossValidation.of(graph)
+    if ensemble:
+        splits = replace(splits, train=ensemble.with_folds(splits.train))
+    length = RunLength.of(spec.train, splits.train.rows)
     trainer = Trainer(
-        graph,
+        ensemble.training_graph() if ensemble else graph,
         spec.train,
         initial.weights(graph, encoders, display.say) if initial else None,
         job.device,
         optimize=job.optimize,
         process_group=process_group,
-        run_samples=splits.train.rows * spec.train.epochs,
+        run_samples=length.samples,
         class_weights=class_factors(spec, graph, encoders, splits.train),
     )
-    state, monitor = _first_state(job, trainer, splits), _monitor(spec, trainer, splits)
+    state, monitor = _first_state(job, trainer, splits, ensemble), _monitor(spec, graph, trainer, splits)
     if resume_from := process_group.broadcast_object(job.resume_from):
-        _resume(spec, resume_from, state, display)
-    fingerprint = _start_folder(job, encoders, splits) if process_group.is_main else None
+        _resume(spec, resume_from, state, length, display)
+    fingerprint = _start_folder(job, encoders, splits, bool(ensemble)) if process_group.is_main else None
     if spec.train.precision == "tf32" and trainer.device.type == "cpu":
         display.say("`precision: tf32` applies to a GPU alone, so this run trains in float32.")
     display.say(_plan(graph, splits, trainer))
     events = Events(folder.tensorboard if process_group.is_main and not job.is_trial else None)
     Loop(state, splits, monitor, folder.checkpoint, events, display).run()
 
-    kept = _load_final_weights(state, monitor, display)
-    scores = _final_scores(trainer, replace(splits, test=None) if job.is_trial else splits, kept)
+    splits = replace(splits, test=None) if job.is_trial else splits
+    if ensemble:
+        kept, scores = None, _finish_ensemble(ensemble, graph, trainer, splits, display)
+    else:
+        kept = _load_final_weights(state, monitor, display)
+        scores = _final_scores(trainer, splits, kept)
     model = Model(spec, graph, trainer.network.arrays(), encoders, fingerprint)
-    result = JobResult(model, trainer, scores, getattr(splits, list(scores)[-1]), state.history, kept)
+    scored_rows = splits.test or splits.validation or splits.train
+    result = JobResult(model, trainer, scores, scored_rows, state.history, kept)
     if process_group.is_main and not job.is_trial:
         write_tensors(folder.weights, model.weights)
         write_json(folder.metrics, _metrics(result, splits))
@@ -114,29 +127,34 @@ def _set_up(job: Job) -> tuple[InitialWeights | None, Encoders]:
     return initial, fit_encoders(job.spec, job.limit, initial.encoders, job.unfitted_graph)
 
 
-def _first_state(job: Job, trainer: Trainer, splits: Splits) -> RunState:
+def _first_state(job: Job, trainer: Trainer, splits: Splits, ensemble: CrossValidation | None) -> RunState:
     tensors, parameters = trainer.network.tensors(), trainer.network.graph.parameters
     trainer.process_group.broadcast(tensors.values())
-    state = RunState(trainer, _options(job) | _data_checksums(splits))
-    if job.spec.train.keeps_best and splits.validation:
+    state = RunState(trainer, _options(job) | _data_checksums(splits), ensemble=ensemble)
+    if job.spec.train.keeps_best and splits.validation and not ensemble:
         changing = [name for name, each in parameters.items() if each.trained or each.statistic]
         state.best = {name: tensors[name].detach().to("cpu", copy=True) for name in changing}
     return state
 
 
-def _monitor(spec: Spec, trainer: Trainer, splits: Splits) -> Monitor:
-    monitor = Monitor(spec, trainer.network.graph)
+def _monitor(spec: Spec, graph: Graph, trainer: Trainer, splits: Splits) -> Monitor:
+    monitor = Monitor(spec, graph)
+    if trained_ensemble(graph):  # its members are judged by their loss alone
+        monitor.name, monitor.maximize = "loss", False
     if splits.validation and monitor.name != "loss":
         # Only a metric's result tells which figures it has, and a misspelt one should not cost an epoch.
         monitor.value(score(trainer.network, splits.validation, spec.train, most_rows=1))
     return monitor
 
 
-def _resume(spec: Spec, folder: RunFolder, state: RunState, display: Display) -> None:
+def _resume(spec: Spec, folder: RunFolder, state: RunState, length: RunLength, display: Display) -> None:
     state.restore(folder.checkpoint)
     done, epochs = state.trainer.done, spec.train.epochs
-    if (reached := done.epochs + bool(state.batches)) > epochs:
-        message = f"the run has reached epoch {reached}, and `train.epochs` is {epochs}"
+    if spec.train.steps and done.steps > length.steps:
+        message = f"the run has reached step {done.steps:,}, and is to end at step {length.steps:,}"
+        raise PipelineError(Diagnostic(message, spec.locate("train", "steps")))
+    if done.steps > length.steps:
+        message = f"the run has reached epoch {done.epochs + bool(state.batches)}, and `train.epochs` is {epochs}"
         raise PipelineError(Diagnostic(message, spec.locate("train", "epochs")))
     display.say(f"Resuming after step {done.steps:,}.")
 
@@ -149,6 +167,27 @@ def _final_scores(trainer: Trainer, splits: Splits, kept: Evaluation | None) -> 
     if splits.test:
         found["test"] = scored(splits.test)
     return found or {"train": scored(splits.train, most_rows=MOST_TRAINING_ROWS_SCORED)}
+
+
+def _finish_ensemble(
+    ensemble: CrossValidation, graph: Graph, trainer: Trainer, splits: Splits, display: Display
+) -> dict[str, Scores]:
+    """Score the members' best weights, and leave the trainer with the network that gave the last of the scores."""
+    weights = ensemble.final_weights(trainer.network, splits.train)
+    if trainer.done.steps:
+        display.say(ensemble.summary(weights))
+
+    def use(graph: Graph) -> Network:
+        trainer.network = Network(graph, weights, optimize=trainer.network.optimize).to(trainer.device)
+        return trainer.network
+
+    network, process_group = use(ensemble.out_of_fold_graph()), trainer.process_group
+    rows = MOST_TRAINING_ROWS_SCORED
+    found = {OUT_OF_FOLD: score(network, splits.train, trainer.options, process_group, most_rows=rows)}
+    if splits.validation or splits.test:
+        use(graph)
+        found |= _final_scores(trainer, splits, None)
+    return found
 
 
 def _options(job: Job) -> dict[str, Any]:
@@ -173,11 +212,11 @@ def _data_checksums(splits: Splits) -> dict[str, Any]:
     return found
 
 
-def _start_folder(job: Job, encoders: Encoders, splits: Splits) -> Fingerprint | None:
+def _start_folder(job: Job, encoders: Encoders, splits: Splits, has_folds: bool) -> Fingerprint | None:
     if not job.resume_from or job.resume_from.path != job.folder.path:
         job.folder.clear()
-    has_held_out_test = "test" in job.spec.data.held_out and not job.is_trial
-    fingerprint = Fingerprint.of(job.spec, splits.train) if has_held_out_test else None
+    scores_by_position = ("test" in job.spec.data.held_out or has_folds) and not job.is_trial
+    fingerprint = Fingerprint.of(job.spec, splits.train) if scores_by_position else None
     write_setup(job.folder, job.spec, encoders, fingerprint)
     return fingerprint
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from pipeline.training.evaluation import score
 from pipeline.training.events import Events
 from pipeline.training.monitor import Monitor
 from pipeline.training.progress import Display
+from pipeline.training.schedule import RunLength
 from pipeline.training.signals import Interrupted, PendingSignal, deferred_signals
 
 CURVE_STEPS = 50  # between points of the loss curve, which is also how often the host waits for a GPU
@@ -42,6 +44,7 @@ class Loop:
             state.trainer.options,
             state.trainer.process_group,
         )
+        self.length = RunLength.of(self.options, splits.train.rows)
         self._signal = PendingSignal()
         self._losses: list[torch.Tensor] = []  # not yet read from the device
         self._saved_at = time.monotonic()
@@ -63,22 +66,28 @@ class Loop:
             self._stop_if_asked()
 
     def _epochs(self) -> None:
+        done = self.trainer.done
+        if self.options.steps:  # its epochs may be too short for a bar or a validation each
+            self.display.start_bar(f"{self.length.steps:,} steps", done.samples, self.length.samples)
         while True:
-            if not self.state.batches and self.trainer.done.epochs:
-                self._evaluate(self.trainer.done.epochs)
-            is_finished = self.trainer.done.epochs >= self.options.epochs
+            is_finished = done.steps >= self.length.steps
+            is_between_epochs = done.epochs and not self.state.batches
+            if is_finished or (is_between_epochs and (not self.options.steps or self._validation_is_due())):
+                self._evaluate(done.epochs + bool(self.state.batches))
             if is_finished or self.monitor.has_stalled(self.state.history.evaluations):
                 return
             self._epoch()
 
     def _epoch(self) -> None:
         state, done, options, rows = self.state, self.trainer.done, self.options, self.splits.train
-        self.display.start_epoch(done.epochs + 1, options.epochs, state.batches * options.batch_size, rows.rows)
+        if not options.steps:
+            self.display.start_epoch(done.epochs + 1, options.epochs, state.batches * options.batch_size, rows.rows)
         seed = options.seed if options.shuffle else None
         batches = rows.batches(options.batch_size, seed, done.epochs, state.batches)
-        for arrays, samples in self.trainer.feed(batches):
+        count = min(self.length.epoch_steps - state.batches, self.length.steps - done.steps)
+        for arrays, samples in self.trainer.feed(islice(batches, count)):
             # This comes before a step, not after it, so that an epoch's last step is evaluated only once.
-            if state.batches and options.validate_every and done.steps % options.validate_every == 0:
+            if state.batches and self._validation_is_due():
                 self._evaluate(done.epochs + 1)
                 if self.monitor.has_stalled(state.history.evaluations):
                     return
@@ -86,8 +95,15 @@ class Loop:
             if self._checkpoint_is_due():
                 self._save()
             self._step(arrays, samples)
-        self.trainer.finish_epoch()
-        state.batches = 0
+        if state.batches == self.length.epoch_steps:
+            self.trainer.finish_epoch()
+            state.batches = 0
+        else:
+            self.trainer.optimizers.finish_epoch(done.steps)
+
+    def _validation_is_due(self) -> bool:
+        every = self.length.validate_every
+        return every is not None and self.trainer.done.steps % every == 0
 
     def _step(self, arrays: Mapping[str, Any] | None, samples: int) -> None:
         self._losses.append(self.trainer.step(arrays, samples))
@@ -121,7 +137,10 @@ class Loop:
         statistics = [name for name, each in network.graph.parameters.items() if each.statistic]
         self.process_group.broadcast(tensors[name] for name in statistics)
         scores = None
-        if self.splits.validation is not None:
+        if ensemble := self.state.ensemble:
+            with self.trainer.averaged():
+                scores = ensemble.validate(network, self.splits.train, self.trainer.done.steps, self.process_group)
+        elif self.splits.validation is not None:
             with self.trainer.averaged():
                 scores = score(
                     network,
@@ -137,7 +156,7 @@ class Loop:
             with self.trainer.averaged():
                 for name, best in self.state.best.items():
                     best.copy_(tensors[name].detach())
-        self.display.show_evaluation(evaluation, self.options.epochs, self.monitor.name)
+        self.display.show_evaluation(evaluation, self.length.epochs, self.monitor.name)
         self.events.write(history)
 
     def _checkpoint_is_due(self) -> bool:

@@ -47,8 +47,11 @@ class Display:
                 yield
 
     def start_epoch(self, epoch: int, epochs: int, rows_done: int, rows: int | None) -> None:
+        self.start_bar(f"epoch {epoch}/{epochs}", rows_done, rows)
+
+    def start_bar(self, name: str, rows_done: int, rows: int | None) -> None:
         self._bar.remove_task(self._task)
-        self._task = self._bar.add_task(f"{self.title}epoch {epoch}/{epochs}", total=rows, completed=rows_done, loss="")
+        self._task = self._bar.add_task(self.title + name, total=rows, completed=rows_done, loss="")
 
     def advance(self, rows: int) -> None:
         if not self._bar.disable:

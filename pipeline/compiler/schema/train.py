@@ -45,6 +45,8 @@ class Start(Abbreviated):
 class Train(Options):
     epochs: NonNegativeInt = 10
     """Passes over the training data."""
+    steps: Size | None = None
+    """Train for this many steps, or for `epochs` if that is also given and is shorter."""
     batch_size: Size = 128
     """Samples in a step, over all processes together."""
     shuffle: bool = True
@@ -77,7 +79,7 @@ class Train(Options):
     keep: Literal["best", "last"] | None = None
     """The weights to save. The default is `best` with early stopping, and otherwise `last`."""
     validate_every: Size | None = None
-    """Validate after this many steps, as well as after each epoch."""
+    """Validate after this many steps, as well as after each epoch. With `steps`, only so, and by default 20 times."""
     checkpoint_every: Size | None = None
     """Save a checkpoint after this many steps, as well as after each epoch. The default is by time."""
 
