@@ -1,7 +1,8 @@
 """What the columns of an unknown table seem to hold, judged from its first rows."""
 
 import re
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -40,6 +41,8 @@ class ColumnGuess:
     role: Role  # an amount is a number with a long tail
     options: dict[str, Any] = field(default_factory=dict)  # of an input that reads it
     reason: str = ""  # why it is unused
+    distinct: int = 0  # the number of different values
+    has_missing: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Target:
     classes: list[str] | None = None
     mean: float = 0.0
     deviation: float = 1.0
+    counts: list[int] = field(default_factory=list)  # of the rows of each class
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ def survey(path: Path, target: str, reading: Reading) -> Survey:
                 if name == target:
                     found = _target(name, array if marks_are_classes else blanked(array), rows.notation(name), path)
                 else:
-                    guesses.append(_guess_role(name, blanked(array), rows.notation(name)))
+                    guesses.append(_guess_column(name, blanked(array), rows.notation(name)))
         return guesses, found
 
     head, (guesses, found) = head.valid_rows(judge, log)
@@ -146,7 +150,10 @@ def _target(name: str, array: pa.Array, notation: Notation, path: Path) -> Targe
             return Target(name, None, float(values.mean()), float(values.std()))
     else:
         cells = array.filter(pc.invert(pc.is_in(array, pa.array(MISSING_WORDS))))
-    classes = in_order(list({usual_spelling(cell) for cell in cells.unique().to_pylist()}))
+    counts = Counter[str]()
+    for each in cells.value_counts().to_pylist():
+        counts[usual_spelling(each["values"])] += each["counts"]
+    classes = in_order(list(counts))
     units = pc.struct_field(pc.extract_regex(cells.unique(), _WITH_UNIT), "unit").drop_null()
     if len(units) > max(MOST_NUMBERED_CLASSES, 0.9 * len(classes)) and len(units.unique()) <= 3:
         message = f"the target `{name}` has numbers with a unit, as in {quoted(cells[0])}"
@@ -155,12 +162,18 @@ def _target(name: str, array: pa.Array, notation: Notation, path: Path) -> Targe
         message = f"the target `{name}` has {len(classes):,} different value{'s' * (len(classes) != 1)}"
         fix = f"A target is a number, or one of 2 to {MOST_CLASSES:,} classes that each have several rows."
         raise file_error(path, f"{message} in {len(cells):,} rows", fix)
-    return Target(name, classes)
+    return Target(name, classes, counts=[counts[each] for each in classes])
 
 
-def _guess_role(name: str, array: pa.Array, notation: Notation) -> ColumnGuess:
+def _guess_column(name: str, array: pa.Array, notation: Notation) -> ColumnGuess:
     cells = _present(array)
     distinct = len(cells.unique())
+    guess = _guess_role(name, array, cells, distinct, notation)
+    return replace(guess, distinct=distinct, has_missing=len(cells) < len(array))
+
+
+def _guess_role(name: str, array: pa.Array, cells: pa.Array, distinct: int, notation: Notation) -> ColumnGuess:
+    """`cells` are those of `array` that are not missing."""
     all_differ = distinct > max(20, 0.9 * len(cells))
     if distinct == 0 or (distinct == 1 and len(cells) == len(array)):
         return ColumnGuess(name, "unused", reason="it never changes")
@@ -197,9 +210,11 @@ def _guess_number(name: str, values: np.ndarray) -> ColumnGuess:
 def _guess_date(name: str, array: pa.Array, notation: Notation) -> ColumnGuess:
     dates = [date for date in parse_dates(array, notation)[0] if date]
     seen = {"month": [d.month for d in dates], "weekday": [d.weekday() for d in dates], "hour": [d.hour for d in dates]}
-    if parts := [part for part, values in seen.items() if len(set(values)) > 1]:
+    # Nothing is learned about a month that no row has, and the next month is the likeliest to be asked about.
+    fewest = {"month": 12, "weekday": 2, "hour": 2}
+    if parts := [part for part, values in seen.items() if len(set(values)) >= fewest[part]]:
         return ColumnGuess(name, "date", {"date": parts})
-    return ColumnGuess(name, "unused", reason="its month, weekday and hour never change")
+    return ColumnGuess(name, "date", {"type": "dense", "date": ["elapsed"], "fill": "median", "quantiles": 16})
 
 
 def _guess_list(name: str, cells: pa.Array) -> ColumnGuess:

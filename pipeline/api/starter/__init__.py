@@ -2,9 +2,12 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
+from pipeline.api.starter.advice import proposed_splits, uneven_classes
+from pipeline.api.starter.ensemble import table_ensemble, why_no_ensemble
 from pipeline.api.starter.small import small_network
 from pipeline.api.starter.writing import SurveyedTable, refuse_existing
 from pipeline.compiler.checker import check
@@ -21,7 +24,13 @@ from pipeline.syntax.tree import Tree
 
 
 def init_spec(
-    data: str | Path, target: str, out: str | Path = "spec.yaml", overrides: Sequence[str] = (), force: bool = False
+    data: str | Path,
+    target: str,
+    out: str | Path = "spec.yaml",
+    overrides: Sequence[str] = (),
+    force: bool = False,
+    *,
+    preset: Literal["accurate", "fast"] | None = None,
 ) -> Path:
     """Write a spec that predicts the column `target` from the others. `overrides` set keys of `data`."""
     data, out = Path(data), Path(out)
@@ -34,12 +43,24 @@ def init_spec(
         reasons = "; ".join(f"`{each.column}`: {each.reason}" for each in found.guesses)
         raise file_error(data, f"there is no column to predict `{target}` from", reasons or None)
     train = Path(os.path.relpath(data.resolve(), out.parent.resolve())).as_posix()
-    text = "\n".join(small_network(SurveyedTable(found, train, options.plain()))) + "\n"
+    table = SurveyedTable(found, train, options.plain())
+    lines, notes = _for_preset(table, preset)
+    text = "\n".join(lines) + "\n"
     graph = check(parse_spec(text, name=str(out)))
     write_text(out, text, sources)
-    for warning in graph.warnings:
+    for warning in (*graph.warnings, *notes):
         print(warning, file=sys.stderr)
     return out
+
+
+def _for_preset(table: SurveyedTable, preset: str | None) -> tuple[Iterator[str], list[str]]:
+    """The lines of a spec, and what the user should be told."""
+    notes = [*uneven_classes(table.survey), *proposed_splits(table.survey, table.options)]
+    if preset == "fast":
+        return small_network(table), notes
+    if reason := why_no_ensemble(table.survey):
+        return small_network(table), [f"The spec has one small network, because {reason}.", *notes]
+    return table_ensemble(table), notes
 
 
 def _data_options(overrides: Sequence[str]) -> Tree:

@@ -3,7 +3,15 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pipeline.api.starter.writing import SurveyedTable, data_section, entries, heading, target_input
+from pipeline.api.starter.writing import (
+    SurveyedTable,
+    data_section,
+    entries,
+    heading,
+    metric_layers,
+    split_comments,
+    target_input,
+)
 from pipeline.compiler.schema.column_names import escape_dots
 from pipeline.data.survey import ColumnGuess, Survey
 
@@ -56,6 +64,7 @@ def small_network(table: SurveyedTable) -> Iterator[str]:
     yield from _answer(found)
     comment = "For related rows: {fraction: 0.1, group: COLUMN}, or time: COLUMN."
     yield from data_section(table, {"validation": 0.1, "test": 0.1}, comment)
+    yield from split_comments(table)
     epochs, batch_size = (100, 32) if found.rows < 5_000 else (30, 128) if found.rows < 100_000 else (10, 512)
     yield f"\ntrain:\n  epochs: {epochs}\n  batch_size: {batch_size}\n  optimizer: {{name: adam, learning_rate: 2e-3}}"
     yield f"  early_stopping: {max(2, epochs // 7)}  # epochs without a better validation loss"
@@ -71,15 +80,15 @@ def _image_layers(name: str) -> dict[str, Any]:
 
 
 def _answer(found: Survey) -> Iterator[str]:
-    target, judged = found.target, {"input": "prediction", "label": "target"}
+    target = found.target
     if target.classes:
         size = len(target.classes) if found.is_whole else {"of": "target"}
         yield from entries({"prediction": {"op": "fc", "input": "second", "size": size, "act": "softmax"}})
-        ops = {"cost": "cross_entropy", "accuracy": "accuracy"} | ({"auc": "auc"} if size == 2 else {})
     else:
         by, plus = float(f"{target.deviation or 1:.4g}"), float(f"{target.mean:.7g}")
         yield from entries({"score": {"op": "fc", "input": "second", "size": 1}})
         scale = {"op": "scale", "input": "score", "by": by, "plus": plus}
         yield from entries({"prediction": scale}, "The target's spread and mean, so that predictions are in its units.")
-        ops = {"cost": "squared_error", "error": "regression_error"}
-    yield from entries({name: {"op": op, **judged} for name, op in ops.items()})
+    loss = "cross_entropy" if target.classes else "squared_error"
+    yield from entries({"cost": {"op": loss, "input": "prediction", "label": "target"}})
+    yield from metric_layers(found)

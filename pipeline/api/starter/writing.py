@@ -1,11 +1,12 @@
 """The parts that every kind of first spec has."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pipeline.api.starter.advice import metrics, proposed_splits, uneven_classes
 from pipeline.compiler.schema.column_names import escape_dots
 from pipeline.data.errors import file_error, quoted
 from pipeline.data.survey import Survey
@@ -52,6 +53,17 @@ def target_input(found: Survey) -> Iterator[str]:
     yield from (f"  # Not used: {quoted(each.column)} ({each.reason})." for each in found.guesses if each.reason)
 
 
+def metric_layers(found: Survey) -> Iterator[str]:
+    """The metrics that compare `prediction` with `target`."""
+    yield from _comments(uneven_classes(found))
+    yield from entries(metrics(found))
+
+
+def _comments(notes: Iterable[str]) -> Iterator[str]:
+    """Each sentence of a note has its own line."""
+    return (f"  # {sentence}" for note in notes for sentence in note.splitlines())
+
+
 def data_section(table: SurveyedTable, held_out: dict[str, Any], comment: str) -> Iterator[str]:
     """`held_out` has the default `validation` and `test`, and `comment` stands above them."""
     found, options = table.survey, {key: each for key, each in table.options.items() if key != "train"}
@@ -60,3 +72,7 @@ def data_section(table: SurveyedTable, held_out: dict[str, Any], comment: str) -
     yield from entries({key: options.pop(key, each) for key, each in held_out.items()}, comment)
     missing = {"missing": found.missing} if found.missing else {}
     yield from entries({"drop_missing": escape_dots(found.target.column)} | options | missing)
+
+
+def split_comments(table: SurveyedTable) -> Iterator[str]:
+    return _comments(proposed_splits(table.survey, table.options))

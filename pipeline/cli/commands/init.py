@@ -3,7 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,16 +21,20 @@ def init(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="How to read the table, as in data.encoding=cp1252."),
     ] = None,
+    preset: Annotated[
+        Literal["accurate", "fast"] | None,
+        typer.Option(help="An ensemble (accurate, the default), or one small network (fast)."),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
     """Write a commented spec for a table, or copy an example."""
     from pipeline.api.starter import init_spec
     from pipeline.api.starter.examples import copy_example, examples
 
-    if example and not (data or target or overrides):
+    if example and not (data or target or overrides or preset):
         spec = copy_example(example, out or ".", force)
     elif data and target and not example:
-        spec = init_spec(data, target, out or "spec.yaml", overrides or (), force)
+        spec = init_spec(data, target, out or "spec.yaml", overrides or (), force, preset=preset)
     else:
         raise typer.BadParameter(f"give DATA and --target COLUMN, or --example with one of: {', '.join(examples())}")
     print(spec)

@@ -1,0 +1,130 @@
+"""The default first spec: an ensemble of small networks over embeddings of the numbers."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pipeline.api.starter.writing import (
+    SurveyedTable,
+    data_section,
+    entries,
+    heading,
+    metric_layers,
+    split_comments,
+    target_input,
+)
+from pipeline.compiler.schema.column_names import escape_dots
+from pipeline.data.survey import ColumnGuess, Survey
+from pipeline.syntax.writer import dump
+
+FEWEST_ROWS = 50  # with fewer, a fold is too small to tell when its member should stop
+STEPS, BATCH_SIZE = 3000, 128
+
+_SCALED = {"fill": "median", "standardize": "robust"}
+_RANKED = {"fill": "median", "quantiles": 64}
+# Each id has weights in every member, so vocabularies are smaller than for one network.
+_COUNTED = {"vocabulary": {"min_count": 2, "max_size": 2000}}
+# For each role that has an input for each column: the input's name, its type, its options and its comment.
+_SEPARATE: dict[str, tuple[str, str, dict[str, Any], str]] = {
+    "date": ("date", "dense", _RANKED, "A date after the last training row counts as the time of that row."),
+    "text": ("words", "sparse", {"tokenize": "words", **_COUNTED}, "In any order."),
+    "tags": ("tags", "sparse", _COUNTED, "Several values in a cell."),
+    "vector": ("vector", "dense", _SCALED, ""),
+}
+_PLAIN_ROLES = {"number", "amount", "category", "date"}
+
+NamedInput = tuple[str, str, dict[str, Any]]  # its name, its comment and its options
+
+
+def why_no_ensemble(found: Survey) -> str | None:
+    """The reason for which one small network suits this table better, if there is one."""
+    roles = {guess.role for guess in found.guesses}
+    if roles & {"image", "pairs"} or not roles & _PLAIN_ROLES:
+        return "the ensemble is for columns of numbers, categories and dates"
+    if found.rows < FEWEST_ROWS:
+        return f"an ensemble needs {FEWEST_ROWS} rows"
+    return None
+
+
+def table_ensemble(table: SurveyedTable) -> Iterator[str]:
+    """The lines of the spec."""
+    found = table.survey
+    inputs = list(_inputs(found.guesses))
+    yield from heading(found)
+    yield "\nvars: {hidden: 128, folds: 6}  # to try others: --set hidden=256\n\ninputs:"
+    for name, comment, declared in inputs:
+        yield from _input_lines(name, comment, declared)
+    yield from target_input(found)
+    yield "\nlayers:"
+    yield from _model(found, inputs)
+    yield from metric_layers(found)
+    yield from data_section(table, {}, "")
+    yield from split_comments(table)
+    yield from _train(found)
+
+
+def _inputs(guesses: Sequence[ColumnGuess]) -> Iterator[NamedInput]:
+    def columns(chosen: Sequence[ColumnGuess]) -> list[str]:
+        return [escape_dots(each.column) for each in chosen]
+
+    numeric = [each for each in guesses if each.role in ("number", "amount")]
+    if numbers := columns([each for each in numeric if each.distinct > 2]):
+        comment = "Centred on the median, which also stands for a missing number. Outliers are pulled in."
+        yield "numbers", comment, {"type": "dense", "from": numbers, **_SCALED}
+        yield "ranks", "The same columns by rank, to be embedded.", {"type": "dense", "from": numbers, **_RANKED}
+    if flags := columns([each for each in numeric if each.distinct <= 2]):
+        yield "flags", "Numbers that have two values.", {"type": "dense", "from": flags, **_SCALED}
+    if gaps := columns([each for each in numeric if each.has_missing]):
+        yield "gaps", "1 where a number is missing.", {"type": "dense", "from": gaps, "fill": "indicator"}
+    if categories := columns([each for each in guesses if each.role == "category"]):
+        comment = "Rare, new and missing values share an id."
+        yield "categories", comment, {"type": "sparse", "from": categories, **_COUNTED}
+    for role, (name, type, options, comment) in _SEPARATE.items():
+        same = [guess for guess in guesses if guess.role == role]
+        for number, each in enumerate(same, 1):
+            own = {"date": _date_parts(each)} if role == "date" else each.options
+            declared = {"type": type, "from": escape_dots(each.column), **own, **options}
+            yield (f"{name}_{number}" if len(same) > 1 else name), comment * (number == 1), declared
+
+
+def _date_parts(guess: ColumnGuess) -> list[str]:
+    cycles = ["day_of_year" if part == "month" else part for part in guess.options["date"] if part != "elapsed"]
+    return ["elapsed", *cycles]
+
+
+def _input_lines(name: str, comment: str, declared: dict[str, Any]) -> Iterator[str]:
+    """`ranks` takes its columns from `numbers` by a YAML anchor, so that a column is taken out in one place."""
+    if name == "ranks":
+        lines = entries({name: declared | {"from": "numbers"}}, comment)
+        return (line.replace("from: numbers", "from: *numbers") for line in lines)
+    lines = entries({name: declared}, comment)
+    return (line.replace("from: [", "from: &numbers [", 1) for line in lines) if name == "numbers" else lines
+
+
+def _model(found: Survey, inputs: Sequence[NamedInput]) -> Iterator[str]:
+    target = found.target
+    model: dict[str, Any] = {"op": "table_ensemble"}
+    model["input"] = [name for name, _, declared in inputs if "quantiles" not in declared]
+    if embedded := [name for name, _, declared in inputs if "quantiles" in declared]:
+        model["embed"] = embedded
+    cost: dict[str, Any] = {"op": "cross_entropy", "input": "prediction", "label": "target"}
+    remark = ""
+    if target.classes:
+        model |= {"size": len(target.classes) if found.is_whole else {"of": "target"}, "act": "softmax"}
+    else:
+        deviation = target.deviation or 1
+        model |= {"size": 1, "by": float(f"{deviation:.4g}"), "plus": float(f"{target.mean:.7g}")}
+        cost |= {"op": "squared_error", "gradient_scale": float(f"{deviation**-2:.3g}")}
+        remark = "`by`, `plus` and `gradient_scale` (1 / by²) make training the same in any units."
+    yield "  # Each member learns from all folds of the rows but one. That one stops it, and gives the scores."
+    yield textwrap.indent(dump({"prediction": model | {"hidden": "$hidden", "folds": "$folds"}}).rstrip("\n"), "  ")
+    yield from entries({"cost": cost}, remark)
+
+
+def _train(found: Survey) -> Iterator[str]:
+    yield f"\ntrain:\n  steps: {STEPS}\n  batch_size: {BATCH_SIZE}"
+    yield "  optimizer: {name: adamw, learning_rate: 3e-3, betas: [0.9, 0.99]}"
+    yield "  schedule: {name: cosine, warmup: 100}"
+    yield "  average: {window: 1, max_steps: 30}  # members are judged and kept by the mean of their recent weights"
+    yield "  validate_every: 100"
+    yield "  early_stopping: 8  # validations in which no member improves"
