@@ -70,13 +70,13 @@ def test_it_proposes_splits_that_can_be_pasted(cli):
 
 
 @pytest.mark.parametrize("preset", ["accurate", "fast"])
-@pytest.mark.parametrize(("rare", "metric"), [(3, "rare_class"), (30, "accuracy")])
+@pytest.mark.parametrize(("rare", "metric"), [(3, "pr_auc"), (30, "accuracy")])
 def test_uneven_classes_are_not_scored_by_accuracy(cli, preset, rare, metric):
     write_table("a.csv", x=np.arange(100) % 7, y=["fraud"] * rare + ["good"] * (100 - rare))
     said = cli("init", "a.csv", "--target", "y", "--preset", preset).err
     layers = written()["layers"]
-    assert layers.keys() & {"accuracy", "rare_class"} == {metric}
-    assert ("`fraud` has 3% of the rows" in said) == (rare == 3) == (layers[metric].get("positive") == 0)
+    assert layers.keys() & {"accuracy", "pr_auc"} == {metric}
+    assert ("`fraud` has 3% of the rows" in said) == (rare == 3) == (layers[metric].get("positive") == "fraud")
 
 
 def test_a_table_that_is_too_small_for_folds_gets_one_network(cli):

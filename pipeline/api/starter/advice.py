@@ -28,14 +28,12 @@ def metrics(found: Survey) -> dict[str, dict[str, Any]]:
     classes, rare = found.target.classes, rare_class(found)
     layers: dict[str, dict[str, Any]] = {"error": {"op": "regression_error"}}
     if classes:
-        is_binary = len(classes) == 2 and found.is_whole
-        layers = {"auc": {"op": "auc"}} if is_binary else {}
+        layers = {"auc": {"op": "auc"}} if len(classes) == 2 and found.is_whole else {}
         if rare is None:
             layers = {"accuracy": {"op": "accuracy"}} | layers
-        elif is_binary:
-            layers["rare_class"] = {"op": "precision_recall", "positive": rare}
         else:
-            layers["by_class"] = {"op": "precision_recall"}
+            layers["pr_auc"] = {"op": "pr_auc", "positive": classes[rare]}
+            layers["rare_class"] = {"op": "precision_recall", "positive": classes[rare]}
     return {name: {"op": each["op"], "input": "prediction", "label": "target"} | each for name, each in layers.items()}
 
 
@@ -45,7 +43,7 @@ def uneven_classes(found: Survey) -> Iterator[str]:
         share = target.counts[rare] / sum(target.counts)
         yield (
             f"The classes are very uneven: {quoted(target.classes[rare])} has {100 * share:.2g}% of the rows.\n"
-            "So precision and recall are reported in place of accuracy."
+            "So its PR-AUC, precision and recall are reported in place of accuracy."
         )
 
 
