@@ -9,7 +9,7 @@ from converters.core.blocks import extract
 from converters.core.loops import Default, Item, fold, without_defaults
 from converters.core.names import spec_name
 from converters.core.notes import Origin
-from converters.core.recording import Distribution, Entry, EntryList, Recording, SourceParameter, WeightView
+from converters.core.recording import Entry, EntryList, InitialValues, Recording, SourceParameter, WeightView
 from converters.core.variables import with_variables
 from pipeline.compiler.schema.document import VERSION
 from pipeline.ir.objectives import Metric
@@ -83,7 +83,7 @@ def _training(parameter: SourceParameter, tensor: Parameter | None) -> dict[str,
     return found | {key: _whole(value) for key, value in given.items() if value is not None}
 
 
-def _init(start: Distribution) -> Any:
+def _init(start: InitialValues) -> Any:
     mean, spread = _short(start.mean), _short(start.spread)
     if not spread:
         return mean
@@ -106,10 +106,10 @@ def _likely_init(parameter: SourceParameter) -> Init:
     return ZEROS if parameter.dims[0] <= 1 else normal(1 / math.sqrt(parameter.dims[0]))
 
 
-def _starts_alike(start: Distribution, init: Init) -> bool:
-    native = Distribution(init.mean, init.std)
+def _starts_alike(start: InitialValues, init: Init) -> bool:
+    native = InitialValues(init.mean, init.std)
     if init.min is not None and init.max is not None:
-        native = Distribution((init.max + init.min) / 2, (init.max - init.min) / 2, uniform=True)
+        native = InitialValues((init.max + init.min) / 2, (init.max - init.min) / 2, uniform=True)
     same_kind = native.uniform == start.uniform or not start.spread
     return same_kind and math.isclose(native.mean, start.mean) and math.isclose(native.spread, start.spread)
 

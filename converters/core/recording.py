@@ -49,7 +49,7 @@ class Updates:
 
 
 @dataclass(frozen=True)
-class Distribution:
+class InitialValues:
     """Initial values: normal, or uniform within `spread` of the mean."""
 
     mean: float = 0.0
@@ -65,7 +65,7 @@ class SourceParameter:
     dims: tuple[int, ...]
     origin: Origin | None = None
     updates: Updates = field(default_factory=Updates)
-    start: Distribution = Distribution()
+    start: InitialValues = InitialValues()
     named: bool = False  # by the user, so the spec keeps the name
     values: np.ndarray | None = None  # initial values that the source gives
 

@@ -42,7 +42,7 @@ def convert(
     """
     from converters.paddle import conversion
     from converters.paddle.input_types import InputType
-    from converters.paddle.request import Request
+    from converters.paddle.request import ConvertRequest
 
     types = _pairs(input_type or [], "--input-type")
     try:
@@ -50,7 +50,7 @@ def convert(
             InputType.parse(text, 1)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--input-type") from None
-    request = Request(
+    request = ConvertRequest(
         config,
         weights,
         entry,
@@ -58,8 +58,8 @@ def convert(
         tuple(script_arguments or ()),
         types,
         not no_data,
-        time_limit or Request.config_seconds,
-        time_limit or Request.split_seconds,
+        time_limit or ConvertRequest.config_seconds,
+        time_limit or ConvertRequest.split_seconds,
         allow_missing,
     )
     conversion.convert(request, out)

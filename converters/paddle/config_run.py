@@ -15,7 +15,7 @@ from converters.paddle.dataset import sources, vocabularies
 from converters.paddle.dataset.sources import RowSource
 from converters.paddle.input_types import InputType
 from converters.paddle.notes import ConfigError
-from converters.paddle.request import Request
+from converters.paddle.request import ConvertRequest
 from converters.paddle.runtime import failures
 from converters.paddle.runtime.capture import ReaderUse, captured
 from converters.paddle.runtime.script import Script
@@ -33,7 +33,7 @@ class ConfigResult:
     weights: Values | None = None  # that the script loaded itself
 
 
-def run_config(request: Request, stage: Path, scratch: Path) -> ConfigResult:
+def run_config(request: ConvertRequest, stage: Path, scratch: Path) -> ConfigResult:
     # Loaded before the user's folders go on the path, where their modules could pass for a library's.
     splits = importlib.import_module("converters.paddle.dataset.splits") if request.with_data else None
     script = Script(request, scratch)
@@ -80,7 +80,7 @@ def _take_scripts_values(recording: Recording) -> Values | None:
     return None
 
 
-def _open_sources(script: Script, selected: selection.Selection, request: Request) -> dict[str, RowSource]:
+def _open_sources(script: Script, selected: selection.Selection, request: ConvertRequest) -> dict[str, RowSource]:
     """The splits whose provider or reader can be started."""
     opened: dict[str, RowSource] = {}
     uses = sorted(captured.data.items(), reverse=True)  # the training data first
@@ -97,7 +97,9 @@ def _open_sources(script: Script, selected: selection.Selection, request: Reques
     return opened
 
 
-def _input_types(opened: dict[str, RowSource], selected: selection.Selection, request: Request) -> dict[str, InputType]:
+def _input_types(
+    opened: dict[str, RowSource], selected: selection.Selection, request: ConvertRequest
+) -> dict[str, InputType]:
     sizes = {slot.name: slot.size for slot in selected.declared}
     for name in request.input_types:
         if name not in sizes:

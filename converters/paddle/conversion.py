@@ -15,7 +15,7 @@ from converters.paddle.checker_messages.densify import densify
 from converters.paddle.checker_messages.restating import report
 from converters.paddle.config_run import ConfigResult, run_config
 from converters.paddle.records import model_file
-from converters.paddle.request import Request
+from converters.paddle.request import ConvertRequest
 from converters.paddle.selection import LegacyRecording
 from pipeline.store.folder import RunFolder
 
@@ -25,7 +25,7 @@ _IF_MISSING = [
 ]
 
 
-def convert(request: Request, folder: Path) -> None:
+def convert(request: ConvertRequest, folder: Path) -> None:
     inputs = [path for path in (request.config, request.weights) if path]
     with converting(folder, [path for path in inputs if path.is_file()]) as conversion:
         if request.config.is_dir():
@@ -54,7 +54,9 @@ def _is_native(weights: Path) -> bool:
     return weights.suffix == ".safetensors" or RunFolder(weights).is_run
 
 
-def _write_spec(request: Request, result: ConfigResult, recording: LegacyRecording, conversion: Conversion) -> None:
+def _write_spec(
+    request: ConvertRequest, result: ConfigResult, recording: LegacyRecording, conversion: Conversion
+) -> None:
     notes = conversion.notes
     sizes = {parameter.name: parameter.size for parameter in recording.parameters}
     native = request.weights if request.weights and _is_native(request.weights) else None

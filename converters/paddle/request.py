@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Request:
+class ConvertRequest:
     config: Path
     weights: Path | None = None
     entry: str | None = None

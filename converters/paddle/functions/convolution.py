@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from converters.core.recording import Distribution, WeightView
+from converters.core.recording import InitialValues, WeightView
 from converters.paddle import notes
 from converters.paddle.functions.geometry import Shape, as_image, height_first, image_shape, record_image, shaped
 from converters.paddle.functions.mixed import MixedInput, Projection
@@ -47,7 +47,7 @@ class LegacyConv:
 
     def kernel(self, name: str, attr: ParamAttr | None, index: int = 0) -> WeightView:
         count = self.filters * self.shape[0] // self.groups * math.prod(self.window.kernel)
-        start = Distribution(0.0, math.sqrt(2 / (self.window.kernel[-1] ** 2 * self.shape[0])))
+        start = InitialValues(0.0, math.sqrt(2 / (self.window.kernel[-1] ** 2 * self.shape[0])))
         return weight(name, attr, count, index=index, start=start)
 
     def options(self, name: str) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from converters.core.recording import Distribution, SourceParameter, Updates, WeightView
+from converters.core.recording import InitialValues, SourceParameter, Updates, WeightView
 from converters.paddle import notes
 from converters.paddle.network.attributes import BiasAttr, ParamAttr
 from converters.paddle.network.layer import Layer, current
@@ -15,7 +15,7 @@ from converters.paddle.network.traversal import ancestors
 
 
 def weight(
-    name: str, attr: ParamAttr | None, *dims: int, index: int = 0, start: Distribution | None = None
+    name: str, attr: ParamAttr | None, *dims: int, index: int = 0, start: InitialValues | None = None
 ) -> WeightView:
     """The parameter `_NAME.wINDEX` of the layer `name`, unless `attr` names it.
 
@@ -49,7 +49,7 @@ def _suffix() -> str:
 
 
 def _declare(
-    generated: str, attr: ParamAttr, dims: tuple[int, ...], start: Distribution | None, is_bias: bool
+    generated: str, attr: ParamAttr, dims: tuple[int, ...], start: InitialValues | None, is_bias: bool
 ) -> WeightView:
     given, defaults, known = attr.attr, current().defaults, current().parameters
     name, size = given.get("parameter_name", generated), math.prod(dims)
@@ -69,9 +69,9 @@ def _declare(
         sparse=given.get("sparse_update", False) and not is_bias,
     )
     if given.get("initial_smart", defaults.initial_smart):
-        start = start or Distribution(0.0, 1 / math.sqrt(dims[0] or 1), defaults.initial_strategy == 1)
+        start = start or InitialValues(0.0, 1 / math.sqrt(dims[0] or 1), defaults.initial_strategy == 1)
     else:
-        start = Distribution(
+        start = InitialValues(
             given.get("initial_mean", defaults.initial_mean),
             given.get("initial_std", defaults.initial_std),
             given.get("initial_strategy", defaults.initial_strategy) == 1,

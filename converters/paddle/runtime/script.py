@@ -17,7 +17,7 @@ from converters.paddle.notes import ConfigError
 from converters.paddle.python2.interpreter import Interpreter
 from converters.paddle.python2.missing import Missing
 from converters.paddle.records import model_file
-from converters.paddle.request import Request
+from converters.paddle.request import ConvertRequest
 from converters.paddle.runtime import fragments, handler, modules, v2
 from converters.paddle.runtime.capture import NetworkComplete, captured
 
@@ -28,7 +28,7 @@ _FIXES = {
 
 
 class Script:
-    def __init__(self, request: Request, scratch: Path) -> None:
+    def __init__(self, request: ConvertRequest, scratch: Path) -> None:
         self.request = request
         self.path = str(request.config.absolute())
         supplied = modules.build(self.parse_config, lambda name: self.python.placeholder(name, name, True))
