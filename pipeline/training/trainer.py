@@ -84,7 +84,7 @@ class Trainer:
             scale = 1 / samples if self.options.reduction == "mean" else 1.0
             self.optimizers.backward(loss, torch.full_like(loss, scale))
         loss = loss.detach()
-        self.optimizers.reduce_gradients(loss)
+        self.process_group.all_reduce([loss])
         if self.checks_each_loss and not math.isfinite(loss.item()):
             self.seed_randomness()
             raise explain_divergence(self.network, batch, self.done, self.process_group)

@@ -47,11 +47,11 @@ class LegacyOptimizer(ExtendedOptimizer):
             if not group["early"]:
                 continue
             (param,) = group["params"]
-            grad = torch.zeros_like(param)
+            grad = param.new_zeros(param.shape)
             if loss.requires_grad:
                 grad += torch.autograd.grad(loss, param, scale, retain_graph=True, materialize_grads=True)[0]
-            originals.append((param, param.detach().clone(), grad.clone()))
             process_group.all_reduce([grad])
+            originals.append((param, param.detach().clone(), grad.clone()))
             if group["clip"]:
                 grad.clamp_(-group["clip"], group["clip"])
             state = {name: each.clone() for name, each in optimizer.state[param].items()}

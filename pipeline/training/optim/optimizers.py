@@ -11,6 +11,7 @@ from pipeline.backends.torch.module import Network
 from pipeline.compiler.schema.optimizer import Optimizer
 from pipeline.compiler.schema.train import Train
 from pipeline.compiler.training import UpdateSettings, allows_sparse_updates, update_settings, updated_parameters
+from pipeline.training.data_parallel import data_parallel
 from pipeline.training.distributed import ProcessGroup
 from pipeline.training.optim.averaging import WeightAverage
 from pipeline.training.optim.extended import TINY, ExtendedOptimizer, ParamGroup, zero_state
@@ -36,6 +37,7 @@ class Optimizers:
         self.param_groups = _param_groups(network, train)
         self.spec_names: dict[Tensor, Sequence[str]] = dict(network.parameter_names().items())
         self.registered = [param for group in self.param_groups for param in group["params"]]
+        dense = [param for group in self.param_groups if _is_bucketed(group) for param in group["params"]]
         self.flattened: dict[Tensor, list[Tensor]] = {}  # each flat vector, with the parameters that are views of it
         for group in self.param_groups:
             if not _has_multi_tensor_kernel(self.options, group):
@@ -50,9 +52,10 @@ class Optimizers:
         self.native = _torch_optimizer(native, self.options) if native else None
         self.extended = own_class(others, self.options, network.optimize) if others else None
 
-        self.backward: Callable[[Tensor, Tensor], None] = _backward
+        self._backward: Callable[[Tensor, Tensor], None] = _backward
         if self.extended and any(group["early"] for group in others):
-            self.backward = partial(LegacyOptimizer.backward_early, self.extended, process_group)
+            self._backward = partial(LegacyOptimizer.backward_early, self.extended, process_group)
+        self._data_parallel = data_parallel(dense, process_group) if dense and process_group.size > 1 else None
         # Autograd forgets that a sparse gradient is coalesced if it can take it over, so each is held until the step.
         self._sparse_grads: list[Tensor] = []
         for table in self.tables:
@@ -80,18 +83,17 @@ class Optimizers:
         for param in self.registered:
             param.grad = None
 
-    def reduce_gradients(self, loss: Tensor) -> None:
-        """Sum the gradients and the loss over all processes, in place. A missing gradient counts as zero."""
+    def backward(self, loss: Tensor, scale: Tensor) -> None:
+        """Give every parameter its gradient, summed over all processes. A missing gradient counts as zero."""
+        self._backward(self._data_parallel(loss) if self._data_parallel else loss, scale)
         for flat, members in self.flattened.items():
             flat.grad = torch.cat([_dense_grad(each).reshape(-1) for each in members])
-        dense = [loss]
         for group in self.param_groups:
             for param in group["params"]:
                 if group["sparse"]:
                     param.grad = self.process_group.all_reduce_sparse(_sparse_grad(param))
                 else:
-                    dense.append(_dense_grad(param))
-        self.process_group.all_reduce(dense)
+                    _dense_grad(param)
 
     def step(self, steps: int) -> None:
         """`steps` counts this one."""
@@ -149,6 +151,11 @@ class Optimizers:
 def _backward(loss: Tensor, scale: Tensor) -> None:
     if loss.requires_grad:  # not with an empty share of the batch, or with every weight frozen
         loss.backward(scale)
+
+
+def _is_bucketed(group: ParamGroup) -> bool:
+    """Whether DDP sums its gradients. An early weight's is needed before the backward pass."""
+    return not (group["sparse"] or group["early"])
 
 
 def _dense_grad(param: Tensor) -> Tensor:
