@@ -17,6 +17,7 @@ from pipeline.store.model import Model, fitted_graph, load_model, write_setup
 from pipeline.store.weights import write_tensors
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.syntax.overrides import Overrides
+from pipeline.training.items import ItemStatistics, stores_items
 from pipeline.training.start import InitialWeights
 
 
@@ -45,8 +46,14 @@ class SpecModule(Network):
         train = self.spec.train
         return rows.batches(size or train.batch_size, train.seed if split == "train" and train.shuffle else None, epoch)
 
+    def update_items(self) -> None:
+        """Store each item's count and present vector in the retrieval layers, if there are any. `save` does it too."""
+        if stores_items(self.graph):
+            ItemStatistics(self, self._splits.train).update()
+
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write a run folder with the present weights, for `evaluate`, `predict`, `export` and `serve`."""
+        self.update_items()
         run = RunFolder(Path(folder))
         with locked(run.path):
             run.require_free(resume=False, overwrite=overwrite)
@@ -73,7 +80,10 @@ def torch_module(source: Spec | str | Path, *, overrides: Overrides = (), optimi
     else:
         encoders = load_encoders(spec, initial.encoders)
     graph = fitted_graph(spec, encoders)
-    return SpecModule(Model(spec, graph, initial.weights(graph, encoders, _say), encoders), optimize)
+    module = SpecModule(Model(spec, graph, initial.weights(graph, encoders, _say), encoders), optimize)
+    if spec.data.train:
+        module.update_items()
+    return module
 
 
 def _say(message: object) -> None:

@@ -25,6 +25,7 @@ from pipeline.training.distributed import ProcessGroup
 from pipeline.training.ensemble import OUT_OF_FOLD, CrossValidation
 from pipeline.training.evaluation import evaluation_graph, score
 from pipeline.training.events import Events
+from pipeline.training.items import ItemStatistics, stores_items
 from pipeline.training.loop import Loop
 from pipeline.training.memory import reporting_out_of_memory
 from pipeline.training.monitor import Monitor
@@ -79,6 +80,8 @@ def run_job(job: Job, process_group: ProcessGroup, display: Display) -> JobResul
         display.say(warning)
 
     ensemble = CrossValidation.of(graph)
+    if ensemble and stores_items(graph):
+        raise PipelineError(Diagnostic("an `ensemble` cannot be trained with retrieval layers", spec.locate("layers")))
     if ensemble:
         splits = replace(splits, train=ensemble.with_folds(splits.train))
     length = RunLength.of(spec.train, splits.train.rows)
@@ -92,6 +95,8 @@ def run_job(job: Job, process_group: ProcessGroup, display: Display) -> JobResul
         run_samples=length.samples,
         class_weights=class_factors(spec, graph, encoders, splits.train),
     )
+    items = ItemStatistics(trainer.network, splits.train)
+    items.update()
     state, monitor = _first_state(job, trainer, splits, ensemble), _monitor(spec, graph, trainer, splits)
     if resume_from := process_group.broadcast_object(job.resume_from):
         _resume(spec, resume_from, state, length, display)
@@ -100,13 +105,14 @@ def run_job(job: Job, process_group: ProcessGroup, display: Display) -> JobResul
         display.say("`precision: tf32` applies to a GPU alone, so this run trains in float32.")
     display.say(_plan(graph, splits, trainer))
     events = Events(folder.tensorboard if process_group.is_main and not job.is_trial else None)
-    Loop(state, splits, monitor, folder.checkpoint, events, display).run()
+    Loop(state, splits, monitor, folder.checkpoint, events, display, items).run()
 
     splits = replace(splits, test=None) if job.is_trial else splits
     if ensemble:
         kept, scores = None, _finish_ensemble(ensemble, graph, trainer, splits, display)
     else:
         kept = _load_final_weights(state, monitor, display)
+        items.update_vectors()
         scores = _final_scores(trainer, splits, kept)
     model = Model(spec, graph, trainer.network.arrays(), encoders, fingerprint)
     scored_rows = splits.test or splits.validation or splits.train

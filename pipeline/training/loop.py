@@ -16,6 +16,7 @@ from pipeline.training.checkpoint import RunState
 from pipeline.training.divergence import require_finite_weights
 from pipeline.training.evaluation import score
 from pipeline.training.events import Events
+from pipeline.training.items import ItemStatistics
 from pipeline.training.monitor import Monitor
 from pipeline.training.progress import Display
 from pipeline.training.schedule import RunLength
@@ -35,10 +36,17 @@ class Loop:
     """Runs the epochs that `state` has yet to do."""
 
     def __init__(
-        self, state: RunState, splits: Splits, monitor: Monitor, checkpoint: Path, events: Events, display: Display
+        self,
+        state: RunState,
+        splits: Splits,
+        monitor: Monitor,
+        checkpoint: Path,
+        events: Events,
+        display: Display,
+        items: ItemStatistics,
     ) -> None:
         self.state, self.splits, self.monitor = state, splits, monitor
-        self.checkpoint, self.events, self.display = checkpoint, events, display
+        self.checkpoint, self.events, self.display, self.items = checkpoint, events, display, items
         self.trainer, self.options, self.process_group = (
             state.trainer,
             state.trainer.options,
@@ -142,6 +150,7 @@ class Loop:
                 scores = ensemble.validate(network, self.splits.train, self.trainer.done.steps, self.process_group)
         elif self.splits.validation is not None:
             with self.trainer.averaged():
+                self.items.update_vectors()
                 scores = score(
                     network,
                     self.splits.validation,

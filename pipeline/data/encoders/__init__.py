@@ -18,6 +18,7 @@ from pipeline.data.notation import ColumnRule, Conventions
 from pipeline.data.spellings import HashSpellings, Spellings
 from pipeline.ir.graph import Graph
 from pipeline.ir.objectives import Loss
+from pipeline.layers.retrieval import TopK
 from pipeline.syntax.diagnostics import PipelineError
 
 FORMAT = 1
@@ -131,6 +132,8 @@ class Encoders:
             if len(names) != count:
                 raise PipelineError(f"`data.classes` has {len(names)} names for `{name}`, which is {node.type}")
             return tuple(names)
+        if isinstance(node.layer, TopK) and node.type.id_spaces:
+            return self.inputs[node.type.id_spaces[0].input].names
         judged = [name]
         if node.type.kind == "ids":  # picked from a layer, as by `argmax` or a beam search, and so of the same classes
             judged += [*node.reads, getattr(node.layer, "network", name)]
