@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pipeline.api.export import export
+    from pipeline.api.forecasting import backtest, forecast
     from pipeline.api.inference import predict
     from pipeline.api.module import SpecModule, torch_module
     from pipeline.api.serving import serve
@@ -19,11 +20,12 @@ if TYPE_CHECKING:
     from pipeline.syntax.diagnostics import PipelineError
 
 __all__ = [
-    "Graph", "PipelineError", "Spec", "SpecModule", "check", "evaluate", "export", "load", "parse", "predict", "serve",
-    "torch_module", "train", "tune",
+    "Graph", "PipelineError", "Spec", "SpecModule", "backtest", "check", "evaluate", "export", "forecast", "load",
+    "parse", "predict", "serve", "torch_module", "train", "tune",
 ]  # fmt: skip
 _HOMES = {
     "api.export": ("export",),
+    "api.forecasting": ("backtest", "forecast"),
     "api.inference": ("predict",),
     "api.module": ("SpecModule", "torch_module"),
     "api.serving": ("serve",),

@@ -27,7 +27,12 @@ _TRAINING_DATA = ("train", "validation", "test", "cache", "bucket_by_length", "b
 _TRAINING_KEYS = ("train", "tune", "init", *(f"data.{key}" for key in _TRAINING_DATA))
 _FILE_KEYS = tuple(f"data.{key}" for key in ("format", "columns", "delimiter", "quotes", "encoding", "series"))
 _READING_KEYS = {f"data.{key}" for key in Reading.model_fields}  # these can be set for an ONNX file too
-_UNUSED_KEYS = {"predict": _TRAINING_KEYS, "serve": (*_TRAINING_KEYS, *_FILE_KEYS)}
+_UNUSED_KEYS = {
+    "predict": _TRAINING_KEYS,
+    "serve": (*_TRAINING_KEYS, *_FILE_KEYS),
+    "forecast": tuple(key for key in _TRAINING_KEYS if key != "data.drop_missing"),
+    "backtest": ("train", "tune", "init"),
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ def is_onnx(path: Path) -> bool:
 
 
 def unused_overrides(overrides: Sequence[str], command: str) -> Iterator[Diagnostic]:
-    """A warning for each `--set` that cannot change the answers of `predict` or `serve`."""
+    """A warning for each `--set` that cannot change the answers of a command."""
     for key in (assignment.partition("=")[0].strip() for assignment in overrides):
         is_unused = any(key == unused or key.startswith(f"{unused}.") for unused in _UNUSED_KEYS[command])
         if is_unused and key != "train.precision":  # it allows TF32
@@ -76,6 +81,15 @@ def _compiled(model: Model, device: str, outputs: Sequence[str] | None, threads:
         file = Path(folder, "model.onnx")
         write_model(model, graph, interface_of(model, graph, device), file, ExportOptions(target=device))
         return Session(file, device, threads)
+
+
+def open_engine(
+    path: Path, engine: str | None, device: str, overrides: Sequence[str], outputs: Sequence[str] | None = None
+) -> Engine:
+    """The engine is by default torch, unless the model is an ONNX file."""
+    if engine == "onnx" or (engine is None and is_onnx(path)):
+        return onnx_engine(path, device, overrides, outputs)
+    return torch_engine(load_source(path, overrides, "the torch engine"), device, outputs)
 
 
 def onnx_engine(path: Path, device: str, overrides: Sequence[str], outputs: Sequence[str] | None) -> Engine:

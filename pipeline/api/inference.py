@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from pipeline.api.engines import Engine, is_onnx, load_source, onnx_engine, torch_engine, unused_overrides
+from pipeline.api.engines import Engine, open_engine, unused_overrides
 from pipeline.data.errors import RowLog
 from pipeline.data.files import find_files
 from pipeline.runtime.session import RunError
@@ -32,10 +32,7 @@ def predict(
     After the last row, whatever was filled, padded or left out is counted on standard error.
     """
     model, data, keep = Path(model), Path(data), list(dict.fromkeys(keep))
-    if engine == "onnx" or (engine is None and is_onnx(model)):
-        ready = onnx_engine(model, device, overrides, outputs)
-    else:
-        ready = torch_engine(load_source(model, overrides, "the torch engine"), device, outputs)
+    ready = open_engine(model, engine, device, overrides, outputs)
     for field in ready.outputs:
         if clash := {field.name, field.class_name}.intersection(keep):
             raise PipelineError(f"cannot keep the column `{clash.pop()}`, since an output has that name")

@@ -7,7 +7,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from pipeline.api.engines import open_session, unused_overrides
+from pipeline.api.forecasting import forecaster_of
+from pipeline.exporting.interface import Interface
+from pipeline.runtime.session import Session
 from pipeline.runtime.signature import Signature, require_model_name
+from pipeline.serving.forecasts import Forecaster
 from pipeline.serving.limits import Limits
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
@@ -40,7 +44,7 @@ def serve(
     session = open_session(Path(model), device, overrides, threads=threads or max(1, _cores() - 1))
     name = require_model_name(name or session.signature.name)
     limits = limits or Limits()
-    service = Service(session, name, limits, token and token.strip())
+    service = Service(session, name, limits, token and token.strip(), _forecaster(session))
     for warning in (
         *unused_overrides(overrides, "serve"),
         *_unused_limits(session.signature, limits),
@@ -50,6 +54,16 @@ def serve(
     with listen(host, port) as listener:
         where = f"Serving `{name}` on the {'GPU' if session.device == 'cuda' else 'CPU'} at"
         run_server(service, listener, lambda url: print(f"{where} {url} (see /docs)", file=sys.stderr, flush=True))
+
+
+def _forecaster(session: Session) -> Forecaster | None:
+    """The other endpoints work without the packages that reading raw rows or giving quantiles may need."""
+    try:
+        return forecaster_of(Interface.of_file(session)) if session.signature.forecast else None
+    except PipelineError as error:
+        problem = error.diagnostics[0]
+        print(Diagnostic(f"/forecast is off: {problem.message}", fix=problem.fix, severity="warning"), file=sys.stderr)
+        return None
 
 
 def _unused_limits(signature: Signature, limits: Limits) -> Iterator[Diagnostic]:

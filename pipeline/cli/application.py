@@ -13,7 +13,10 @@ from typer.core import TyperGroup
 
 from pipeline.cli import commands
 
-ORDER = ["init", "check", "graph", "run", "tune", "evaluate", "predict", "export", "serve", "convert", "schema"]
+ORDER = [
+    "init", "check", "graph", "run", "tune", "evaluate", "predict", "forecast", "backtest", "export", "serve",
+    "convert", "schema",
+]  # fmt: skip
 CLOSED_PIPE = 141  # what a shell reports for a process that SIGPIPE ended
 
 

@@ -20,10 +20,12 @@ from pipeline.data.errors import EXAMPLES, RowLog, Substitution, error_subject, 
 from pipeline.data.notation import Conventions
 from pipeline.data.sorting import sorted_chunks
 from pipeline.data.spellings import loose_key
+from pipeline.data.time_steps import calendar_positions
 from pipeline.syntax.diagnostics import PipelineError
 
 # Cells of our own, under names that no spec can write.
 GROUP, TIME = "\0group", "\0time"
+POSITION = "\0position"  # with `every`: the time, in steps
 MISSING = "\0missing:"  # before a column's name: "1" where its cell is missing
 REACH = "\0reach"  # the time of the latest row that a sample looks at
 BETWEEN_KEYS = "\x1f"  # of a group of several columns
@@ -33,6 +35,11 @@ COMPARED_GROUPS = 100_000
 def group_keys(chunk: Chunk, columns: Sequence[str]) -> pa.Array:
     parts = [words(chunk.cells[name], chunk.notation(name)) for name in columns]
     return pc.binary_join_element_wise(*parts, BETWEEN_KEYS) if parts else pa.repeat("", len(chunk))
+
+
+def usual_key(key: str) -> str:
+    """One of `group_keys`, as `GROUP` spells it."""
+    return BETWEEN_KEYS.join(map(usual_spelling, key.split(BETWEEN_KEYS)))
 
 
 def windowed(
@@ -49,10 +56,10 @@ def windowed(
     """
     sources: dict[Column, str] = {}
     for column, subject in columns.items():
-        sources.setdefault(_source(column), subject)
+        sources.setdefault(source_column(column), subject)
     # To ask for a forecast, people add future rows in which the target is empty.
-    open_ended = {column.name: subject for column, subject in sources.items() if every_row and _needs_a_value(column)}
-    prepare = _Preparer(sources, series, open_ended, log)
+    open_ended = {column.name: subject for column, subject in sources.items() if every_row and needs_a_value(column)}
+    prepare = CellPreparer(sources, series, open_ended, log)
     ordered = sorted_chunks((chunk.valid_rows(prepare, log)[1] for chunk in chunks), [GROUP, TIME])
     if open_ended:
         ordered = _with_ends_filled(ordered, open_ended, log)
@@ -61,12 +68,12 @@ def windowed(
     return sorted_chunks(found, []) if every_row else found
 
 
-def _needs_a_value(column: Column) -> bool:
+def needs_a_value(column: Column) -> bool:
     """Whether an empty cell is an error. For a sequence or a sparse row, it is an empty list."""
     return not (column.optional or column.lengths or column.kind == "sparse")
 
 
-def _source(column: Column) -> Column:
+def source_column(column: Column) -> Column:
     """The column as one row has it."""
     if not column.steps:
         return column
@@ -74,7 +81,7 @@ def _source(column: Column) -> Column:
 
 
 @dataclass
-class _Preparer:
+class CellPreparer:
     """Checks each cell while it is still in its own row, and rewrites it in a form that needs no file's notation."""
 
     sources: Mapping[Column, str]
@@ -104,7 +111,12 @@ class _Preparer:
         cells = {name: as_text(array) for name, array in cells.items()}
         time = self.series.time
         with error_subject(f"the time `{time}`"):
-            cells[TIME] = pa.array(times(chunk.cells[time], chunk.notation(time)))
+            found = times(chunk.cells[time], chunk.notation(time))
+            cells[TIME] = pa.array(found)
+            if step := self.series.calendar_step:
+                cells[POSITION] = pa.array(calendar_positions(chunk.cells[time], chunk.notation(time), *step))
+            elif self.series.every:
+                cells[POSITION] = pa.array(found / float(self.series.every))
         distinct = group_keys(chunk, self.series.group or ()).dictionary_encode()
         groups = pa.array(map(self._group, distinct.dictionary.to_pylist()), pa.string())
         cells[GROUP] = groups.take(distinct.indices)
@@ -112,7 +124,7 @@ class _Preparer:
 
     def _group(self, key: str) -> str:
         """`7` and `7.0` are one series. `Oslo` and `OSLO` are two, with a warning."""
-        key = BETWEEN_KEYS.join(map(usual_spelling, key.split(BETWEEN_KEYS)))
+        key = usual_key(key)
         loose = loose_key(key)
         first = self.groups.get(loose, key)
         if len(self.groups) < COMPARED_GROUPS:
@@ -132,7 +144,7 @@ def _plain_file(file: File) -> File:
     return File(file.path, reading, rules)
 
 
-def _series_starts(chunk: Chunk) -> np.ndarray:
+def series_starts(chunk: Chunk) -> np.ndarray:
     """[rows]: whether each of the sorted rows is the first of its series in the chunk."""
     groups = chunk.cells[GROUP]
     return np.concatenate([[True], to_mask(pc.not_equal(groups[1:], groups[:-1]))])
@@ -143,7 +155,7 @@ def _with_ends_filled(chunks: Iterable[Chunk], columns: Mapping[str, str], log: 
     last = None
     for chunk in chunks:
         rows = last.concat(chunk) if last else chunk
-        starts, earlier = _series_starts(rows), len(rows) - len(chunk)
+        starts, earlier = series_starts(rows), len(rows) - len(chunk)
         for name, subject in columns.items():
             missing = to_mask(pc.equal(rows.cells[MISSING + name], "1"))
             is_followed = np.append(~missing[1:] & ~starts[1:], False)
@@ -157,6 +169,23 @@ def _with_ends_filled(chunks: Iterable[Chunk], columns: Mapping[str, str], log: 
             log.substitute(Substitution.OPEN_END, name, missing[earlier:].sum(), len(chunk))
         last = rows.slice(len(rows) - 1, len(rows))
         yield rows.slice(earlier, len(rows))
+
+
+def step_places(chunk: Chunk, series: Series, far: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each sorted row's step number, and its series' first row. Series are `far` apart, and no gap is wider."""
+    begins, strides = series_starts(chunk), np.ones(len(chunk))
+    if series.every:
+        strides = np.rint(np.diff(chunk.cells[POSITION].to_numpy(), prepend=0))
+        fix = "If the file has several series, name their column in `data.series.group`. Else check `every`."
+        refuse_any((strides <= 0) & ~begins, lambda _: "another row of its series is in the same step of time", fix)
+    place = np.cumsum(np.where(begins, far, np.minimum(strides, far)).astype(np.int64))
+    return place, np.maximum.accumulate(np.where(begins, np.arange(len(chunk)), 0))
+
+
+def rows_at(place: np.ndarray, first: np.ndarray, rows: np.ndarray, offsets: Sequence[int]) -> np.ndarray:
+    """[rows, offsets]: the latest row of the same series at or before each step, or else its first."""
+    found = np.searchsorted(place, place[rows, None] + np.array(offsets), side="right") - 1
+    return np.maximum(found, first[rows, None])
 
 
 class _WindowMaker:
@@ -178,41 +207,28 @@ class _WindowMaker:
             held, (place, first) = (held.concat(chunk) if held else chunk).valid_rows(self._places, self.log)
             ready = int(np.searchsorted(place, place[-1] - self.aheads[-1], side="right"))
             yield from self._samples(held, place, first, range(done, ready))
-            needed = self._rows_at(place, first, np.array([min(ready, len(held) - 1)]), [-self.back]).item()
+            needed = rows_at(place, first, np.array([min(ready, len(held) - 1)]), [-self.back]).item()
             held, done = held.slice(needed, len(held)), ready - needed
         if held:
             yield from self._samples(held, *self._places(held), range(done, len(held)))
 
     def _places(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's step number, with series spaced so that no window spans two; and its series' first row."""
-        begins, far = _series_starts(chunk), self.back + self.aheads[-1] + 1
-        strides = np.ones(len(chunk))
-        if self.series.every:
-            strides = np.rint(np.diff(chunk.cells[TIME].to_numpy(), prepend=0) / self.series.every)
-            fix = "If the file has several series, name their column in `data.series.group`. Else check `every`."
-            refuse_any((strides == 0) & ~begins, lambda _: "another row of its series is in the same step of time", fix)
-        place = np.cumsum(np.where(begins, far, np.minimum(strides, far)).astype(np.int64))
-        return place, np.maximum.accumulate(np.where(begins, np.arange(len(chunk)), 0))
-
-    def _rows_at(self, place: np.ndarray, first: np.ndarray, rows: np.ndarray, offsets: Sequence[int]) -> np.ndarray:
-        """[rows, offsets]: the latest row of the same series at or before each step, or else its first."""
-        found = np.searchsorted(place, place[rows, None] + np.array(offsets), side="right") - 1
-        return np.maximum(found, first[rows, None])
+        return step_places(chunk, self.series, far=self.back + self.aheads[-1] + 1)
 
     def _samples(self, chunk: Chunk, place: np.ndarray, first: np.ndarray, span: range) -> Iterator[Chunk]:
         self._warn_of_repeats(chunk, first, span)
         for start in span[:: self.rows_at_once]:
             rows = np.arange(start, min(start + self.rows_at_once, span.stop))
             if not self.every_row:
-                horizons = place[self._rows_at(place, first, rows, self.aheads)]
+                horizons = place[rows_at(place, first, rows, self.aheads)]
                 has_future = (horizons == place[rows, None] + self.aheads).all(1)
                 has_past = place[rows] - self.back >= place[first[rows]]
                 self.log.drop("without a whole window or horizon", int((~(has_future & has_past)).sum()))
                 rows = rows[has_future & has_past]
             cells = {name: array.take(rows) for name, array in chunk.cells.items() if not name.startswith(MISSING)}
-            cells[REACH] = chunk.cells[TIME].take(self._rows_at(place, first, rows, self.aheads[-1:]).ravel())
+            cells[REACH] = chunk.cells[TIME].take(rows_at(place, first, rows, self.aheads[-1:]).ravel())
             for steps in self.wanted:
-                sources = self._rows_at(place, first, rows, steps.offsets)
+                sources = rows_at(place, first, rows, steps.offsets)
                 if self.every_row or self.series.every:
                     self._count_padding(chunk, steps, sources, place[sources] - place[rows, None] - steps.offsets)
                 taken = chunk.cells[steps.column].take(sources.ravel())

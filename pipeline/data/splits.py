@@ -49,7 +49,7 @@ def split_training_files(spec: Spec, reader: Reader, log: RowLog, limit: int | N
     """Chunks of the training files, each with the name of its split. A row's split depends on no seed."""
     paths, rules = files_of(spec, "train"), spec.data.held_out
     columns = [name for rule in rules.values() for name in rule.group or rule.where or filter(None, [rule.time])]
-    starts = _starts(spec, reader, limit)
+    starts = held_out_starts(spec, reader, limit)
     seen = 0
     for chunk in reader.chunks(paths, log, limit, also=columns):
         chunk, when = chunk.valid_rows(lambda rows: {name: _times(rows, rules[name]) for name in starts}, log)
@@ -75,7 +75,7 @@ def _times(chunk: Chunk, rule: Split) -> np.ndarray:
         return times(chunk.cells[rule.time or ""], chunk.notation(rule.time or ""))
 
 
-def _starts(spec: Spec, reader: Reader, limit: int | None) -> dict[str, float]:
+def held_out_starts(spec: Spec, reader: Reader, limit: int | None) -> dict[str, float]:
     """The first held-out time of each split that is by time. Validation comes just before test."""
     starts: dict[str, float] = {}
     rules = spec.data.held_out

@@ -16,6 +16,7 @@ from pipeline.ir.segments import flat
 from pipeline.ir.types import Level
 from pipeline.ir.values import LENGTH_SUFFIXES, Tensor, Value
 from pipeline.runtime.cost import Cost
+from pipeline.runtime.forecasts import forecast_layout
 from pipeline.runtime.session import Session
 from pipeline.runtime.signature import LEAST_ONNXRUNTIME, READER_KEY, Field, Signature
 from pipeline.store.model import Model
@@ -99,6 +100,7 @@ def interface_of(model: Model, graph: Graph, target: str = "cpu", name: str | No
         description=model.spec.document.description,
         cost=Cost.of_graph(graph),
         onnxruntime=LEAST_ONNXRUNTIME,
+        forecast=forecast_layout(model.graph, encoders, graph.outputs),
     )
     return _with_length_rules(Interface(signature, encoders, inputs, graph.pairings), graph)
 

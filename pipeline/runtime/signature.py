@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import ports
 from pipeline.runtime.cost import Cost
+from pipeline.runtime.forecasts import ForecastLayout
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 FORMAT = 1
@@ -125,6 +126,7 @@ class Signature:
     format: int = FORMAT
     cost: Cost | None = None  # of computing a sample, by its lengths
     onnxruntime: str | None = None  # the least version that runs the file correctly
+    forecast: ForecastLayout | None = None
 
     @cached_property
     def input_tensors(self) -> dict[str, Tensor]:

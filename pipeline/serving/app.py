@@ -21,6 +21,8 @@ from pipeline.runtime.answers import to_json
 from pipeline.runtime.session import Session
 from pipeline.serving import openapi, protocol
 from pipeline.serving.batcher import Batcher
+from pipeline.serving.forecast_requests import answer_forecast
+from pipeline.serving.forecasts import Forecaster
 from pipeline.serving.limits import Limits, RequestError
 from pipeline.serving.metrics import Metrics
 from pipeline.serving.rows import PackedRows, RowReader, describe, parse_json
@@ -54,7 +56,15 @@ class ErrorResponse(Response):
 class Service:
     """The ASGI application that serves one model."""
 
-    def __init__(self, session: Session, name: str, limits: Limits, token: str | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        name: str,
+        limits: Limits,
+        token: str | None = None,
+        forecaster: Forecaster | None = None,
+    ) -> None:
+        self.forecaster = forecaster
         self.signature, self.name, self.limits, self.token = session.signature, name, limits, token
         self.metrics = Metrics()
         self.batcher = Batcher(session, limits, self.metrics)
@@ -117,6 +127,11 @@ class Service:
         body = to_json({"rows": answers} if wrapped else answers[0] if type(given) is dict else answers)
         return Response(body, headers=headers, media_type=JSON)
 
+    async def forecast(self, request: Request) -> Response:
+        assert self.forecaster
+        answer = await answer_forecast(parse_json(await self.body(request)), self.forecaster, self.batcher)
+        return Response(to_json(answer), media_type=JSON)
+
     def report_substitutions(self, packed: PackedRows) -> dict[str, str]:
         """Count missing and unknown values in the metrics. Returns headers such as `Pipeline-Missing: age=2`."""
         headers = {}
@@ -161,6 +176,13 @@ def _application(service: Service) -> FastAPI:
     async def predict(request: Request) -> Response:
         """One answer for each JSON row, in order."""
         return await service.measured(service.predict, request)
+
+    if service.forecaster:
+
+        @app.post("/forecast", openapi_extra=openapi.forecast_operation(service.forecaster))
+        async def forecast(request: Request) -> Response:
+            """The next steps of each series, from raw rows of its history."""
+            return await service.measured(service.forecast, request)
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from pipeline.runtime.signature import Field, Signature, Tensor
+from pipeline.serving.forecasts import Forecaster
 
 Schema = dict[str, Any]
 
@@ -82,6 +83,15 @@ def predict_operation(signature: Signature) -> Schema:
         return {"anyOf": [_array(row), _object({"rows": _array(row)}), row]}
 
     return _operation(forms(_row(signature.inputs)), forms(_row(signature.outputs)))
+
+
+def forecast_operation(forecaster: Forecaster) -> Schema:
+    columns = [*forecaster.keys, forecaster.layout.target, *(each.source for each in forecaster.reader.columns)]
+    rows = _array({"type": "object", "properties": {name: {} for name in columns}})
+    keys = {name: {"type": ["string", "number", "null"]} for name in forecaster.keys}
+    answer = _object(keys | {"horizon": ELEMENTS["INT64"]} | dict.fromkeys(forecaster.layout.names, NUMBER))
+    request = {"anyOf": [rows, _object({"history": rows}, future=rows)]}
+    return _operation(request, _object({"rows": _array(answer), "warnings": _array(STRING)}))
 
 
 def path_operation(path: Mapping[str, str]) -> Schema:

@@ -172,7 +172,7 @@ class _FieldReader:
         """Read the values as those of a JSON Lines file. The column has no `image`, so no request can name a path."""
         field, notation = self.field, replace(self.notation, seen=Conventions())
         for number, item in enumerate(items, 1):
-            if not _is_lists_of_values(item, DEEPEST_LIST):
+            if not is_lists_of_values(item, DEEPEST_LIST):
                 raise RequestError(f"row {number}: `{field.name}` cannot hold an object, or lists nested so deeply")
         column = Column(
             field.name,
@@ -252,7 +252,7 @@ def _scalar_text(value: Any) -> str:
     return cell_text(value)
 
 
-def _is_lists_of_values(value: Any, depth: int) -> bool:
+def is_lists_of_values(value: Any, depth: int) -> bool:
     if type(value) is list:
-        return depth > 0 and all(_is_lists_of_values(each, depth - 1) for each in value)
+        return depth > 0 and all(is_lists_of_values(each, depth - 1) for each in value)
     return type(value) is not dict

@@ -52,7 +52,11 @@ def score_rows(splits: Mapping[str, Scores]) -> list[list[str]]:
 
 
 def score_table(splits: Mapping[str, Scores]) -> str:
-    rows = score_rows(splits)
+    return aligned(score_rows(splits))
+
+
+def aligned(rows: list[list[str]]) -> str:
+    """A table as text, with its first column to the left and the others to the right."""
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
     return "\n".join(line for line in lines if line.strip())

@@ -12,6 +12,7 @@ from pipeline.compiler.schema.inputs import FileName, Word, Words
 from pipeline.ir.options import NonNegative, OneOrMore, Options
 
 SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+CALENDAR_STEP = re.compile(r"([1-9]\d{0,3}) *(bd|mo|q|y)")  # business days, months, quarters and years
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 ENDINGS = {
     ".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "jsonl", ".parquet": "parquet",
@@ -31,6 +32,18 @@ def _seconds(given: Any) -> Any:
     if not (match := re.fullmatch(rf"(\d+\.?\d*) *({'|'.join(SECONDS)})", given)):
         raise ValueError(f"should be a number with one of the units {', '.join(SECONDS)}, as in `48h`")
     return float(match[1]) * SECONDS[match[2]]
+
+
+def _step(given: Any) -> Any:
+    if isinstance(given, str) and (match := CALENDAR_STEP.fullmatch(given)):
+        return match[1] + match[2]
+    try:
+        length = _seconds(given)
+    except ValueError:
+        raise ValueError(f"should be a number with one of the units {', '.join(SECONDS)}, bd, mo, q, y") from None
+    if type(length) not in (int, float) or length <= 0:
+        raise ValueError("should be a length of time above 0, as in `1h` or `1mo`")
+    return float(length)
 
 
 def _delimiter(given: str) -> str:
@@ -89,8 +102,15 @@ class Series(Options):
     """The column that orders the rows: dates, or numbers."""
     group: OneOrMore[str] | None = None
     """Rows that agree in these columns are one series."""
-    every: Annotated[Duration, Field(gt=0)] | None = None
-    """The length of a step, as in `1h`. A step that has no row repeats the one before. By default a row is a step."""
+    every: Annotated[float | str, BeforeValidator(_step)] | None = None
+    """The length of a step, as in `1h`, `1bd` (Monday to Friday), `1mo`, `1q` or `1y`.
+    A step that has no row repeats the one before. By default a row is a step."""
+
+    @property
+    def calendar_step(self) -> tuple[int, str] | None:
+        """The count and the unit of a step whose length varies."""
+        match = CALENDAR_STEP.fullmatch(str(self.every))
+        return (int(match[1]), match[2]) if match else None
 
     def keeps_apart(self, split: Split) -> bool:
         """Whether no sample on one side of the split can have seen the answers of the other."""

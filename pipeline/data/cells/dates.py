@@ -32,6 +32,7 @@ LONGEST_DATE = 100
 UNIX_SECONDS = "%s"  # as `data.dates`
 _UNIX_RANGE = (1e8, 2**31)  # seconds that are recognised without it: from 1973 to 2038
 _COMPACT = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d[0-2]\d(\d\d){0,2}")  # 2024013106 may be a date and an hour
+_QUARTER = re.compile(r"(?P<year>[12]\d{3})[- ]?Q(?P<quarter>[1-4])")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -107,6 +108,8 @@ def parse_date(cell: str, given: str | None, order: DateOrder | None) -> datetim
         return (_spelled(cell, (given,), is_given=True) if len(cell) <= LONGEST_DATE else None) or iso_date(cell)
     if date := iso_date(cell):
         return date
+    if match := _QUARTER.fullmatch(cell):
+        return datetime(int(match["year"]), 3 * int(match["quarter"]) - 2, 1)
     if not _COULD_BE_DATE.match(cell) or cell.isdigit():
         return unix_time(cell)
     if not (match := re.match(_EITHER_ORDER, cell)):
@@ -166,7 +169,7 @@ def seconds(date: datetime) -> float:
 
 def times(array: pa.Array, notation: Notation) -> np.ndarray:
     """The values that order rows in time: numbers as they are, and dates as seconds."""
-    if not notation.reading.dates and (is_numeric(array) or _mostly_numbers(words(array, notation))):
+    if not holds_dates(array, notation):
         found = numbers(array, notation).astype(np.float64)
     else:
         dates, index = parse_dates(array, notation)
@@ -175,6 +178,9 @@ def times(array: pa.Array, notation: Notation) -> np.ndarray:
     return found
 
 
-def _mostly_numbers(cells: pa.Array) -> bool:
-    """A few numbers among dates are mistakes, as are a few dates among numbers."""
-    return bool(are_numerals(cells[:1000]).sum() * 2 > len(cells[:1000]))
+def holds_dates(array: pa.Array, notation: Notation) -> bool:
+    """Whether times are dates. A few numbers among dates are mistakes, as are a few dates among numbers."""
+    if notation.reading.dates or is_numeric(array):
+        return bool(notation.reading.dates)
+    cells = words(array[:1000], notation)
+    return bool(are_numerals(cells).sum() * 2 <= len(cells))

@@ -1,0 +1,130 @@
+"""Forecasting the next steps of time series, and backtesting a forecaster."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+import pyarrow as pa
+
+from pipeline.api.engines import Engine, load_source, open_engine, torch_engine, unused_overrides
+from pipeline.compiler.schema.data import Reading
+from pipeline.data import open_splits
+from pipeline.data.cells.dates import times
+from pipeline.data.errors import CellError, RowLog
+from pipeline.data.files import find_files
+from pipeline.data.history import FileRows
+from pipeline.data.notation import ColumnRule, Notation
+from pipeline.data.reader import Reader
+from pipeline.data.splits import files_of, held_out_starts
+from pipeline.data.time_steps import usual_season
+from pipeline.exporting.interface import Interface
+from pipeline.serving.backtests import Backtest, run_backtest
+from pipeline.serving.forecasts import Forecaster
+from pipeline.serving.predictions import AnswerBatch, Predictions
+from pipeline.store.model import Model
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+
+
+def forecaster_of(interface: Interface) -> Forecaster:
+    if not (layout := interface.signature.forecast):
+        note = "A forecaster's outputs are what its losses compare with one column of numbers that is read `ahead`."
+        fix = "Use `pipeline predict`, or write one with `pipeline init --horizon`. Export an older file again."
+        raise PipelineError(Diagnostic("the model is not a forecaster", notes=(note,), fix=fix))
+    return Forecaster(layout, Reader(interface.encoders, interface.inputs, interface.pairings), interface.feed)
+
+
+def forecast(
+    model: str | Path,
+    data: str | Path,
+    *,
+    future: str | Path | None = None,
+    engine: Literal["torch", "onnx"] | None = None,
+    device: str = "auto",
+    overrides: Sequence[str] = (),
+) -> Predictions:
+    """The steps after the last known value of each series: iterate over them, or call `.write(path)` or `.to_arrow()`.
+
+    The columns that are known ahead come from later rows of `data` whose target is empty, or from the file `future`.
+    """
+    ready = open_engine(Path(model), engine, device, overrides)
+    forecaster = forecaster_of(ready.interface)
+    files = [find_files(Path(each)) for each in (data, future) if each is not None]
+    for warning in (*unused_overrides(overrides, "forecast"), *ready.warnings):
+        print(warning, file=sys.stderr)
+    batches = _forecasts(ready, forecaster, *(FileRows(each, ready.interface.encoders) for each in files))
+    return Predictions((), batches, lambda: [*(path for each in files for path in each), *ready.sources])
+
+
+def _forecasts(
+    engine: Engine, forecaster: Forecaster, history: FileRows, future: FileRows | None = None
+) -> Iterator[AnswerBatch]:
+    log = RowLog()
+    for rows in forecaster.batches(history, future, log):
+        yield AnswerBatch({}, forecaster.columns(rows, engine.run(rows)))
+    for note in log.close():
+        print(note, file=sys.stderr)
+
+
+def backtest(
+    model: str | Path,
+    data: str | Path | None = None,
+    *,
+    start: str | float | None = None,
+    stride: int = 1,
+    season: int | None = None,
+    device: str = "auto",
+    overrides: Sequence[str] = (),
+) -> Backtest:
+    """Forecast from every `stride`th step from `start` on, with fixed weights, and score that beside seasonal naive.
+
+    By default the rows are those of the spec, and `start` is where its test rows begin.
+    """
+    if stride < 1 or (season is not None and season < 1):
+        raise PipelineError("`stride` and `season` count steps, and must be 1 or more")
+    loaded = load_source(Path(model), overrides, "a backtest")
+    ready = torch_engine(loaded, device)
+    forecaster, spec, log = forecaster_of(ready.interface), loaded.spec, RowLog()
+    assert spec.data.series
+    has_test_files = isinstance(spec.data.test, str | list)
+    paths = files_of(spec, "test" if has_test_files else "train") if data is None else find_files(Path(data))
+    test_start = _test_start(loaded)
+    if start is not None:
+        first = _time(start, spec.data.reading)
+        if test_start is not None and first < test_start:
+            log.warn("the backtest starts before the test rows, and scores on steps seen in training are too good")
+    elif test_start is None and not (has_test_files and data is None):
+        fix = "Give `--start`: a time after all that the model was trained and validated on."
+        raise PipelineError(Diagnostic("cannot tell at which time the test rows begin", fix=fix))
+    else:
+        first = -math.inf if test_start is None else test_start
+    if test_start is None and not has_test_files:
+        log.warn("the spec has no test period to check `start` against, so training may have seen these steps")
+    source, season = FileRows(paths, loaded.encoders), season or usual_season(spec.data.series)
+    found = run_backtest(forecaster, ready.run, source, log, start=first, stride=stride, season=season)
+    for note in (*unused_overrides(overrides, "backtest"), *log.close()):
+        print(note, file=sys.stderr)
+    return found
+
+
+def _test_start(model: Model) -> float | None:
+    """The first time of the spec's test rows, if it holds them out by time and that can still be worked out."""
+    spec, trained = model.spec, model.fingerprint
+    if not (rule := spec.data.held_out.get("test")) or not rule.time:
+        return None
+    if rule.start is not None and (not trained or trained.test_rule.get("start") == rule.start):
+        return _time(rule.start, spec.data.reading)
+    try:
+        if trained:
+            trained.verify(spec, open_splits(spec, model.encoders, model.graph.for_inference()).train)
+        return held_out_starts(spec, Reader(model.encoders, ()), None)["test"]
+    except PipelineError:  # the training rows are gone, or have changed
+        return None
+
+
+def _time(written: str | float, reading: Reading) -> float:
+    try:
+        return times(pa.array([written]), Notation(reading, ColumnRule("start")))[0]
+    except CellError as error:
+        raise PipelineError(Diagnostic(f"`start` {error.message}", fix="Write it as in 2024-01-31.")) from None

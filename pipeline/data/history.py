@@ -1,0 +1,348 @@
+"""The samples that forecasts are made from: one at the end of each series, or one at each origin of a backtest."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipeline.compiler.schema.column_names import unescape_dots
+from pipeline.compiler.schema.data import SECONDS, Series
+from pipeline.data.cells.dates import holds_dates, parse_dates
+from pipeline.data.cells.numbers import numbers
+from pipeline.data.cells.scalars import to_mask, words
+from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk
+from pipeline.data.columns import Column
+from pipeline.data.encoders import Encoders
+from pipeline.data.errors import RowLog, Substitution, listing, quoted
+from pipeline.data.files import open_table, read_chunks
+from pipeline.data.reader import Reader
+from pipeline.data.series import (
+    BETWEEN_KEYS,
+    GROUP,
+    MISSING,
+    TIME,
+    CellPreparer,
+    group_keys,
+    needs_a_value,
+    rows_at,
+    series_starts,
+    source_column,
+    step_places,
+    usual_key,
+)
+from pipeline.data.sorting import sorted_chunks
+from pipeline.data.time_steps import later_dates
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+
+CLOCK = "\0clock"  # the time as a number, or in ISO 8601 with the offset that the file gave it
+TIMES = "\0times"  # a kept cell of a sample: the time of each horizon
+
+
+class RowSource(Protocol):
+    """Files, or the rows of a request."""
+
+    def has(self, column: str) -> bool: ...
+
+    def read(self, columns: Sequence[str], log: RowLog) -> Iterator[Chunk]: ...
+
+
+@dataclass(frozen=True)
+class FileRows:
+    paths: Sequence[Path]
+    encoders: Encoders
+
+    def has(self, column: str) -> bool:
+        series = self.encoders.reading.series
+        expected = [series.time] if series else []
+        return open_table(self.paths[0], self.encoders.reading, expected).has(column)
+
+    def read(self, columns: Sequence[str], log: RowLog) -> Iterator[Chunk]:
+        return read_chunks(self.paths, self.encoders.reading, columns, log, self.encoders.rules)
+
+
+@dataclass(frozen=True)
+class SortedSeries:
+    """Whole series in order of time, each with a known target in some row."""
+
+    chunk: Chunk
+    place: np.ndarray  # [rows]: its step number
+    first: np.ndarray  # [rows]: the first row of its series
+    target: np.ndarray  # [rows]: NaN where it is missing
+
+    @cached_property
+    def last_known(self) -> np.ndarray:
+        """[rows]: the last row of its series that has a target."""
+        return _last_where(~np.isnan(self.target), self.first)
+
+    def rows_at(self, rows: np.ndarray, offsets: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """[rows, offsets]: the row that stands for each step, and how many steps later than wanted that row is."""
+        found = rows_at(self.place, self.first, rows, offsets)
+        return found, self.place[found] - self.place[rows, None] - np.array(offsets)
+
+
+class History:
+    """Reads raw rows of time series, and makes a model's windows at chosen rows, which are called origins."""
+
+    def __init__(self, reader: Reader, target: str, horizons: Sequence[int], log: RowLog, season: int = 0) -> None:
+        assert reader.reading.series
+        self.series: Series = reader.reading.series
+        self.reader, self.target, self.horizons, self.log = reader, target, horizons, log
+        offsets = [each for column in reader.columns for each in _offsets(column)]
+        self.back, self.reach = -min(0, *offsets), max(*horizons, *offsets)
+        self._far = max(self.back, season) + self.reach + 1
+        self._rows_at_once = max(1, CHUNK_BYTES // 4 // (len(offsets) + len(horizons)))
+        self.known_ahead = [
+            column
+            for column in reader.columns
+            if _offsets(column)[-1] > 0 and not (column.source == self.series.time and self.series.every)
+        ]
+
+    def read(self, source: RowSource, future: RowSource | None = None) -> Iterator[SortedSeries]:
+        """With `future`, its rows replace those that follow each series' last known target."""
+        subjects = {source_column(column): subject for column, subject in self.reader.columns.items()}
+        subjects.setdefault(Column(self.target, "number"), f"the target `{self.target}`")
+        later = self._future_rows(future) if future else None
+        for chunk in _whole_series(self._prepared(source, subjects, self.series)):
+            if len(chunk := self._usable_rows(chunk)):
+                yield self._placed(later.appended_to(self._placed(chunk), self.reach) if later else chunk)
+
+    def latest(self, table: SortedSeries) -> Iterator[Chunk]:
+        """A sample at the last known target of each series. It keeps the group's columns and `TIMES`."""
+        origins = np.unique(table.last_known)
+        self._require_future_rows(table, origins)
+        for part in self.in_parts(origins):
+            times = self._future_times(table, part)
+            kept = {TIMES: _lists(self._shown(times[:, np.array(self.horizons) - 1].ravel()), len(self.horizons))}
+            yield self.samples(table, part, kept, times)
+
+    def in_parts(self, origins: np.ndarray) -> Iterator[np.ndarray]:
+        return (origins[start : start + self._rows_at_once] for start in range(0, len(origins), self._rows_at_once))
+
+    def samples(
+        self, table: SortedSeries, origins: np.ndarray, kept: Mapping[str, pa.Array], times: np.ndarray | None = None
+    ) -> Chunk:
+        """The columns that the model reads. `times` is [origins, reach], for the steps that have no row."""
+        chunk, cells = table.chunk, {}
+        for column, subject in self.reader.columns.items():
+            offsets = np.array(_offsets(column))
+            sources, lead = table.rows_at(origins, offsets.tolist())
+            values = chunk.cells[column.source]
+            if times is not None and column.source == self.series.time:
+                generated = len(values) + np.arange(len(origins))[:, None] * self.reach + offsets - 1
+                values = pa.concat_arrays([values, pa.array(times.ravel(), pa.string())])
+                is_absent = (lead < 0) & (offsets > 0)
+                sources, lead = np.where(is_absent, generated, sources), np.where(is_absent, 0, lead)
+            elif needs_a_value(source_column(column)):
+                _require_values(chunk, column, subject, sources)
+            taken = values.take(sources.ravel())
+            cells[column.name] = _lists(taken, len(offsets)) if column.steps and column.steps.window else taken
+            padded = {
+                Substitution.SHORT_HISTORY: lead > 0,
+                Substitution.SKIPPED_STEP: (lead < 0) & (offsets <= 0),
+                Substitution.ABSENT_FUTURE: (lead < 0) & (offsets > 0),
+            }
+            for kind, where in padded.items():
+                self.log.substitute(kind, column.name, where.any(1).sum(), len(origins))
+        groups = {
+            name: words(chunk.cells[name].take(table.first[origins]), chunk.notation(name)) for name in self.group
+        }
+        cells |= {KEPT + name: each for name, each in {**groups, **kept}.items()}
+        return replace(chunk, cells=cells, places=chunk.places[origins])
+
+    @property
+    def group(self) -> list[str]:
+        return self.series.group or []
+
+    def _prepared(self, source: RowSource, subjects: Mapping[Column, str], series: Series) -> Iterator[Chunk]:
+        """Checked rows in plain notation. Any cell may be missing, until a window needs it."""
+        names = [column.name for column in subjects]
+        preparer = CellPreparer(subjects, series, names, self.log)
+
+        def prepare(chunk: Chunk) -> Chunk:
+            prepared = preparer(chunk)
+            written, notation = chunk.cells[series.time], chunk.notation(series.time)
+            if series.calendar_step or holds_dates(written, notation):
+                dates, index = parse_dates(written, notation)
+                prepared.cells[CLOCK] = pa.array([date and date.isoformat() for date in dates], pa.string()).take(index)
+            else:
+                prepared.cells[CLOCK] = prepared.cells[TIME].cast(pa.string())
+            return prepared
+
+        for chunk in source.read(list(dict.fromkeys([series.time, *(series.group or ()), *names])), self.log):
+            yield chunk.valid_rows(prepare, self.log)[1]
+
+    def _usable_rows(self, chunk: Chunk) -> Chunk:
+        """Leave out the past rows that `data.drop_missing` names, as training does, and series without a target."""
+        is_whole = np.ones(len(chunk), bool)
+        for name in map(unescape_dots, self.reader.reading.drop_missing or ()):
+            if MISSING + name in chunk.cells:
+                is_whole &= ~_is_missing(chunk, name)
+        first = np.maximum.accumulate(np.where(series_starts(chunk), np.arange(len(chunk)), 0))
+        last = _last_where(is_whole & ~_is_missing(chunk, self.target), first)
+        is_dropped = ~is_whole & (np.arange(len(chunk)) < last)
+        self.log.drop("that `data.drop_missing` names", int(is_dropped.sum()))
+        self.log.drop(f"of series that have no `{self.target}`", int((last < 0).sum()))
+        return chunk.filter(~is_dropped & (last >= 0))
+
+    def _placed(self, chunk: Chunk) -> SortedSeries:
+        chunk, (place, first) = chunk.valid_rows(lambda rows: step_places(rows, self.series, self._far), self.log)
+        target = numbers(chunk.cells[self.target], chunk.notation(self.target)).astype(np.float64)
+        return SortedSeries(chunk, place, first, target)
+
+    def _future_rows(self, source: RowSource) -> "_FutureRows | None":
+        if not self.known_ahead and self.series.every:
+            self.log.warn("the future rows have no effect: the model reads no column that is known ahead")
+            return None
+        group = [name for name in self.group if source.has(name)]
+        subjects = {source_column(column): self.reader.columns[column] for column in self.known_ahead}
+        chunks = list(self._prepared(source, subjects, self.series.model_copy(update={"group": group})))
+        return _FutureRows(_sorted(chunks[0].concat(*chunks[1:])), group, self.target) if chunks else None
+
+    def _require_future_rows(self, table: SortedSeries, origins: np.ndarray) -> None:
+        offsets = sorted({each for column in self.known_ahead for each in _offsets(column) if each > 0})
+        for part in self.in_parts(origins) if offsets else ():
+            if not (absent := table.rows_at(part, offsets)[1] != 0).any():
+                continue
+            sample, step = np.argwhere(absent)[0]
+            origin = part[sample : sample + 1]
+            names = listing([f"`{name}`" for name in dict.fromkeys(column.source for column in self.known_ahead)])
+            key = table.chunk.cells[GROUP][origin[0]].as_py().replace(BETWEEN_KEYS, ", ")
+            time = self._shown(self._future_times(table, origin)[:, offsets[step] - 1])[0].as_py()
+            message = (
+                f"the model needs {names} for {offsets[-1]} steps ahead, and the series{f' {quoted(key)}' * bool(key)} "
+                f"has no row for step {offsets[step]}{f', at {time}' if time is not None else ''}"
+            )
+            fix = (
+                f"Add a row for each future step with `{self.target}` empty, or give those rows apart, as `future`. "
+                "Future rows without the series' column hold for every series."
+            )
+            raise PipelineError(Diagnostic(message, table.chunk.problem(origin[0], "").at, fix=fix, code="no-future"))
+
+    def _future_times(self, table: SortedSeries, origins: np.ndarray) -> np.ndarray:
+        """[origins, reach]: the time of each later step, as `CLOCK` has it. None where nothing tells."""
+        steps, clocks = range(1, self.reach + 1), table.chunk.cells[CLOCK]
+        sources, lead = table.rows_at(origins, steps)
+        times = clocks.take(sources.ravel()).to_numpy(zero_copy_only=False).reshape(sources.shape)
+        known: dict[tuple[str, str], list[str | None]] = {}  # most series end at the same time
+        for sample in np.flatnonzero(lead.any(1)):
+            origin = origins[sample]
+            ends = clocks[max(origin - 1, table.first[origin])].as_py(), clocks[origin].as_py()
+            if ends not in known:
+                known[ends] = self._times_after(*ends, steps)
+            times[sample] = np.where(lead[sample] == 0, times[sample], np.array(known[ends], object))
+        return times
+
+    def _times_after(self, previous: str, last: str, steps: range) -> list[str | None]:
+        if not self.series.every:
+            return [None] * len(steps)
+        if "T" not in last:
+            return [f"{float(last) + step * float(self.series.every):.15g}" for step in steps]
+        try:
+            dates = later_dates(self.series, datetime.fromisoformat(previous), datetime.fromisoformat(last), steps)
+            return [date.isoformat() for date in dates]
+        except (OverflowError, ValueError, TypeError):
+            raise PipelineError(f"cannot count {len(steps)} steps on from {last}: the calendar ends") from None
+
+    def _shown(self, times: np.ndarray) -> pa.Array:
+        """Times for people: numbers, days, or ISO 8601 with a clock."""
+        texts = pa.array(times, pa.string())
+        if pc.any(pc.match_substring(texts, "T")).as_py() is False:
+            found = texts.cast(pa.float64())
+            return found.cast(pa.int64()) if pc.all(pc.equal(found, pc.floor(found))).as_py() else found
+        has_clock = isinstance(self.series.every, float) and self.series.every % SECONDS["d"]
+        return texts if has_clock else pc.replace_substring_regex(texts, "T00:00:00$", "")
+
+
+@dataclass(frozen=True)
+class _FutureRows:
+    """Sorted rows with the columns that are known ahead. `group` has those of the series' columns that they have."""
+
+    chunk: Chunk
+    group: Sequence[str]
+    target: str
+
+    @cached_property
+    def _spans(self) -> dict[str, tuple[int, int]]:
+        """The first row of each group, and the row after its last."""
+        is_start, time = series_starts(self.chunk), self.chunk.cells[TIME].to_numpy()
+        if (repeats := ~is_start & (np.diff(time, prepend=0) == 0)).any():
+            fix = "If these rows are of several series, they need the columns of `data.series.group`."
+            raise PipelineError(self.chunk.problem(int(repeats.argmax()), "an earlier row has the same time", fix))
+        starts = np.flatnonzero(is_start)
+        spans = itertools.pairwise([*starts.tolist(), len(self.chunk)])
+        return dict(zip(self.chunk.cells[GROUP].take(starts).to_pylist(), spans, strict=True))
+
+    def appended_to(self, table: SortedSeries, count: int) -> Chunk:
+        """Each series up to its last known target, and then at most `count` of these rows."""
+        origins, time = np.unique(table.last_known), self.chunk.cells[TIME].to_numpy()
+        ends, picked = _taken(table.chunk, origins), []
+        for key, end in zip(group_keys(ends, self.group).to_pylist(), ends.cells[TIME].to_numpy(), strict=True):
+            start, stop = self._spans.get(usual_key(key), (0, 0))
+            start += int(np.searchsorted(time[start:stop], end, side="right"))
+            picked.append(np.arange(start, min(stop, start + count)))
+        own = _taken(self.chunk, np.concatenate(picked))
+        # The cells that these rows lack are those of the origin, and no window reads them.
+        copies = _taken(ends, np.repeat(np.arange(len(ends)), list(map(len, picked))))
+        cells = copies.cells | own.cells | {GROUP: copies.cells[GROUP], self.target: pa.repeat("", len(own))}
+        past = table.chunk.filter(np.arange(len(table.chunk)) <= table.last_known)
+        return _sorted(past.concat(replace(own, cells=cells)))
+
+
+def _offsets(column: Column) -> range:
+    return column.steps.offsets if column.steps else range(1)
+
+
+def _lists(items: pa.Array, size: int) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(items, size)
+
+
+def _is_missing(chunk: Chunk, column: str) -> np.ndarray:
+    return to_mask(pc.equal(chunk.cells[MISSING + column], "1"))
+
+
+def _require_values(chunk: Chunk, column: Column, subject: str, rows: np.ndarray) -> None:
+    if (missing := _is_missing(chunk, column.source)[rows]).any():
+        fix = "Fill it in, or train with a `fill` on that input."
+        raise PipelineError(chunk.problem(rows[missing][0], f"{subject} has a missing value", fix))
+
+
+def _last_where(holds: np.ndarray, first: np.ndarray) -> np.ndarray:
+    """[rows]: the last row of its series at which a mask holds, or -1."""
+    last = np.full(len(first), -1)
+    np.maximum.at(last, first[holds], np.flatnonzero(holds))
+    return last[first]
+
+
+def _taken(chunk: Chunk, rows: np.ndarray) -> Chunk:
+    return replace(
+        chunk, cells={name: each.take(rows) for name, each in chunk.cells.items()}, places=chunk.places[rows]
+    )
+
+
+def _sorted(chunk: Chunk) -> Chunk:
+    keys = pa.table([chunk.cells[GROUP], chunk.cells[TIME]], ["group", "time"])
+    return _taken(chunk, pc.sort_indices(keys, [("group", "ascending"), ("time", "ascending")]).to_numpy())
+
+
+def _whole_series(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """The rows by series and time, in chunks that end where a series does. More than one chunk is sorted on disk."""
+    rest = iter(chunks)
+    head = list(itertools.islice(rest, 2))
+    if len(head) < 2:
+        yield from map(_sorted, head)
+        return
+    held = None
+    for chunk in sorted_chunks(itertools.chain(head, rest), [GROUP, TIME]):
+        held = held.concat(chunk) if held else chunk
+        if cut := int(np.flatnonzero(series_starts(held))[-1]):
+            yield held.slice(0, cut)
+            held = held.slice(cut, len(held))
+    if held:
+        yield held
