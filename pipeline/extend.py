@@ -52,7 +52,7 @@ from pipeline.ir.sparse import as_sparse, dense_part_rows, densify, entry_values
 from pipeline.ir.traits import PURE, STACKABLE, STACKABLE_WITH_WEIGHTS, Traits
 from pipeline.ir.types import METRIC, Level, Type, dense, ids
 from pipeline.ir.values import Tensor, Value
-from pipeline.ir.windows import Sweep, Window, extent, pixel_table, stop_table
+from pipeline.ir.windows import Window, WindowAxis, extent, output_table, pixel_table
 from pipeline.syntax.diagnostics import PipelineError, suggest
 
 __all__ = [
@@ -61,12 +61,12 @@ __all__ = [
     "Computation", "Dropout", "Encoder", "EncoderOps", "Extent", "Fitted", "Fraction", "Fused", "Goal", "Graph",
     "GruCell", "Hidden", "ImagePooling", "Iteration", "Layer", "Level", "Loss", "LstmCell", "Matrix", "Metric",
     "Nested", "Node", "NonNegative", "OneOrMore", "Ops", "Options", "ParsedLayer", "Part", "PipelineError", "Positive",
-    "RaggedRows", "Ref", "Refs", "RowActivation", "Scope", "Size", "Sweep", "SymbolicSize", "Tally", "Tensor", "Traits",
-    "Type", "Value", "Weight", "WeightedMetric", "Weights", "Window", "activate", "as_option", "as_sparse", "at_least",
-    "best_path", "constant", "count_where", "cut_samples", "decode", "dense", "dense_part_rows", "densify", "divisible",
-    "encode", "entry_values", "extent", "fan_in", "first_samples", "flat", "from_padded", "gather_or_zero", "ids",
-    "interleave", "is_known", "join", "longest", "merged", "normal", "overlaps", "path_score", "pixel_table",
-    "positions", "previous", "project", "ratio", "repeat_rows", "row_count", "run_node", "same_size", "sample_count",
-    "segment_log_sum_exp", "segment_softmax", "shaped", "spans", "spread", "starts", "steps_per_sample", "stop_table",
+    "RaggedRows", "Ref", "Refs", "RowActivation", "Scope", "Size", "SymbolicSize", "Tally", "Tensor", "Traits", "Type",
+    "Value", "Weight", "WeightedMetric", "Weights", "Window", "WindowAxis", "activate", "as_option", "as_sparse",
+    "at_least", "best_path", "constant", "count_where", "cut_samples", "decode", "dense", "dense_part_rows", "densify",
+    "divisible", "encode", "entry_values", "extent", "fan_in", "first_samples", "flat", "from_padded", "gather_or_zero",
+    "ids", "interleave", "is_known", "join", "longest", "merged", "normal", "output_table", "overlaps", "path_score",
+    "pixel_table", "positions", "previous", "project", "ratio", "repeat_rows", "row_count", "run_node", "same_size",
+    "sample_count", "segment_log_sum_exp", "segment_softmax", "shaped", "spans", "spread", "starts", "steps_per_sample",
     "suggest", "symbolic", "take_rows", "take_samples", "tensors_of", "to_padded", "with_tensors",
 ]  # fmt: skip

@@ -16,10 +16,10 @@ UNCONVERTED = "unconverted"  # the op of a layer that has been reported as wrong
 class LoopIteration:
     """The iteration of a source loop in which an entry was made."""
 
-    loop: int  # the same for all turns of one run of a loop
+    loop: int  # the same for all iterations of one run of a loop
     index: int
     variable: str
-    value: int | str  # differs between the turns, and can be part of a name
+    value: int | str  # differs between iterations, and can be part of a name
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """The type checker: from a spec to a typed graph, or to all its independent mistakes at once."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -97,7 +97,7 @@ class Checker:
         self.pairings: list[Pairing] = []
         self.problems: list[Diagnostic] = []
         self.warnings: list[Diagnostic] = []
-        self.names: list[str] = []  # all in the spec
+        self.names: Collection[str] = ()  # all in the spec
         self.unknown_at: set[Location] = set()
 
     def claim_names(self, layers: Mapping[str, ParsedLayer]) -> set[str]:
@@ -114,7 +114,7 @@ class Checker:
                 self.problems.append(Diagnostic(message, at, fix=fix, layer=layer, code="duplicate-name"))
                 refused.add(layer)
             first.setdefault(name, ("layer" if name == layer else "value", at))
-        self.names = list(first)
+        self.names = first.keys()
         return refused
 
     def add_layers(self, written: Mapping[str, ParsedLayer]) -> None:

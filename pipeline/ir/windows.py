@@ -9,8 +9,8 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """How a window moves along one axis."""
+class WindowAxis:
+    """A window's kernel, stride, padding and dilation along one axis."""
 
     kernel: int
     stride: int = 1
@@ -22,48 +22,47 @@ class Sweep:
     def span(self) -> int:
         return (self.kernel - 1) * self.dilation + 1
 
-    def stops(self, size: int) -> int:
-        """The output size: the number of positions at which the window fits."""
+    def output_size(self, size: int) -> int:
+        """The number of positions at which the window fits."""
         return (self.before + size + self.after - self.span) // self.stride + 1
 
-    def covered(self, stops: int) -> int:
+    def input_size(self, outputs: int) -> int:
         """The least input size that gives this output size."""
-        return (stops - 1) * self.stride + self.span - self.before - self.after
+        return (outputs - 1) * self.stride + self.span - self.before - self.after
 
     def pixels(self, size: int) -> np.ndarray:
-        """[stops, kernel]: the pixel under each cell of the window, or -1 in the padding."""
-        found = np.arange(self.stops(size))[:, None] * self.stride + np.arange(self.kernel) * self.dilation
+        """[outputs, kernel]: the pixel under each cell of the window, or -1 in the padding."""
+        found = np.arange(self.output_size(size))[:, None] * self.stride + np.arange(self.kernel) * self.dilation
         return np.where((found >= self.before) & (found < self.before + size), found - self.before, -1)
 
-    def stops_over(self, size: int) -> np.ndarray:
-        """[size, kernel]: the stop at which each cell of the window lies on each pixel, or -1 if it never does."""
-        stop, rest = np.divmod(
-            np.arange(size)[:, None] + self.before - np.arange(self.kernel) * self.dilation, self.stride
-        )
-        return np.where((rest == 0) & (stop >= 0) & (stop < self.stops(size)), stop, -1)
+    def outputs_over(self, size: int) -> np.ndarray:
+        """[size, kernel]: the output for which each cell of the window reads each pixel, or -1 if none."""
+        starts = np.arange(size)[:, None] + self.before - np.arange(self.kernel) * self.dilation
+        output, rest = np.divmod(starts, self.stride)
+        return np.where((rest == 0) & (output >= 0) & (output < self.output_size(size)), output, -1)
 
 
 @dataclass(frozen=True)
 class Window:
     """A sliding window: its kernel, stride, padding and dilation on each axis after the channels."""
 
-    sweeps: tuple[Sweep, ...]
+    axes: tuple[WindowAxis, ...]
 
     def each(self, field: str) -> list[int]:
-        return [getattr(sweep, field) for sweep in self.sweeps]
+        return [getattr(axis, field) for axis in self.axes]
 
-    def along(self, sizes: Sequence[int]) -> Iterator[tuple[Sweep, int]]:
-        return zip(self.sweeps, sizes, strict=True)
+    def along(self, sizes: Sequence[int]) -> Iterator[tuple[WindowAxis, int]]:
+        return zip(self.axes, sizes, strict=True)
 
     @property
     def cells(self) -> int:
         return math.prod(self.each("kernel"))
 
-    def stops(self, sizes: Sequence[int]) -> tuple[int, ...]:
-        return tuple(sweep.stops(size) for sweep, size in self.along(sizes))
+    def output_shape(self, sizes: Sequence[int]) -> tuple[int, ...]:
+        return tuple(axis.output_size(size) for axis, size in self.along(sizes))
 
-    def covered(self, stops: Sequence[int]) -> tuple[int, ...]:
-        return tuple(sweep.covered(count) for sweep, count in self.along(stops))
+    def input_shape(self, outputs: Sequence[int]) -> tuple[int, ...]:
+        return tuple(axis.input_size(count) for axis, count in self.along(outputs))
 
 
 def extent(sizes: Sequence[int]) -> str:
@@ -73,14 +72,14 @@ def extent(sizes: Sequence[int]) -> str:
 
 @lru_cache(maxsize=64)
 def pixel_table(window: Window, sizes: tuple[int, ...]) -> np.ndarray:
-    """[stops, cells]: `Sweep.pixels` for the flattened image. Padding is the position after the last pixel."""
-    return _flattened([sweep.pixels(size) for sweep, size in window.along(sizes)], sizes)
+    """[outputs, cells]: `WindowAxis.pixels` for the flattened image. Padding is the position after the last pixel."""
+    return _flattened([axis.pixels(size) for axis, size in window.along(sizes)], sizes)
 
 
 @lru_cache(maxsize=64)
-def stop_table(window: Window, sizes: tuple[int, ...]) -> np.ndarray:
-    """[pixels, cells]: `Sweep.stops_over` for the flattened image. Never is the position after the last stop."""
-    return _flattened([sweep.stops_over(size) for sweep, size in window.along(sizes)], window.stops(sizes))
+def output_table(window: Window, sizes: tuple[int, ...]) -> np.ndarray:
+    """[pixels, cells]: `WindowAxis.outputs_over` for the flattened image. "None" is one past the last output."""
+    return _flattened([axis.outputs_over(size) for axis, size in window.along(sizes)], window.output_shape(sizes))
 
 
 def _flattened(tables: list[np.ndarray], ranges: Sequence[int]) -> np.ndarray:

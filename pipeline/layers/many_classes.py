@@ -93,7 +93,7 @@ class Nce(SampledOutputLoss, op="nce", traits=Traits(random_in_training=True)):
     noise: list[NonNegative] | None = None
     """How often to draw each class, in proportion. By default, all equally."""
     link: Literal["exp", "sigmoid"] = "exp"
-    """What turns a score into a probability. With `exp`, a softmax over the scores predicts."""
+    """What signs a score into a probability. With `exp`, a softmax over the scores predicts."""
 
     def check(self, scope: Scope, input: list[Type], label: Type) -> tuple[Level, ...]:
         scope.require_kind(label, "ids", "sparse")
@@ -136,7 +136,7 @@ class Nce(SampledOutputLoss, op="nce", traits=Traits(random_in_training=True)):
 
 
 def _paths(ops: Ops, labels: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:
-    """[labels, depth] each: the nodes above each class, -1 or 1 for the turn at each, and whether the path is so long.
+    """[labels, depth] each: each class's ancestors, -1 or 1 for the branch taken, and a mask of real nodes.
 
     The tree is a heap: node `n` has the children `2n + 1` and `2n + 2`, and class `c` is node `classes - 1 + c`.
     """
@@ -164,8 +164,8 @@ class HierarchicalSigmoid(SampledOutputLoss, op="hierarchical_sigmoid", traits=P
         return self.declare_rows(scope, input, label, classes - 1)
 
     def cost(self, ops: Ops, weights: Weights, input: list[Value], label: Value) -> Value:
-        nodes, turns, on_path = _paths(ops, label.data, self.count(label.type))
-        costs = ops.apply("softplus", -turns * self.scores(ops, weights, [flat(ops, each) for each in input], nodes))
+        nodes, signs, on_path = _paths(ops, label.data, self.count(label.type))
+        costs = ops.apply("softplus", -signs * self.scores(ops, weights, [flat(ops, each) for each in input], nodes))
         return label.with_data(ops.reduce("sum", ops.where(on_path, costs, math.log(2) * self.pad_paths), 1))
 
 
@@ -181,6 +181,6 @@ class TreeSoftmax(Layer, op="tree_softmax", traits=PURE):
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         classes = input.type.size + 1
-        nodes, turns, on_path = _paths(ops, ops.to_device(ops.arange(classes)), classes)
-        costs = ops.apply("softplus", -turns * ops.gather(flat(ops, input), nodes, 1))
+        nodes, signs, on_path = _paths(ops, ops.to_device(ops.arange(classes)), classes)
+        costs = ops.apply("softplus", -signs * ops.gather(flat(ops, input), nodes, 1))
         return input.with_data(ops.apply("exp", -ops.reduce("sum", ops.where(on_path, costs, 0), 2)))

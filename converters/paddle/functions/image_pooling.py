@@ -32,7 +32,7 @@ def _how(pool_type: BasePoolingType | None) -> str:
 
 
 def _pool(input: Layer, name: str, shape: Shape, window: LegacyWindow, round_up: bool, **options: Any) -> Layer:
-    result = shape[0], *window.stops(input, shape, round_up)
+    result = shape[0], *window.output_shape(input, shape, round_up)
     whole = tuple(window.kernel) == shape[1:] and not any(window.padding)
     tiling = {} if whole else window.tiling(input, shape, round_up)
     return record_image("image_pool", name, result, input=as_image(input, shape, name), **options, **tiling)
@@ -182,7 +182,7 @@ def block_expand_layer(
     shape = image_shape(input, num_channels)
     window = LegacyWindow([block_y, block_x], [stride_y, stride_x], [padding_y, padding_x])
     # A block larger than the image still gave one step, filled with zeros.
-    lacking = [max(each.covered(1) - size, 0) for each, size in zip(window.sweeps, shape[1:], strict=True)]
+    lacking = [max(each.input_size(1) - size, 0) for each, size in zip(window.axes, shape[1:], strict=True)]
     options = window.tiling(input, (shape[0], shape[1] + lacking[0], shape[2] + lacking[1]), round_up=True)
     if any(lacking):
         options["padding"] = [[margin, margin + more] for margin, more in zip(window.padding, lacking, strict=True)]

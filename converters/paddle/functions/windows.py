@@ -7,7 +7,7 @@ from typing import Any
 from converters.paddle import notes
 from converters.paddle.functions.geometry import Shape, brief
 from converters.paddle.network.layer import Layer, current
-from pipeline.ir.windows import Sweep
+from pipeline.ir.windows import WindowAxis
 
 
 @dataclass(frozen=True)
@@ -26,18 +26,18 @@ class LegacyWindow:
             )
 
     @property
-    def sweeps(self) -> list[Sweep]:
+    def axes(self) -> list[WindowAxis]:
         dilation = self.dilation or [1] * len(self.kernel)
-        return list(map(Sweep, self.kernel, self.stride, self.padding, self.padding, dilation))
+        return list(map(WindowAxis, self.kernel, self.stride, self.padding, self.padding, dilation))
 
-    def stops(self, input: Layer, shape: Shape, round_up: bool = False) -> list[int]:
+    def output_shape(self, input: Layer, shape: Shape, round_up: bool = False) -> list[int]:
         found = [
-            sweep.stops(size + (sweep.stride - 1) * round_up)
-            for sweep, size in zip(self.sweeps, shape[1:], strict=True)
+            axis.output_size(size + (axis.stride - 1) * round_up)
+            for axis, size in zip(self.axes, shape[1:], strict=True)
         ]
         if min(found) < 1:
             raise notes.ConfigError(
-                f"the window of {current().function} is {self.sweeps[-2].span} high and {self.sweeps[-1].span} wide, "
+                f"the window of {current().function} is {self.axes[-2].span} high and {self.axes[-1].span} wide, "
                 f"but {input.label} is only {shape[-2]} high and {shape[-1]} wide",
                 "Use a smaller window or more padding, or shrink the image less in the layers before.",
             )
@@ -51,5 +51,5 @@ class LegacyWindow:
         options = self.options()
         if self.stride == self.kernel:
             del options["stride"]
-        floor = [sweep.stops(size) for sweep, size in zip(self.sweeps, shape[1:], strict=True)]
-        return options | ({} if self.stops(input, shape, round_up) == floor else {"round": "up"})
+        floor = [axis.output_size(size) for axis, size in zip(self.axes, shape[1:], strict=True)]
+        return options | ({} if self.output_shape(input, shape, round_up) == floor else {"round": "up"})

@@ -16,12 +16,12 @@ class OnnxControlOps(OnnxTensorOps, ControlOps):
         step, going = self.fresh("step", INT, []), self.fresh("going", BOOL, [])
         carried = [self.fresh("state", each.dtype) for each in state]
         with self.subgraph([step, going, *carried]) as graph:
-            turn = body(step, carried)
-            self.output(going if turn.again is None else turn.again, shape=[])
-            unbounded = [each.data for each in turn.emit if isinstance(each, RaggedRows) and each.most is None]
+            iteration = body(step, carried)
+            self.output(going if iteration.again is None else iteration.again, shape=[])
+            unbounded = [each.data for each in iteration.emit if isinstance(each, RaggedRows) and each.most is None]
             lists = [self._appended(rows) for rows in unbounded]
-            stacked = [tensor for each in turn.emit for tensor in self._to_stack(each)]
-            outputs = [*turn.state, *lists, *stacked]
+            stacked = [tensor for each in iteration.emit for tensor in self._to_stack(each)]
+            outputs = [*iteration.state, *lists, *stacked]
             for each in outputs:
                 self.output(each)
         given = [self.extent(count), self.literal(True, BOOL), *state, *map(self._empty_list, lists)]
@@ -35,7 +35,7 @@ class OnnxControlOps(OnnxTensorOps, ControlOps):
                 return self.node("ConcatFromSequence", next(filled), axis=0)
             return self._without_padding(next(stacks), next(stacks))
 
-        return results[: len(state)], list(map(collected, turn.emit))
+        return results[: len(state)], list(map(collected, iteration.emit))
 
     def _appended(self, rows: Symbol) -> Symbol:
         """Gives the loop's body a list as one more input, and adds rows to it."""

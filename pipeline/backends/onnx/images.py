@@ -22,8 +22,8 @@ class OnnxImageOps(OnnxTensorOps, ImageOps):
     def pool(self, how: ImagePooling, x: Symbol, window: Window) -> Symbol:
         attributes = _attributes(window)
         # onnxruntime refuses padding as wide as a window.
-        if any(max(each.before, each.after) >= each.kernel for each in window.sweeps):
-            axes = self.literal(range(2, 2 + len(window.sweeps)))
+        if any(max(each.before, each.after) >= each.kernel for each in window.axes):
+            axes = self.literal(range(2, 2 + len(window.axes)))
             x = self.node("Pad", x, self.literal(attributes.pop("pads")), self.constant(POOLING_FILL[how]), axes)
         if how == "max":
             return self.node("MaxPool", x, **attributes)

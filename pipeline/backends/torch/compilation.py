@@ -18,7 +18,7 @@ from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 class CompiledStep:
     def __init__(self, program: RecordedProgram) -> None:
         self._counts = [port.name for port in program.plan.ports if port.name.endswith((*LENGTH_SUFFIXES, ".counts"))]
-        self._cuda_graphs = program.request.device.type == "cuda"
+        self._cuda_graphs = program.key.device.type == "cuda"
         if any(is_never_compiled(node.target) for node in program.graph.graph.nodes):
             self._ragged, self._regular = _compile_in_parts(program.graph), None
         else:

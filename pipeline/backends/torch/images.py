@@ -23,7 +23,7 @@ MEAN_POOLINGS: ByAxes = {1: F.avg_pool1d, 2: F.avg_pool2d, 3: F.avg_pool3d}
 
 class TorchImageOps(TorchTensorOps, ImageOps):
     def conv(self, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
-        convolve, padding = CONVOLUTIONS[len(window.sweeps)], window.each("before")
+        convolve, padding = CONVOLUTIONS[len(window.axes)], window.each("before")
         if padding != window.each("after"):
             x, padding = self.run(F.pad, x, _margins(window)), [0] * len(padding)
         return self.on_device(
@@ -31,7 +31,7 @@ class TorchImageOps(TorchTensorOps, ImageOps):
         )
 
     def conv_transposed(self, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
-        convolve, cut = TRANSPOSED_CONVOLUTIONS[len(window.sweeps)], window.each("before")
+        convolve, cut = TRANSPOSED_CONVOLUTIONS[len(window.axes)], window.each("before")
         settings = {"stride": window.each("stride"), "groups": groups, "dilation": window.each("dilation")}
         if cut == window.each("after"):
             return self.on_device(convolve, x, weight, bias, padding=cut, **settings)
@@ -50,7 +50,7 @@ class TorchImageOps(TorchTensorOps, ImageOps):
 
 def _margins(window: Window) -> list[int]:
     """The padding in `F.pad`'s order."""
-    return [margin for sweep in reversed(window.sweeps) for margin in (sweep.before, sweep.after)]
+    return [margin for axis in reversed(window.axes) for margin in (axis.before, axis.after)]
 
 
 def _pool(x: Tensor, how: ImagePooling, window: Window) -> Tensor:

@@ -12,7 +12,7 @@ from pipeline.backends.torch.compilation import CompiledStep
 from pipeline.backends.torch.memory import as_tensor, empty_floats, reuse_freed_memory
 from pipeline.backends.torch.placement import is_gpu, never_compiled
 from pipeline.backends.torch.plan import Names, Plan
-from pipeline.backends.torch.program import PreparedBatch, Program, RecordedProgram, Request, make_program
+from pipeline.backends.torch.program import PreparedBatch, Program, ProgramKey, RecordedProgram, make_program
 from pipeline.backends.torch.recurrent import flatten_cudnn_weights
 from pipeline.ir.graph import Graph
 from pipeline.ir.parameters import Parameter
@@ -48,7 +48,7 @@ class Network(nn.Module):
         self.weights = nn.Module()
         self._losses = tuple(graph.losses)
         self._attributes: dict[Names, str] = {}  # of `self.weights`, by the names of the weights that each one stacks
-        self._programs: dict[Request, Program] = {}
+        self._programs: dict[ProgramKey, Program] = {}
         self._compiled: dict[Program, CompiledStep] | None = None
         self.register_buffer("_probe", torch.empty(0), persistent=False)  # follows `.to(...)`
         for name, parameter in graph.parameters.items():
@@ -118,13 +118,13 @@ class Network(nn.Module):
 
         Pass the result to `loss` or, with these `outputs`, to `compute` or the module itself.
         """
-        request = self._request(self._losses, True) if outputs is None else self._request(tuple(outputs), False)
-        return self._prepare(batch, request)
+        key = self._key(self._losses, True) if outputs is None else self._key(tuple(outputs), False)
+        return self._prepare(batch, key)
 
     def compute(self, batch: Mapping[str, Any], names: Iterable[str] | None = None) -> dict[str, Value]:
         """The values of the named inputs and layers; by default, the outputs. Only what they need is run."""
         wanted = self.graph.outputs if names is None else tuple(names)
-        program, results = self._run(batch, self._request(wanted, False))
+        program, results = self._run(batch, self._key(wanted, False))
         return dict(zip(program.plan.graph.outputs, program.values(results), strict=True))
 
     def forward(self, batch: Mapping[str, Any], outputs: Iterable[str] | None = None) -> dict[str, Tensor]:
@@ -133,31 +133,31 @@ class Network(nn.Module):
 
     def loss(self, batch: Mapping[str, Any]) -> Tensor:
         """The sum of all losses over the whole batch."""
-        return self._run(batch, self._request(self._losses, True))[1]
+        return self._run(batch, self._key(self._losses, True))[1]
 
-    def _request(self, outputs: Names, summed: bool) -> Request:
+    def _key(self, outputs: Names, summed: bool) -> ProgramKey:
         probe = self._probe
-        return Request(outputs, summed, self.training, probe.device, probe.dtype, frozenset(self.sparse_gradients))
+        return ProgramKey(outputs, summed, self.training, probe.device, probe.dtype, frozenset(self.sparse_gradients))
 
     def _plan(self, outputs: Names) -> Plan:
         return Plan(self.graph.select(outputs), self.optimize, is_gpu(self.device))
 
     @never_compiled
-    def _prepare(self, batch: Mapping[str, Any], request: Request) -> PreparedBatch:
-        if request not in self._programs:
-            plan = self._plan(request.outputs)
-            self._programs[request] = make_program(plan, request, list(self._attributes), self.optimize)
-        program = self._programs[request]
+    def _prepare(self, batch: Mapping[str, Any], key: ProgramKey) -> PreparedBatch:
+        if key not in self._programs:
+            plan = self._plan(key.outputs)
+            self._programs[key] = make_program(plan, key, list(self._attributes), self.optimize)
+        program = self._programs[key]
         inputs = [as_tensor(batch[port.name]) for port in program.plan.ports]
         return PreparedBatch(batch, program, program.prepare(inputs))
 
-    def _run(self, batch: Mapping[str, Any], request: Request) -> tuple[Program, Any]:
-        if not isinstance(batch, PreparedBatch) or batch.program.request != request:
-            batch = self._prepare(batch, request)
+    def _run(self, batch: Mapping[str, Any], key: ProgramKey) -> tuple[Program, Any]:
+        if not isinstance(batch, PreparedBatch) or batch.program.key != key:
+            batch = self._prepare(batch, key)
         assert isinstance(batch, PreparedBatch)
         program = batch.program
         arguments = [*map(self._stored, program.weights), *batch.transfer.wait()]
-        if self._compiled is None or not request.training or not isinstance(program, RecordedProgram):
+        if self._compiled is None or not key.training or not isinstance(program, RecordedProgram):
             return program, program.step(*arguments)
         if program not in self._compiled:
             self._compiled[program] = CompiledStep(program)

@@ -18,7 +18,7 @@ from pipeline.ir.values import Value
 
 
 @dataclass(frozen=True)
-class Request:
+class ProgramKey:
     """All that decides what a program does."""
 
     outputs: Names
@@ -32,9 +32,9 @@ class Request:
 class Program:
     """Runs a plan layer by layer, in Python."""
 
-    def __init__(self, plan: Plan, request: Request, stored: Sequence[Names], optimize: bool) -> None:
+    def __init__(self, plan: Plan, key: ProgramKey, stored: Sequence[Names], optimize: bool) -> None:
         """`stored` has, for each stored tensor, the names of the weights that it stacks."""
-        self.plan, self.request, self.optimize = plan, request, optimize
+        self.plan, self.key, self.optimize = plan, key, optimize
         self.weights = [names for names in stored if not plan.graph.parameters.keys().isdisjoint(names)]
 
     def prepare(self, inputs: Sequence[Tensor]) -> Transfer:
@@ -43,8 +43,8 @@ class Program:
 
     def step(self, *weights_and_inputs: Any) -> Any:
         """Takes `self.weights`, then the values that `prepare` gave."""
-        request, count = self.request, len(self.weights)
-        ops = TorchOps(request.device, request.dtype, request.training, self.optimize)
+        key, count = self.key, len(self.weights)
+        ops = TorchOps(key.device, key.dtype, key.training, self.optimize)
         inputs = [
             ops.to_device(tensor) if port.name in self.plan.id_ports else tensor
             for port, tensor in zip(self.plan.ports, weights_and_inputs[count:], strict=True)
@@ -57,27 +57,27 @@ class Program:
 
     def _run(self, ops: TorchOps, weights: Sequence[Any], inputs: Sequence[Any]) -> Any:
         stored = dict(zip(self.weights, weights, strict=True))
-        ops.sparse_tables = frozenset(id(stored[name,]) for name in self.request.sparse_tables if (name,) in stored)
+        ops.sparse_tables = frozenset(id(stored[name,]) for name in self.key.sparse_tables if (name,) in stored)
         by_port = {}
         for port, tensor in zip(self.plan.ports, inputs, strict=True):
             by_port[port.name] = ops.cast(tensor, "float") if port.dtype == "float" else tensor
             ops.declare_rows(by_port[port.name], ops.size(tensor))
-        return (self.plan.total if self.request.summed else self.plan.outputs)(ops, by_port, stored)
+        return (self.plan.total if self.key.summed else self.plan.outputs)(ops, by_port, stored)
 
 
 class RecordedProgram(Program):
     """Runs the layers' Python once, on symbols. Both halves are then plain `torch.fx` functions."""
 
-    def __init__(self, plan: Plan, request: Request, stored: Sequence[Names]) -> None:
-        super().__init__(plan, request, stored, optimize=True)
-        ops = RecordingOps(request.device, request.dtype, request.training)
+    def __init__(self, plan: Plan, key: ProgramKey, stored: Sequence[Names]) -> None:
+        super().__init__(plan, key, stored, optimize=True)
+        ops = RecordingOps(key.device, key.dtype, key.training)
         weights = [ops.input(ahead=False, on_device=True) for _ in self.weights]
         for names, symbol in zip(self.weights, weights, strict=True):
             if len(names) == 1:
                 vars(symbol)["shape"] = plan.graph.parameters[names[0]].shape  # a kernel may be chosen by it
         inputs = [ops.input(ahead=True, on_device=port.name in plan.id_ports) for port in plan.ports]
         self._layouts = self._run(ops, weights, inputs)
-        outputs = self._layouts if request.summed else [tensor for tensor, _ in tensors_of(self._layouts)]
+        outputs = self._layouts if key.summed else [tensor for tensor, _ in tensors_of(self._layouts)]
 
         step, fed = to_function(weights, ops.placed(outputs), lambda each: not (each.ahead or each.loop), ops.checks)
         host, _ = to_function(inputs, fed, lambda each: each.ahead and not each.loop, ops.checks)
@@ -88,21 +88,21 @@ class RecordedProgram(Program):
     def prepare(self, inputs: Sequence[Tensor]) -> Transfer:
         given = zip(self.plan.ports, inputs, strict=True)
         fed = self.host(*(tensor if port.dtype == "float" else tensor.cpu() for port, tensor in given))
-        return start_transfer(fed, self.request.device) if is_gpu(self.request.device) else Transfer(fed)
+        return start_transfer(fed, self.key.device) if is_gpu(self.key.device) else Transfer(fed)
 
     def values(self, results: Any) -> list[Value]:
         return with_tensors(self._layouts, results)
 
 
-def make_program(plan: Plan, request: Request, stored: Sequence[Names], optimize: bool) -> Program:
+def make_program(plan: Plan, key: ProgramKey, stored: Sequence[Names], optimize: bool) -> Program:
     """A recorded program where the layers allow it."""
     if optimize:
         try:
             with torch.inference_mode(False):  # its constants may later meet autograd
-                return RecordedProgram(plan, request, stored)
+                return RecordedProgram(plan, key, stored)
         except TypeError:  # `NeedsValues`, or a function that refused a symbol. A layer's own mistake is raised again.
             pass
-    return Program(plan, request, stored, optimize)
+    return Program(plan, key, stored, optimize)
 
 
 class PreparedBatch(Mapping[str, Any]):

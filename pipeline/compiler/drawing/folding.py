@@ -20,7 +20,7 @@ class Box:
     written: str  # its name as the spec has it, with the loop's variables
     names: list[str] = field(default_factory=list)
     types: list[str] = field(default_factory=list)
-    reads: list["Box"] = field(default_factory=list)  # one that comes later is from the loop's turn before
+    reads: list["Box"] = field(default_factory=list)  # one that comes later is from the previous iteration
 
     @property
     def title(self) -> str:

@@ -22,7 +22,7 @@ class Slot:
 class Layout:
     slots: dict[Box, Slot]
     arrows: list[list[Slot]]  # each from its source, through the rows that it passes, to its target
-    returns: list[tuple[Slot, Slot]]  # from a loop's turn to the next
+    returns: list[tuple[Slot, Slot]]  # from one iteration of a loop to the next
     width: float
     rows: int
 

@@ -11,7 +11,7 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
-from pipeline.ir.windows import Sweep, Window, extent, pixel_table, stop_table
+from pipeline.ir.windows import Window, WindowAxis, extent, output_table, pixel_table
 from pipeline.layers.axes import Sizes, per_axis
 from pipeline.layers.images.sliding import WindowLayer, gather_pixels, pixels_of
 
@@ -39,15 +39,15 @@ class Convolution(WindowLayer, op="conv", traits=PURE):
     bias: Bias = True
     """One for each channel."""
 
-    def sweeps(self, sizes: tuple[int, ...]) -> list[Sweep]:
+    def axes(self, sizes: tuple[int, ...]) -> list[WindowAxis]:
         dilations = per_axis(self.dilation, len(sizes))
-        return [replace(sweep, dilation=each) for sweep, each in zip(super().sweeps(sizes), dilations, strict=True)]
+        return [replace(axis, dilation=each) for axis, each in zip(super().axes(sizes), dilations, strict=True)]
 
-    def same_padding(self, sweep: Sweep, size: int) -> int:
-        return sweep.span - sweep.stride if self.transposed else super().same_padding(sweep, size)
+    def same_padding(self, axis: WindowAxis, size: int) -> int:
+        return axis.span - axis.stride if self.transposed else super().same_padding(axis, size)
 
     def infer(self, scope: Scope, input: Type, weight_from: Type | None = None) -> Type:
-        sizes = self._enlarged(scope, input) if self.transposed else self.checked_stops(scope, input)
+        sizes = self._enlarged(scope, input) if self.transposed else self.checked_output_shape(scope, input)
         given, window = input.shape[0], self.window(input)
         if window.cells == 1:
             scope.unused("dilation", "the kernel is one pixel")
@@ -74,7 +74,7 @@ class Convolution(WindowLayer, op="conv", traits=PURE):
         if min(window.each("before")) < 0:
             message = "cannot have `padding: same`, because its stride is longer than its kernel"
             raise scope.problem(message, option="padding", fix="Make `kernel` at least as large as `stride`.")
-        sizes = window.covered(input.shape[1:])
+        sizes = window.input_shape(input.shape[1:])
         if min(sizes) < 1:
             fix = "A transposed convolution cuts its padding off, so use less."
             raise scope.problem("leaves no pixels", input, option="padding", fix=fix, code="window")
@@ -91,11 +91,11 @@ class Convolution(WindowLayer, op="conv", traits=PURE):
         """For each row and group, a product of the filters with the pixels that they read."""
         given, made, sizes = input.type.shape[0] // self.groups, self.channels // self.groups, input.type.shape[1:]
         if self.transposed:
-            result = window.covered(sizes)
-            table = stop_table(window, result)
+            result = window.input_shape(sizes)
+            table = output_table(window, result)
             filters = ops.transpose(ops.reshape(filters, [-1, given, made, window.cells]), [0, 2, 1, 3])
         else:
-            result, table = window.stops(sizes), pixel_table(window, sizes)
+            result, table = window.output_shape(sizes), pixel_table(window, sizes)
         read = ops.reshape(gather_pixels(ops, pixels_of(ops, input), table.T), [-1, given * window.cells, len(table)])
         product = ops.reshape(filters, [-1, made, given * window.cells]) @ read
         product = ops.reshape(product, [-1, self.channels, *result])

@@ -13,7 +13,7 @@ from pipeline.ir.segments import flat
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
-from pipeline.ir.windows import Sweep, Window
+from pipeline.ir.windows import Window, WindowAxis
 from pipeline.layers.axes import Sizes, per_axis
 from pipeline.layers.images.sliding import pixels_of, require_image, require_one_per_axis
 
@@ -82,7 +82,7 @@ class ResponseNorm(Activated, op="response_norm", traits=PURE):
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         x = pixels_of(ops, input)
-        across = Window((Sweep(self.size, 1, (self.size - 1) // 2, self.size // 2), Sweep(1)))
+        across = Window((WindowAxis(self.size, 1, (self.size - 1) // 2, self.size // 2), WindowAxis(1)))
         means = ops.squeeze(ops.pool("mean", ops.unsqueeze(x * x, 1), across), 1)
         return input.with_data(ops.reshape(x * ops.power(means * self.alpha + 1, -self.beta), [-1, *input.type.shape]))
 

@@ -14,7 +14,7 @@ from pipeline.ir.segments import flat, row_count, spread
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
-from pipeline.ir.windows import Window, pixel_table, stop_table
+from pipeline.ir.windows import Window, output_table, pixel_table
 from pipeline.layers.axes import Sizes, per_axis
 from pipeline.layers.images.sliding import (
     PoolingWindowLayer,
@@ -36,9 +36,9 @@ class ImagePool(PoolingWindowLayer, op="image_pool", traits=PURE):
     """A mean divides by the whole window, and not only by its pixels inside the image."""
 
     def infer(self, scope: Scope, input: Type) -> Type:
-        stops = self.checked_stops(scope, input)
-        for (sweep, size), count in zip(self.window(input).along(input.shape[1:]), stops, strict=True):
-            if sweep.before >= sweep.kernel or (count - 1) * sweep.stride >= sweep.before + size:
+        sizes = self.checked_output_shape(scope, input)
+        for (axis, size), count in zip(self.window(input).along(input.shape[1:]), sizes, strict=True):
+            if axis.before >= axis.kernel or (count - 1) * axis.stride >= axis.before + size:
                 message = f"has windows wholly outside the image, which give {POOLING_FILL[self.how]:.2g}"
                 scope.warn(message, input, option="padding", fix="Use less padding, or `round: down`.")
                 break
@@ -46,7 +46,7 @@ class ImagePool(PoolingWindowLayer, op="image_pool", traits=PURE):
             scope.unused("count_padding", "it applies only to a mean with padding")
         for option in ("stride", "round") if self.kernel is None and self.padding in (0, "valid") else ():
             scope.unused(option, "without a `kernel`, the one window is the whole image")
-        return dense(input.shape[0], *stops, levels=input.levels)
+        return dense(input.shape[0], *sizes, levels=input.levels)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         window = self.window(input.type)
@@ -58,8 +58,8 @@ class ImagePool(PoolingWindowLayer, op="image_pool", traits=PURE):
 
 @lru_cache(maxsize=64)
 def _padding_correction(window: Window, sizes: tuple[int, ...]) -> Tensor:
-    """[*stops]: the cells of a window, over those that are inside the image."""
-    inside = reduce(np.multiply.outer, [(sweep.pixels(size) >= 0).sum(1) for sweep, size in window.along(sizes)])
+    """[*output shape]: the cells of a window, over those that are inside the image."""
+    inside = reduce(np.multiply.outer, [(axis.pixels(size) >= 0).sum(1) for axis, size in window.along(sizes)])
     return window.cells / np.maximum(inside, 1)
 
 
@@ -74,8 +74,8 @@ class Unpool(PoolingWindowLayer, op="unpool", traits=PURE):
 
     def infer(self, scope: Scope, input: Type, like: Type) -> Type:
         scope.require_dense(input)
-        stops = self.checked_stops(scope, like)
-        if input.shape != (pooled := (like.shape[0], *stops)):
+        sizes = self.checked_output_shape(scope, like)
+        if input.shape != (pooled := (like.shape[0], *sizes)):
             message = f"needs `{input.name}` to be {list(pooled)}, the shape of `{like.name}` once pooled"
             raise scope.problem(message, input, like, code="size")
         return dense(*like.shape, levels=scope.same_steps(input, like))
@@ -83,7 +83,7 @@ class Unpool(PoolingWindowLayer, op="unpool", traits=PURE):
     def forward(self, ops: Ops, weights: Weights, input: Value, like: Value) -> Value:
         window, sizes = self.window(like.type), like.type.shape[1:]
         best = ops.argmax(gather_pixels(ops, pixels_of(ops, like), pixel_table(window, sizes), -math.inf), 3)
-        over = stop_table(window, sizes)
+        over = output_table(window, sizes)
         hit = ops.equal(gather_pixels(ops, best, over, -1), ops.arange(window.cells))  # [rows, channels, pixels, cells]
         # Where several windows have their maximum at one pixel, the last wins: it has that pixel in its first cell.
         winner = ops.unsqueeze(ops.argmax(ops.cast(hit, "float"), 3), 3)
@@ -99,7 +99,7 @@ class Patches(PoolingWindowLayer, op="patches", traits=PURE):
     """The window: one size for all axes, or `[height, width]`."""
 
     def infer(self, scope: Scope, input: Type) -> Type:
-        steps = scope.new_level(input.depth, math.prod(self.checked_stops(scope, input)))
+        steps = scope.new_level(input.depth, math.prod(self.checked_output_shape(scope, input)))
         scope.require_depth(input, 0, 1)
         return dense(input.shape[0] * self.window(input).cells, levels=(*input.levels, steps))
 

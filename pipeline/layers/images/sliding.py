@@ -10,7 +10,7 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.sizes import as_option, is_known
 from pipeline.ir.types import Type
 from pipeline.ir.values import Tensor, Value
-from pipeline.ir.windows import Sweep, Window, extent
+from pipeline.ir.windows import Window, WindowAxis, extent
 from pipeline.layers.axes import Margins, Sizes, margin_pairs, per_axis
 
 LAYOUTS = {1: "[channels, width]", 2: "[channels, height, width]", 3: "[channels, depth, height, width]"}
@@ -72,33 +72,33 @@ class WindowLayer(Activated):
     """Pixels added at the edges: one number, or for each axis a number or `[before, after]`. `same` adds what
     makes the result the input's size divided by the stride, and `valid` is 0."""
 
-    def sweeps(self, sizes: tuple[int, ...]) -> list[Sweep]:
+    def axes(self, sizes: tuple[int, ...]) -> list[WindowAxis]:
         """How the window moves along each axis, before padding is added."""
         kernels = per_axis(self.kernel or list(sizes), len(sizes))
-        return list(map(Sweep, kernels, per_axis(self.stride or kernels, len(sizes))))
+        return list(map(WindowAxis, kernels, per_axis(self.stride or kernels, len(sizes))))
 
-    def same_padding(self, sweep: Sweep, size: int) -> int:
+    def same_padding(self, axis: WindowAxis, size: int) -> int:
         """The padding of `padding: same`, for both ends together."""
-        return max(sweep.covered(math.ceil(size / sweep.stride)) - size, 0)
+        return max(axis.input_size(math.ceil(size / axis.stride)) - size, 0)
 
     def window(self, input: Type) -> Window:
         sizes = input.shape[1:]
-        sweeps = self.sweeps(sizes)
+        axes = self.axes(sizes)
         if self.padding == "same":
-            margins = [(total // 2, total - total // 2) for total in map(self.same_padding, sweeps, sizes)]
+            margins = [(total // 2, total - total // 2) for total in map(self.same_padding, axes, sizes)]
         else:
             margins = margin_pairs(0 if self.padding == "valid" else self.padding, len(sizes))
-        return Window(tuple(replace(each, before=a, after=b) for each, (a, b) in zip(sweeps, margins, strict=True)))
+        return Window(tuple(replace(each, before=a, after=b) for each, (a, b) in zip(axes, margins, strict=True)))
 
     def checked_window(self, scope: Scope, input: Type) -> Window:
         require_image(scope, input)
         require_one_per_axis(scope, input, "kernel", "stride", "padding", "dilation")
         return self.window(input)
 
-    def checked_stops(self, scope: Scope, input: Type) -> tuple[int, ...]:
+    def checked_output_shape(self, scope: Scope, input: Type) -> tuple[int, ...]:
         window = self.checked_window(scope, input)
-        stops = window.stops(input.shape[1:])
-        if min(stops) < 1:
+        shape = window.output_shape(input.shape[1:])
+        if min(shape) < 1:
             message = (
                 f"has a window of {extent(window.each('span'))}, "
                 f"but `{input.name}` is only {extent(input.shape[1:])} pixels"
@@ -107,7 +107,7 @@ class WindowLayer(Activated):
             if input.name in scope.context.declared_at and input.shape[-1] in (1, 3, 4):
                 fix += f"\n  A shape has its channels first: `{input.name}` has {input.shape[0]}."
             raise scope.problem(message, input, option="kernel", fix=fix, code="window")
-        return stops
+        return shape
 
 
 class PoolingWindowLayer(WindowLayer):

@@ -22,7 +22,7 @@ from pipeline.ir.values import Tensor, Value
 from pipeline.layers.linear import Embedding, FullyConnected
 from pipeline.layers.steps.body import LoopLayer, named
 from pipeline.layers.steps.network import StepNetwork
-from pipeline.layers.steps.schedule import Schedule, schedule
+from pipeline.layers.steps.schedule import StepSchedule, schedule
 from pipeline.layers.steps.search import BeamDecoder
 from pipeline.layers.steps.walk import run_nodes
 from pipeline.syntax.diagnostics import PipelineError
@@ -67,7 +67,7 @@ class BeamSearch(LoopLayer, op="beam_search", traits=PURE):
     like: Ref | None = None
     """A value with the samples to generate for, if the step reads nothing from outside."""
 
-    _plan: Schedule = PrivateAttr()
+    _plan: StepSchedule = PrivateAttr()
     _network: StepNetwork | None = PrivateAttr(None)
     _network_failed: bool = PrivateAttr(False)  # the options of its network are wrong, which has been reported
 

@@ -16,7 +16,7 @@ from pipeline.ir.traits import PURE
 from pipeline.ir.types import METRIC, Level, Type
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.steps.body import Body, LoopLayer, declared_by
-from pipeline.layers.steps.schedule import Schedule, schedule
+from pipeline.layers.steps.schedule import StepSchedule, schedule
 from pipeline.layers.steps.walk import Walk, steps_as_samples
 
 MOST_LEVELS = 2
@@ -59,7 +59,7 @@ class StepNetwork(LoopLayer, op="step_network", traits=PURE):
 
     _leader: str | None = PrivateAttr(None)  # the step whose sequence gives the lengths
     _parts: Mapping[str, str] = PrivateAttr()  # for each extra output, the value of a step that it holds
-    _plan: Schedule = PrivateAttr()
+    _plan: StepSchedule = PrivateAttr()
 
     @property
     def given(self) -> Collection[str]:

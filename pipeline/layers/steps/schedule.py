@@ -10,7 +10,7 @@ from pipeline.layers.steps.products import split_products
 
 
 @dataclass(frozen=True)
-class Schedule:
+class StepSchedule:
     """When each layer of a step runs: before the loop, in it, or after it.
 
     `early` and `late` layers run once, with every step of every sequence as a sample of one large batch.
@@ -41,7 +41,7 @@ class Schedule:
         return {*self.memories, *(node.name for node in self.loop)}
 
 
-def schedule(body: Body, steps: Collection[str], generating: bool = False) -> Schedule:
+def schedule(body: Body, steps: Collection[str], generating: bool = False) -> StepSchedule:
     """`steps` names the values that differ from step to step. When `generating`, they are not known in advance."""
     first = _place(body, steps, generating)
     in_loop = {node.name for node in first.loop}
@@ -65,7 +65,7 @@ def _outer(body: Body, steps: Collection[str]) -> set[str]:
     return body.graph.inputs.keys() - body.memories.keys() - set(steps)
 
 
-def _place(body: Body, steps: Collection[str], generating: bool) -> Schedule:
+def _place(body: Body, steps: Collection[str], generating: bool) -> StepSchedule:
     graph, same = body.graph, _outer(body, steps)
     fixed, rest = [], {}
     for name, node in graph.nodes.items():
@@ -75,7 +75,7 @@ def _place(body: Body, steps: Collection[str], generating: bool) -> Schedule:
         else:
             rest[name] = node
     if generating:
-        return Schedule(body, tuple(fixed), (), tuple(body.memories), tuple(rest.values()), ())
+        return StepSchedule(body, tuple(fixed), (), tuple(body.memories), tuple(rest.values()), ())
 
     # Outside the loop, a sequence that all steps read would have to be copied for each of them.
     held = {
@@ -99,7 +99,7 @@ def _place(body: Body, steps: Collection[str], generating: bool) -> Schedule:
         loop |= graph.ancestors(more) & rest.keys()
     inside = tuple(node for name, node in rest.items() if name in loop)
     late = tuple(node for name, node in rest.items() if name not in loop)
-    return Schedule(body, tuple(fixed), early, tuple(memories), inside, late)
+    return StepSchedule(body, tuple(fixed), early, tuple(memories), inside, late)
 
 
 def _known_in_advance(body: Body, known: set[str], nodes: Mapping[str, Node]) -> Iterator[Node | str]:

@@ -1,4 +1,4 @@
-"""The beam search itself, for all samples at once. Scores are [samples, places]; ids are [samples * places, length]."""
+"""The beam search itself, for all samples at once. Scores are [samples, slots]; ids are [samples * slots, length]."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,24 +11,24 @@ from pipeline.ir.samples import take_samples, tensors_of, with_tensors
 from pipeline.ir.types import Type
 from pipeline.ir.values import Tensor, Value
 
-VACANT = -math.inf  # the score of a place that holds no phrase
-NO_ID = -1  # fills a finished phrase up to the length of the others
+EMPTY = -math.inf  # the score of a slot that holds no hypothesis
+NO_ID = -1  # fills a finished hypothesis up to the length of the others
 
-# From each phrase's last id and its memories, to the log probabilities of its next id, its next memories, and the
+# From each hypothesis's last id and memories, to the log probabilities of its next id, its next memories, and the
 # further values to give along each result.
 Step = Callable[[Tensor, Sequence[Value]], tuple[Tensor, list[Value], dict[str, Value]]]
 
 
-def _best(ops: Ops, scores: Tensor, count: int, places: int) -> tuple[Tensor, Tensor]:
-    """The best of each sample's `places` scores, and where they are among all scores, [samples * count]."""
+def _best(ops: Ops, scores: Tensor, count: int, slots: int) -> tuple[Tensor, Tensor]:
+    """The best of each sample's `slots` scores, and where they are among all scores, [samples * count]."""
     best, chosen = ops.top_k(scores, count)
-    first = ops.to_device(ops.unsqueeze(ops.arange(ops.size(scores)) * places, 1))
+    first = ops.to_device(ops.unsqueeze(ops.arange(ops.size(scores)) * slots, 1))
     return best, ops.reshape(chosen + first, [-1])
 
 
 @dataclass(frozen=True)
 class BeamDecoder:
-    """Each live phrase proposes its `beam` best ids. Those that end are set aside, so the beam does not narrow."""
+    """Beam search. Each live hypothesis proposes its `beam` best ids; finished ones leave room for others."""
 
     start: int
     end: int
@@ -39,52 +39,52 @@ class BeamDecoder:
 
     def run(self, ops: Ops, step: Step, memories: Sequence[Value], samples: Extent, type: Type) -> Value:
         width = min(self.beam, type.size)
-        places, rows = self.beam * width, samples * self.beam
+        slots, rows = self.beam * width, samples * self.beam
         also: dict[str, Value] = {}
 
-        def turn(index: Tensor, state: Sequence[Tensor]) -> Iteration:
-            live, phrases, finished, finished_phrases, words, *carried = state
+        def advance(index: Tensor, state: Sequence[Tensor]) -> Iteration:
+            live, sequences, finished, finished_ids, words, *carried = state
             probabilities, following, given = step(words, with_tensors(memories, carried))
             also.update(given)
             best, proposed = ops.top_k(probabilities, width)
-            scores = ops.reshape(best + ops.reshape(live, [-1, 1]), [-1, places])
-            ends = ops.equal(ops.reshape(proposed, [-1, places]), self.end) | (index + 1 >= self.max_length)
+            scores = ops.reshape(best + ops.reshape(live, [-1, 1]), [-1, slots])
+            ends = ops.equal(ops.reshape(proposed, [-1, slots]), self.end) | (index + 1 >= self.max_length)
             noted = proposed
-            if also:  # a phrase then holds `row * size + id`, with the row counted over all steps
+            if also:  # a hypothesis then holds `row * size + id`, with the row counted over all steps
                 noted = proposed + ops.to_device(ops.unsqueeze(ops.arange(rows) + index * rows, 1)) * type.size
 
             def extended(chosen: Tensor) -> Tensor:
                 last = ops.gather(ops.reshape(noted, [-1, 1]), chosen)
-                return ops.concat([ops.gather(phrases, chosen // width), last], 1)
+                return ops.concat([ops.gather(sequences, chosen // width), last], 1)
 
-            ended, chosen = _best(ops, ops.where(ends, scores, VACANT), self.results, places)
-            finished, finished_phrases = self._merged(ops, finished, finished_phrases, ended, extended(chosen))
-            live, chosen = _best(ops, ops.where(ends, VACANT, scores), self.beam, places)
+            ended, chosen = _best(ops, ops.where(ends, scores, EMPTY), self.results, slots)
+            finished, finished_ids = self._merged(ops, finished, finished_ids, ended, extended(chosen))
+            live, chosen = _best(ops, ops.where(ends, EMPTY, scores), self.beam, slots)
             leading = ops.slice(live, 0, 1, 1)
             if self.drop_finished:
-                trailing = ops.reduce("min", ops.where(live > VACANT, live, leading), 1, keep=True)
-                finished = ops.where(finished < trailing, VACANT, finished)
-            # Scores only fall, so a sample is settled once its results all beat its best live phrase.
-            live = ops.where(ops.slice(finished, self.results - 1, None, 1) >= leading, VACANT, live)
+                trailing = ops.reduce("min", ops.where(live > EMPTY, live, leading), 1, keep=True)
+                finished = ops.where(finished < trailing, EMPTY, finished)
+            # Scores only fall, so a sample is settled once its results all beat its best live hypothesis.
+            live = ops.where(ops.slice(finished, self.results - 1, None, 1) >= leading, EMPTY, live)
             kept = tensors_of(take_samples(ops, each, ops.to_host(chosen // width)) for each in following)
             words = ops.gather(ops.reshape(proposed, [-1]), chosen)
-            again = ops.reduce("sum", ops.cast(ops.reshape(live > VACANT, [-1]), "int"), 0) > 0
-            state = [live, extended(chosen), finished, finished_phrases, words, *(each for each, _ in kept)]
+            again = ops.reduce("sum", ops.cast(ops.reshape(live > EMPTY, [-1]), "int"), 0) > 0
+            state = [live, extended(chosen), finished, finished_ids, words, *(each for each, _ in kept)]
             return Iteration(state, [ops.stop_gradient(each.data) for each in also.values()], again)
 
         def marks(*shape: Extent) -> Tensor:
             return ops.to_device(ops.full(shape, self.start, "int"))
 
         state = [
-            ops.broadcast(ops.constant([0.0] + [VACANT] * (self.beam - 1)), [samples, self.beam]),
+            ops.broadcast(ops.constant([0.0] + [EMPTY] * (self.beam - 1)), [samples, self.beam]),
             marks(samples * self.beam, 1),
-            ops.full([samples, self.results], VACANT),
+            ops.full([samples, self.results], EMPTY),
             marks(samples * self.results, 1),
             marks(samples * self.beam),
             *(tensor for tensor, _ in tensors_of(memories)),
         ]
-        (_, _, finished, phrases, *_), emitted = ops.while_loop(self.max_length, turn, state)
-        result = _packed(ops, type, finished, ops.slice(phrases, 1, None, 1))
+        (_, _, finished, sequences, *_), emitted = ops.while_loop(self.max_length, advance, state)
+        result = _packed(ops, type, finished, ops.slice(sequences, 1, None, 1))
         if not also:
             return result
         origins, parts = result.data // type.size, {}
@@ -94,20 +94,20 @@ class BeamDecoder:
         return replace(result, data=result.data - origins * type.size, parts=parts)
 
     def _merged(
-        self, ops: Ops, scores: Tensor, phrases: Tensor, new_scores: Tensor, new: Tensor
+        self, ops: Ops, scores: Tensor, sequences: Tensor, new_scores: Tensor, new: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The best of the phrases that finished before, and of those that finish now and are one id longer."""
+        """The best of the hypotheses that finished before, and of those that finish now and are one id longer."""
         shape = [ops.size(scores), self.results, ops.size(new, 1)]
-        both = ops.concat([ops.reshape(ops.pad(phrases, 0, 1, 1, NO_ID), shape), ops.reshape(new, shape)], 1)
+        both = ops.concat([ops.reshape(ops.pad(sequences, 0, 1, 1, NO_ID), shape), ops.reshape(new, shape)], 1)
         best, chosen = _best(ops, ops.concat([scores, new_scores], 1), self.results, 2 * self.results)
         return best, ops.gather(ops.reshape(both, [-1, shape[2]]), chosen)
 
 
-def _packed(ops: Ops, type: Type, scores: Tensor, phrases: Tensor) -> Value:
-    found = scores > VACANT
+def _packed(ops: Ops, type: Type, scores: Tensor, sequences: Tensor) -> Value:
+    found = scores > EMPTY
     rows = ops.nonzero(ops.reshape(found, [-1]))
-    phrases = ops.gather(phrases, rows)
-    real = phrases > NO_ID
+    sequences = ops.gather(sequences, rows)
+    real = sequences > NO_ID
     lengths = tuple(ops.to_host(ops.reduce("sum", ops.cast(mask, "int"), 1)) for mask in (found, real))
-    ids = ops.gather(ops.reshape(phrases, [-1]), ops.nonzero(ops.reshape(real, [-1])))
+    ids = ops.gather(ops.reshape(sequences, [-1]), ops.nonzero(ops.reshape(real, [-1])))
     return Value(type, ids, lengths, scores=ops.gather(ops.reshape(scores, [-1]), rows))

@@ -11,7 +11,7 @@ from pipeline.ir.samples import cut_samples, first_samples, take_samples, tensor
 from pipeline.ir.segments import longest, positions, repeat_rows, starts
 from pipeline.ir.sparse import merged
 from pipeline.ir.values import Tensor, Value
-from pipeline.layers.steps.schedule import Schedule
+from pipeline.layers.steps.schedule import StepSchedule
 
 
 def run_nodes(ops: Ops, weights: Weights, nodes: Iterable[Node], known: dict[str, Value]) -> dict[str, Value]:
@@ -23,7 +23,7 @@ def run_nodes(ops: Ops, weights: Weights, nodes: Iterable[Node], known: dict[str
 class Walk:
     """One batch. `fixed` holds values with a sample for each sequence, and `steps` those with one for each step."""
 
-    def __init__(self, ops: Ops, weights: Weights, plan: Schedule, lengths: Tensor, reverse: bool) -> None:
+    def __init__(self, ops: Ops, weights: Weights, plan: StepSchedule, lengths: Tensor, reverse: bool) -> None:
         self.ops, self.weights, self.plan, self.lengths, self.reverse = ops, weights, plan, lengths, reverse
         self.fixed: dict[str, Value] = {}
         self.steps: dict[str, Value] = {}
@@ -65,31 +65,31 @@ class Walk:
         rows = ops.where(first, ops.segment_ids(lengths) + steps, ops.arange(steps) + (1 if self.reverse else -1))
         return held.with_data(ops.gather(ops.concat([held.data, self._first(memory).data]), rows))
 
-    def _by_turn(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The sequences, longest first; the steps, in the order of turn and then sequence; and each turn's count."""
+    def _time_major(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The sequences, longest first; the steps in time-major order; and the batch size at each time."""
         ops = self.ops
         lengths, sequences = ops.top_k(self.lengths, ops.size(self.lengths))
-        turn = ops.unsqueeze(ops.arange(longest(ops, lengths)), 1)
-        live = turn < lengths  # [turns, sequences]
-        steps = ops.gather(starts(ops, self.lengths), sequences) + (lengths - 1 - turn if self.reverse else turn)
+        time = ops.unsqueeze(ops.arange(longest(ops, lengths)), 1)
+        live = time < lengths  # [time, sequences]
+        steps = ops.gather(starts(ops, self.lengths), sequences) + (lengths - 1 - time if self.reverse else time)
         order = ops.gather(ops.reshape(steps, [-1]), ops.nonzero(ops.reshape(live, [-1])))
         return sequences, order, ops.reduce("sum", ops.cast(live, "int"), 1)
 
     def _loop(self) -> None:
         ops, plan = self.ops, self.plan
-        sequences, order, counts = self._by_turn()
+        sequences, order, counts = self._time_major()
         reads, gives = plan.loop_reads, plan.loop_gives
         stepped = [name for name in reads if name in self.steps]
-        of_turn = cut_samples(ops, [take_samples(ops, self.steps[name], order) for name in stepped], counts)
+        at_time = cut_samples(ops, [take_samples(ops, self.steps[name], order) for name in stepped], counts)
         fixed = {name: take_samples(ops, self.fixed[name], sequences) for name in reads if name not in self.steps}
         first = [take_samples(ops, self._first(name), sequences) for name in plan.memories]
         layouts: list[Value] = []
 
-        def turn(index: Tensor, state: Sequence[Tensor]) -> Iteration:
+        def advance(index: Tensor, state: Sequence[Tensor]) -> Iteration:
             live = ops.gather(counts, index)
             carried = fixed | dict(zip(plan.memories, with_tensors(first, state), strict=True))
             known = {name: first_samples(ops, value, live) for name, value in carried.items()}
-            known.update(zip(stepped, of_turn(index), strict=True))
+            known.update(zip(stepped, at_time(index), strict=True))
             run_nodes(ops, self.weights, plan.loop, known)
             layouts[:] = [known[name] for name in gives]
             following = tensors_of(plan.body.following(ops, name, known) for name in plan.memories)
@@ -98,7 +98,7 @@ class Walk:
             ]
             return Iteration([tensor for tensor, _ in following], emitted)
 
-        _, joined = ops.while_loop(ops.size(counts), turn, [tensor for tensor, _ in tensors_of(first)])
+        _, joined = ops.while_loop(ops.size(counts), advance, [tensor for tensor, _ in tensors_of(first)])
         back = ops.scatter_add(ops.arange(ops.size(order)), order, ops.size(order))
         for name, value in zip(gives, with_tensors(layouts, joined), strict=True):
             self.steps[name] = take_samples(ops, value, back)

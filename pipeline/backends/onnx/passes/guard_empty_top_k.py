@@ -12,7 +12,7 @@ from pipeline.backends.onnx.passes.rewriting import apply_rules
 
 def guard_empty_top_k(model: ir.Model) -> None:
     searches = [node for node in model.graph.all_nodes() if node.op_type == "Loop" and _is_search(node)]
-    for loop in searches:  # not to start is cheaper than a guard in each turn
+    for loop in searches:  # not to start is cheaper than a guard in each iteration
         ops = OnnxOps(model, before=loop)
         sizes = (ops.node("Size", each, dtype=INT) for each in ops.read(loop).arguments[2:])
         loop.replace_input_with(1, (functools.reduce(operator.add, sizes) > 0).value)

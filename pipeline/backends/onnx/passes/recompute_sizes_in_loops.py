@@ -1,7 +1,7 @@
 """Computes a size again in each loop whose shape arithmetic reads it.
 
 onnxruntime keeps that arithmetic on the host only if it can trace all of it to a `Shape` in the same graph. Otherwise
-it runs it on the GPU, and copies the sizes there and back in every turn.
+it runs it on the GPU, and copies the sizes there and back in every iteration.
 """
 
 from typing import Any
