@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.compiler.schema.column_names import folded
 from pipeline.compiler.schema.data import ENDINGS, Reading, file_ending
-from pipeline.compiler.schema.inputs import Input
+from pipeline.compiler.schema.inputs import ImageOptions, Input
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.validation import validate
 from pipeline.ir.graph import Graph
@@ -61,6 +61,7 @@ def data_problems(spec: Spec) -> Iterator[Diagnostic]:
         if name not in spec.document.layers:
             message = f"`data.classes` names `{name}`, which is not a layer"
             yield Diagnostic(message, spec.locate("data", "classes", name), fix=suggest(name, spec.document.layers))
+    yield from _images_read_twice(spec)
     for name, declared in spec.inputs.items():
         if declared.encoder:
             tree = spec.tree.nearest(("inputs", name, "encoder"))
@@ -69,6 +70,20 @@ def data_problems(spec: Spec) -> Iterator[Diagnostic]:
                 validate(plugin.Options, tree, f"the encoder `{declared.encoder.name}`", declared.encoder.model_extra)
             except PipelineError as error:
                 yield from error.diagnostics
+
+
+def _images_read_twice(spec: Spec) -> Iterator[Diagnostic]:
+    """An exported graph has one tensor for a column of images at one shape, so that must be resized in one way."""
+    first: dict[Any, tuple[str, Any]] = {}
+    for name, declared in spec.inputs.items():
+        if declared.image:
+            options = ImageOptions() if declared.image is True else declared.image
+            key, resizing = (*declared.column_names(name), *(declared.shape or ())), (options.resize, options.resample)
+            other, other_resizing = first.setdefault(key, (name, resizing))
+            if resizing != other_resizing:
+                message = f"`{name}` and `{other}` resize the same images to one shape in different ways"
+                fix = "Give both the same `resize` and `resample`, or read one from a copy of the column."
+                yield Diagnostic(message, spec.locate("inputs", name, "image"), fix=fix)
 
 
 def data_warnings(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pipeline.compiler.schema.inputs import ImageOptions
 from pipeline.ir.types import Kind, Level, Type
 
 ColumnKind = Literal["dense", "ids", "sparse", "number", "category", "text"]
@@ -46,7 +47,7 @@ class Column:
     date: bool = False  # the text is a date in ISO 8601
     choices: tuple[str, ...] = field(default=(), repr=False)  # the only values that a category may have
     separator: str = " "  # what joins the items of a text that a file holds as a list
-    image: bool = False  # a file holds images, or their paths, in place of the pixels
+    image: bool | ImageOptions = False  # a file holds images, or their paths, in place of the pixels
     steps: SeriesSteps | None = None
 
     @property

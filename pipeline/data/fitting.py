@@ -1,18 +1,21 @@
 """A spec's encoders: kept from a trained model, read from the files that it names, or fitted on its training rows."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NoReturn
 
 from pipeline.compiler.checker import check
 from pipeline.compiler.data import data_problems
 from pipeline.compiler.schema.column_names import range_ends
-from pipeline.compiler.schema.inputs import Input, Vocabulary
+from pipeline.compiler.schema.inputs import Input, Subwords, Vocabulary
 from pipeline.compiler.spec import Spec
 from pipeline.data.cache import Cache
 from pipeline.data.conventions import with_conventions
 from pipeline.data.encoders import Encoders, OutputClasses, make_encoder
 from pipeline.data.encoders.base import Encoder, Fitted
+from pipeline.data.encoders.subwords import SubwordIds, read_tokenizer
 from pipeline.data.encoders.vocabulary import read_words
 from pipeline.data.errors import RowLog
 from pipeline.data.files import open_table
@@ -146,13 +149,20 @@ def _filled_ranges(spec: Spec, name: str) -> Iterator[str]:
 def _words(spec: Spec, written: str | list[str], *keys: str) -> list[str]:
     if isinstance(written, list):
         return written
+    return read_words(_existing(spec, written, *keys))
+
+
+def _existing(spec: Spec, written: str, *keys: str) -> Path:
     if not (path := spec.path(written, *keys)).is_file():
         refuse(f"there is no file at `{path}`", spec.locate(*keys), suggest(written, ["auto"], most=0))
-    return read_words(path)
+    return path
 
 
 def _with_given_words(spec: Spec, name: str, fitted: Fitted) -> Fitted:
     declared = spec.inputs[name]
+    if declared.tokenizer:
+        file = declared.tokenizer.file if isinstance(declared.tokenizer, Subwords) else declared.tokenizer
+        return replace(fitted, tokenizer=read_tokenizer(_existing(spec, file, "inputs", name, "tokenizer", "file")))
     option = declared.classes or declared.vocabulary
     given, unknown = (option.file, option.unknown) if isinstance(option, Vocabulary) else (option, None)
     if given is None or given == "auto":
@@ -179,6 +189,8 @@ def _size_problem(encoder: Encoder) -> tuple[str, str | None] | None:
     found = encoder.size
     if declared.type == "dense" and encoder.fitted.columns and not declared.encoder:
         found = len(encoder.fitted.columns) * len(declared.date or [""])
+    if isinstance(encoder, SubwordIds) and (declared.max_length or math.inf) <= encoder.special_count:
+        return f"has a `max_length` that leaves no room for text beside {encoder.special_count} special tokens", None
     if not found:
         return "has no class in the training rows", None
     if declared.width and declared.width != found:

@@ -56,6 +56,9 @@ def export_repository(
         raise PipelineError(f"a Triton repository is a folder, not a file such as {repository}")
     export, folder = _Export(model, outputs, options, data), repository / name
     signature = export.interface.signature
+    if signature.tokenized:
+        message = f"Triton cannot run this model: the tokenizer of `{signature.tokenized[0].input}` is not in the graph"
+        raise PipelineError(Diagnostic(message, fix="Export a file, and use `pipeline serve`, which applies it."))
     version = str(1 + max((int(each.name) for each in folder.glob("*") if each.name.isdecimal()), default=0))
     # Triton watches the repository, so the version is made outside it, and appears whole.
     repository.parent.mkdir(parents=True, exist_ok=True)
@@ -78,6 +81,9 @@ class _Export:
         self.graph = model.graph.for_inference(outputs)
         self.interface = interface_of(model, self.graph, options.target, options.name)
         self.warnings: list[Diagnostic] = []
+        for each in self.interface.signature.tokenized:
+            message = f"the tokenizer of `{each.input}` travels in the file's metadata, and not in its graph"
+            self._warn(message, fix=f"`predict` and `serve` apply it. Plain onnxruntime takes `{each.ids.stem}`.")
         feed, self.real = self._rows()
         self.trials = list(trials(self.interface, feed, self.real))
 

@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.data import Column, Encoders, Rows, read_rows
+from pipeline.data.encoders.ops import NUMPY
 from pipeline.data.errors import RowLog
 from pipeline.ir.graph import Graph, Pairing
 from pipeline.ir.ops import Ops
 from pipeline.ir.segments import flat
 from pipeline.ir.types import Level
-from pipeline.ir.values import LENGTH_SUFFIXES, Tensor, Value
+from pipeline.ir.values import LENGTH_SUFFIXES, Tensor, Value, from_ports
 from pipeline.runtime.cost import Cost
 from pipeline.runtime.forecasts import forecast_layout
 from pipeline.runtime.session import Session
-from pipeline.runtime.signature import LEAST_ONNXRUNTIME, READER_KEY, Field, Signature
+from pipeline.runtime.signature import LEAST_ONNXRUNTIME, READER_KEY, Field, Signature, TokenizedText
 from pipeline.store.model import Model
 
 
@@ -80,8 +81,15 @@ class Interface:
             values = feed[f"{field.stem}.values"] if field.valued else None
             return Value(column.type, feed[field.data.name], lengths, counts, values)
 
-        encoders = {name: self.encoders[name] for name in self.inputs}
-        return {name: each.encode(ops, [raw(column) for column in each.columns]) for name, each in encoders.items()}
+        given = {} if ops is NUMPY else {each.input: each.ids.stem for each in self.signature.tokenized}
+        values = {}
+        for name in self.inputs:
+            encoder = self.encoders[name]
+            if name in given:
+                values[name] = from_ports(given[name], encoder.type, feed)
+            else:
+                values[name] = encoder.encode(ops, [raw(column) for column in encoder.columns])
+        return values
 
 
 def interface_of(model: Model, graph: Graph, target: str = "cpu", name: str | None = None) -> Interface:
@@ -102,7 +110,21 @@ def interface_of(model: Model, graph: Graph, target: str = "cpu", name: str | No
         onnxruntime=LEAST_ONNXRUNTIME,
         forecast=forecast_layout(model.graph, encoders, graph.outputs),
     )
-    return _with_length_rules(Interface(signature, encoders, inputs, graph.pairings), graph)
+    return _with_tokenized(_with_length_rules(Interface(signature, encoders, inputs, graph.pairings), graph))
+
+
+def _with_tokenized(interface: Interface) -> Interface:
+    """Adds the inputs whose tokenizer cannot be written as a graph."""
+    tokenized, read_by_graph = [], set[str]()
+    for name in interface.inputs:
+        encoder = interface.encoders[name]
+        stems = tuple(interface.field(column).stem for column in encoder.columns)
+        if encoder.in_graph:
+            read_by_graph.update(stems)
+        else:
+            tokenized.append(TokenizedText(name, stems, Field.of(f"{name}.tokens", encoder.type)))
+    outside = tuple(field.stem for field in interface.signature.inputs if field.stem not in read_by_graph)
+    return replace(interface, signature=replace(interface.signature, tokenized=tuple(tokenized), outside_graph=outside))
 
 
 def class_ids(ops: Ops, value: Value) -> Tensor:

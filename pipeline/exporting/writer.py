@@ -58,7 +58,7 @@ def write_model(model: Model, graph: Graph, interface: Interface, path: Path, op
     ops, signature = _CheckingEmitter(options.target), interface.signature
     given = {
         name: ops.input(name, NUMPY_TYPES[tensor.datatype], [tensor.axis, *tensor.shape])
-        for name, tensor in signature.input_tensors.items()
+        for name, tensor in signature.graph_tensors.items()
     }
     parameters = {name: _weight(ops, name, weights[name], narrowed.get(name)) for name in network.parameters}
     values = run_graph(network, ops, interface.encode(ops, given), parameters)

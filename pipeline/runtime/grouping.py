@@ -162,9 +162,17 @@ def _token_counts(session: Session, field: Field, feed: Arrays) -> np.ndarray:
     """The most tokens that any encoder makes of each text."""
     octets, counts = feed[field.data.name], feed[f"{field.stem}.counts"]
     most = np.ones_like(counts)
+    stems = {
+        each.name: each.stem for each in session.signature.inputs if (each.kind, each.depth) == ("text", field.depth)
+    }
     for encoder in session.encoders.inputs.values():
         for column in encoder.columns:
-            if column.name == field.name and encoder.declared.has_tokens:
+            if column.name != field.name or len(column.lengths) != field.depth:
+                continue
+            if encoder.declared.tokenizer:
+                subwords = session.encode_texts(encoder.name, [stems[each.name] for each in encoder.columns], feed)
+                most = np.maximum(most, subwords.lengths[-1])
+            elif encoder.declared.has_tokens:
                 found = tokens(NUMPY, Value(column.type, octets, counts=counts), encoder.declared)
                 most = np.maximum(most, np.asarray(found.counts))
     return most

@@ -13,6 +13,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as native
 from pydantic import ValidationError
 
 from pipeline.data import Encoders
+from pipeline.data.encoders.ops import NUMPY
+from pipeline.ir.values import LENGTH_SUFFIXES, Value, to_ports
 from pipeline.runtime.cost import Cost
 from pipeline.runtime.devices import CPU, CUDA, cuda_provider
 from pipeline.runtime.packed import Arrays
@@ -75,6 +77,8 @@ class Session:
 
     def __call__(self, feed: Mapping[str, np.ndarray], outputs: Sequence[str] | None = None) -> Arrays:
         names = outputs or self.output_names
+        if self.signature.tokenized:
+            feed = self._with_token_ids(feed)
         try:
             # A binding cannot take strings, which stay on the host in any case.
             if self.device == "cuda" and all(array.dtype != object for array in feed.values()):
@@ -82,6 +86,20 @@ class Session:
             return dict(zip(names, self.runtime.run(names, feed), strict=True))
         except FAILURES as error:
             raise RunError(str(error)) from None
+
+    def encode_texts(self, name: str, stems: Sequence[str], feed: Mapping[str, np.ndarray]) -> Value:
+        """What the encoder of the input `name` makes of these text fields."""
+        encoder, raw = self.encoders[name], []
+        for column, stem in zip(encoder.columns, stems, strict=True):
+            lengths = tuple(feed[stem + suffix] for suffix in LENGTH_SUFFIXES[: len(column.lengths)])
+            raw.append(Value(column.type, feed[f"{stem}.bytes"], lengths, feed[f"{stem}.counts"]))
+        return encoder.encode(NUMPY, raw)
+
+    def _with_token_ids(self, feed: Mapping[str, np.ndarray]) -> Arrays:
+        arrays = dict(feed)
+        for each in self.signature.tokenized:
+            arrays |= to_ports(each.ids.stem, self.encode_texts(each.input, each.texts, feed))
+        return {name: arrays[name] for name in self.signature.graph_tensors}
 
     def run_bound(self, feed: Mapping[str, np.ndarray], names: Sequence[str]) -> list[np.ndarray]:
         """Run through an IO binding, which copies each input once, to the device whose nodes read it."""

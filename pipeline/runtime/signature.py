@@ -115,6 +115,15 @@ class Field:
 
 
 @dataclass(frozen=True)
+class TokenizedText:
+    """Text that the graph cannot cut. It takes the ids instead, which the tokenizer in the file's metadata gives."""
+
+    input: str  # of the spec
+    texts: tuple[str, ...]  # the stems of the fields that it is made from
+    ids: Field
+
+
+@dataclass(frozen=True)
 class Signature:
     name: str
     inputs: tuple[Field, ...]
@@ -127,6 +136,15 @@ class Signature:
     cost: Cost | None = None  # of computing a sample, by its lengths
     onnxruntime: str | None = None  # the least version that runs the file correctly
     forecast: ForecastLayout | None = None
+    tokenized: tuple[TokenizedText, ...] = ()
+    outside_graph: tuple[str, ...] = ()  # the stems of the inputs that only those read
+
+    @cached_property
+    def graph_tensors(self) -> dict[str, Tensor]:
+        """The inputs of the graph itself. Without `tokenized`, they are `input_tensors`."""
+        fields = [field for field in self.inputs if field.stem not in self.outside_graph]
+        fields += [each.ids for each in self.tokenized]
+        return {tensor.name: tensor for field in fields for tensor in field.tensors}
 
     @cached_property
     def input_tensors(self) -> dict[str, Tensor]:

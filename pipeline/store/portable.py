@@ -22,6 +22,8 @@ HELD_BY_ENCODERS: list[Keys] = [
     ("inputs", ENTRY, "classes"),
     ("inputs", ENTRY, "vocabulary"),
     ("inputs", ENTRY, "vocabulary", "file"),
+    ("inputs", ENTRY, "tokenizer"),
+    ("inputs", ENTRY, "tokenizer", "file"),
     ("data", "classes", ENTRY),
 ]
 

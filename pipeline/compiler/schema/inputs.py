@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from pipeline.compiler.schema.column_names import ColumnNames, range_ends, unescape_dots
-from pipeline.ir.options import Abbreviated, OneOrMore, Options, Size
+from pipeline.ir.options import Abbreviated, OneOrMore, Options, Positive, Size, listed
 from pipeline.ir.sizes import symbolic
 from pipeline.ir.types import Level, Type
 
@@ -20,7 +20,7 @@ DATE_RANGES = {
 MAX_WINDOW = 100_000
 
 # Each of these turns a column into ids in its own way, so an input has at most one.
-ID_MAKERS = ("vocabulary", "classes", "hash", "buckets", "date")
+ID_MAKERS = ("vocabulary", "classes", "hash", "buckets", "date", "tokenizer")
 _ENCODING_OPTIONS = (
     *ID_MAKERS, "fill", "clip", "log", "standardize", "quantiles", "split", "tokenize", "max_length", "image",
 )  # fmt: skip
@@ -66,6 +66,32 @@ class Vocabulary(Options):
         if self.unknown is not None and not self.file:
             raise ValueError("has `unknown`, which names an entry of a `file`")
         return self
+
+
+class Subwords(Options):
+    """A pretrained model's tokenizer. It adds the model's special tokens, which count towards `max_length`."""
+
+    file: FileName
+    """A `tokenizer.json`."""
+    gives: Literal["tokens", "segments"] = "tokens"
+    """`segments` gives, for each token, which text of a pair it is from."""
+
+
+class ImageOptions(Options):
+    """How an image becomes pixels, in the order of these keys. After resizing, its centre is cropped to `shape`."""
+
+    resize: Size | tuple[Size, Size] | None = None
+    """The length of the shorter side, which keeps the proportions, or `[height, width]`. By default, as in `shape`."""
+    resample: Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"] = "bilinear"
+    """Pillow's filter for resizing."""
+    mean: Annotated[tuple[float, ...], BeforeValidator(listed)] = (0.0,)
+    """Subtracted from the pixels, which run from 0 to 1: one number, or one for each channel."""
+    std: Annotated[tuple[Positive, ...], BeforeValidator(listed)] = (1.0,)
+    """What they are then divided by."""
+
+    @property
+    def normalizes(self) -> bool:
+        return (self.mean, self.std) != ((0.0,), (1.0,))
 
 
 class PluginEncoder(Abbreviated):
@@ -123,9 +149,11 @@ class Input(Options):
     """A cell holds several categories, with this character between them."""
     tokenize: Literal["words", "spaces", "characters"] | None = None
     """Cut text into lower-case words without punctuation, at white space only, or into characters."""
+    tokenizer: FileName | Subwords | None = None
+    """Cut text into a pretrained model's subwords, by its `tokenizer.json`. Two columns are read as a pair."""
     max_length: Size | None = None
     """Keep only the first so many tokens of a cell."""
-    image: bool = False
+    image: bool | ImageOptions = False
     """The column holds paths of images, relative to the data file. They are resized to `shape`, from 0 to 1."""
     encoder: PluginEncoder | None = None
     """An encoder from another package, in place of the options above: its name, or a mapping with its options."""
@@ -162,10 +190,12 @@ class Input(Options):
             raise ValueError("has `fill`, which is for numbers; a missing category is unknown, with no need to fill it")
         if self.split and self.tokenize:
             raise ValueError("has `split` and `tokenize`; give one")
-        if self.has_tokens and not (self.vocabulary or self.hash):
+        if self.tokenizer:
+            self._check_tokenizer()
+        elif self.has_tokens and not (self.vocabulary or self.hash):
             raise ValueError("needs `vocabulary` or `hash`, to give its tokens ids")
         if self.max_length and not self.has_tokens:
-            raise ValueError("has `max_length`, which needs `tokenize` or `split`")
+            raise ValueError("has `max_length`, which needs `tokenize`, `tokenizer` or `split`")
         if self.clip and self.clip[0] is not None and self.clip[1] is not None and self.clip[0] >= self.clip[1]:
             raise ValueError("has a `clip` whose least value is not below its greatest")
         if isinstance(self.buckets, list) and any(a >= b for a, b in itertools.pairwise(self.buckets)):
@@ -183,6 +213,29 @@ class Input(Options):
             raise ValueError("has `fill: indicator`, which leaves no number for its other options to work on")
         if self.image and not (self.shape and len(self.shape) == 3 and self.shape[0] in (1, 3, 4)):
             raise ValueError("has `image`, so it needs `shape: [channels, height, width]` with 1, 3 or 4 channels")
+        if isinstance(self.image, ImageOptions):
+            self._check_image(self.image)
+
+    def _check_tokenizer(self) -> None:
+        if self.type != "ids":
+            raise ValueError(f"is `{self.type}`, but `tokenizer` needs the type ids, with `sequence: true`")
+        if self.split or self.tokenize:
+            raise ValueError(f"has `tokenizer` and `{'split' if self.split else 'tokenize'}`; give one")
+        if self.part_count > 2 or self.has_header_range:
+            raise ValueError("has `tokenizer`, so it should read one column, or a pair of them")
+
+    def _check_image(self, image: ImageOptions) -> None:
+        channels, *sides = self.shape or ()
+        if not {len(image.mean), len(image.std)} <= {1, channels}:
+            raise ValueError(
+                f"needs one number in `image.mean` and `image.std`, or one for each of {channels} channels"
+            )
+        resized = [image.resize] * 2 if isinstance(image.resize, int) else image.resize or sides
+        if any(side < cropped for side, cropped in zip(resized, sides, strict=True)):
+            raise ValueError(f"has an `image.resize` that is smaller than the {sides} to be cropped from it")
+        for key in ("standardize", "quantiles", "log", "clip", "fill") if image.normalizes else ():
+            if getattr(self, key) is not Input.model_fields[key].default:
+                raise ValueError(f"has `image.mean` or `image.std`, which replace `{key}`")
 
     def _check_columns(self) -> None:
         several = self.part_count > 1 or self.has_header_range
@@ -214,7 +267,7 @@ class Input(Options):
 
     @property
     def has_tokens(self) -> bool:
-        return bool(self.split or self.tokenize)
+        return bool(self.split or self.tokenize or self.tokenizer)
 
     @property
     def has_header_range(self) -> bool:

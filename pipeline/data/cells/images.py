@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from pipeline.compiler.schema.inputs import ImageOptions
 from pipeline.data.errors import quoted, refuse_any
 
+MOST_PIXELS = 100_000_000  # after resizing
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-def pixels(array: pa.Array, shape: tuple[int, ...], folder: Path) -> np.ndarray:
+def pixels(array: pa.Array, shape: tuple[int, ...], folder: Path, options: ImageOptions) -> np.ndarray:
     """[rows, channels, height, width], from 0 to 1."""
     from PIL import Image
 
@@ -22,7 +24,7 @@ def pixels(array: pa.Array, shape: tuple[int, ...], folder: Path) -> np.ndarray:
         # Parquet files of images often have a struct of `bytes` and `path`.
         cell = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
         try:
-            found[index] = _decoded(io.BytesIO(cell) if isinstance(cell, bytes) else folder / str(cell), shape)
+            found[index] = _decoded(io.BytesIO(cell) if isinstance(cell, bytes) else folder / str(cell), shape, options)
         except (OSError, ValueError, Image.DecompressionBombError) as error:
             cause = getattr(error, "strerror", None) or "it is damaged, too large or not an image"
             problems[index] = f"cannot read the image {quoted(cell)}: {cause}" if cell else "is missing"
@@ -31,7 +33,7 @@ def pixels(array: pa.Array, shape: tuple[int, ...], folder: Path) -> np.ndarray:
     return found
 
 
-def _decoded(source: Any, shape: tuple[int, ...]) -> np.ndarray:
+def _decoded(source: Any, shape: tuple[int, ...], options: ImageOptions) -> np.ndarray:
     from PIL import Image, ImageOps
 
     channels, height, width = shape
@@ -39,5 +41,13 @@ def _decoded(source: Any, shape: tuple[int, ...]) -> np.ndarray:
         image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I;16"):  # `convert` would clip these to 255
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        image = image.convert(_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
+        resize = options.resize or (height, width)
+        if isinstance(resize, int):
+            shorter = min(image.size)
+            resize = resize * image.height // shorter, resize * image.width // shorter
+        if resize[0] * resize[1] > MOST_PIXELS:
+            raise ValueError("a thin strip has become huge")
+        image = image.convert(_MODES[channels]).resize(resize[::-1], Image.Resampling[options.resample.upper()])
+    left, top = (image.width - width) // 2, (image.height - height) // 2
+    image = image.crop((left, top, left + width, top + height))
     return np.atleast_3d(np.asarray(image, np.float32)).transpose(2, 0, 1) / np.float32(255)

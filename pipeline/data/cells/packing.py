@@ -4,6 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.compiler.schema.inputs import ImageOptions
 from pipeline.data.batch import offsets_of
 from pipeline.data.cells.dates import iso_texts
 from pipeline.data.cells.images import pixels
@@ -83,7 +84,8 @@ def _number_rows(array: pa.Array, column: Column, notation: Notation) -> Value:
 
 def _dense_rows(array: pa.Array, column: Column, notation: Notation) -> Value:
     if column.image and not is_list(array):
-        return Value(column.type, pixels(array, column.shape, notation.folder))
+        options = ImageOptions() if column.image is True else column.image
+        return Value(column.type, pixels(array, column.shape, notation.folder, options))
     return Value(column.type, _vectors(array, column, notation).reshape(-1, *column.shape))
 
 

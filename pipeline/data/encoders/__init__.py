@@ -9,10 +9,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from pipeline.compiler.data import encoder_plugin
 from pipeline.compiler.schema.data import Reading
-from pipeline.compiler.schema.inputs import Input
+from pipeline.compiler.schema.inputs import ImageOptions, Input
 from pipeline.data.encoders.base import Encoder, Fitted
 from pipeline.data.encoders.discrete import BucketIds, DateIds, HashedIds
 from pipeline.data.encoders.numbers import Numbers
+from pipeline.data.encoders.pixels import NormalizedPixels
+from pipeline.data.encoders.subwords import SubwordIds
 from pipeline.data.encoders.vocabulary import VocabularyIds
 from pipeline.data.notation import ColumnRule, Conventions
 from pipeline.data.spellings import HashSpellings, Spellings
@@ -28,6 +30,7 @@ _BY_OPTION = {
     "hash": HashedIds,
     "buckets": BucketIds,
     "date": DateIds,
+    "tokenizer": SubwordIds,
 }
 
 
@@ -36,6 +39,8 @@ def make_encoder(name: str, declared: Input, fitted: Fitted) -> Encoder:
         return encoder_plugin(declared.encoder.name)(name, declared, fitted)
     if declared.type != "dense":
         return _BY_OPTION.get(declared.id_maker or "", Encoder)(name, declared, fitted)
+    if isinstance(declared.image, ImageOptions) and declared.image.normalizes:
+        return NormalizedPixels(name, declared, fitted)
     changes = declared.standardize or declared.quantiles or declared.log or declared.clip or declared.date
     reads_numbers = declared.columns and len(fitted.columns or declared.columns) >= declared.width
     return (Numbers if changes or declared.fill is not None or reads_numbers else Encoder)(name, declared, fitted)

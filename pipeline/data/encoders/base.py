@@ -28,6 +28,7 @@ class Fitted:
     words: list[list[str]] | None = None  # by id
     unknown: int | None = None  # where it is the id of one of the words
     state: dict[str, Any] | None = None  # whatever an encoder from another package has learned, as JSON
+    tokenizer: str | None = None  # the text of a `tokenizer.json`
 
 
 class Encoder:
@@ -78,6 +79,11 @@ class Encoder:
     def count_unknown(self, value: Value) -> list[tuple[int, int]]:
         """For each of `unknown_ids`, how many of an encoded value's ids are that one, and of how many."""
         return []
+
+    @property
+    def in_graph(self) -> bool:
+        """Whether `encode` works on ONNX symbols. If not, an exported graph takes its result, which a session makes."""
+        return True
 
     @property
     def needs_rows(self) -> bool:

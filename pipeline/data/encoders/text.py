@@ -33,7 +33,7 @@ class Tokens:
 
 
 def tokens(ops: EncoderOps, text: Value, declared: Input) -> Tokens:
-    whole = _decoded(ops, text)
+    whole = decoded(ops, text)
     if not declared.has_tokens:
         return whole
     codes, row_count = whole.codes, ops.size(whole.lengths)
@@ -82,7 +82,7 @@ def _where(ops: EncoderOps, x: Tensor, kept: Tensor) -> Tensor:
     return ops.gather(x, ops.nonzero(kept))
 
 
-def _decoded(ops: EncoderOps, text: Value) -> Tokens:
+def decoded(ops: EncoderOps, text: Value) -> Tokens:
     """Each row as one token. Bytes that are not UTF-8 give wrong characters, in their own row only."""
     if isinstance(text.data, np.ndarray) and text.data.max(initial=0) < 0x80:  # in ASCII, a byte is a character
         return Tokens(ops.cast(text.data, "int"), text.counts)
