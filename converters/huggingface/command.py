@@ -1,0 +1,73 @@
+"""`pipeline convert --from huggingface`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from converters.core.conversion import Conversion, converting
+from converters.core.notes import ConversionError
+from converters.huggingface.checkpoint import Checkpoint
+from converters.huggingface.draft import SpecDraft
+from converters.huggingface.sentences import SentenceModules
+from converters.huggingface.text import TEXT_ARCHITECTURES, convert_text_model
+from converters.huggingface.vision import convert_resnet, convert_vit
+from pipeline.compiler.checker import check
+from pipeline.compiler.spec import parse_spec
+from pipeline.store.files import write_text
+from pipeline.store.weights import weights_for
+from pipeline.syntax.diagnostics import PipelineError
+from pipeline.syntax.writer import dump
+
+_IMAGE_ARCHITECTURES = {"resnet": convert_resnet, "vit": convert_vit}
+_MOST_LISTED = 8
+
+
+def convert(
+    model: Annotated[
+        str, typer.Argument(metavar="NAME_OR_FOLDER", help="A model on the hub, or a checkpoint's folder.")
+    ],
+    out: Annotated[Path, typer.Option("--out", "-o", help="The folder for the spec and its weights.")],
+    pairs: Annotated[bool, typer.Option("--pairs", help="Read `text` and `text_pair`, as a reranker does.")] = False,
+) -> None:
+    """Turn a pretrained BERT, DistilBERT, RoBERTa, XLM-R, MPNet, ResNet or ViT into a spec."""
+    with converting(out, inputs=[path for path in Path(model).glob("*") if path.is_file()]) as conversion:
+        write_converted(model, conversion, pairs)
+
+
+def write_converted(model: str, conversion: Conversion, pairs: bool = False) -> None:
+    draft = _draft(Checkpoint.open(model), pairs)
+    _require_fitting_weights(draft)
+    if unused := draft.tensors.left_over():
+        listed = ", ".join(unused[:_MOST_LISTED]) + (" and more" if unused[_MOST_LISTED:] else "")
+        conversion.notes.inform(
+            f"`{draft.last}` does not need these parts of the checkpoint, so they are left out: {listed}"
+        )
+    for name, text in draft.files.items():
+        write_text(conversion.stage / name, text)
+    conversion.write(draft.spec(), draft.weights, f"Converted from {model}. Its licence applies to the weights.")
+
+
+def _draft(checkpoint: Checkpoint, pairs: bool) -> SpecDraft:
+    sentences = SentenceModules.of(checkpoint)
+    checkpoint = sentences.encoder if sentences else checkpoint
+    config = checkpoint.json("config.json")
+    kind = str(config.get("model_type") or config.get("architecture") or "unnamed")
+    if kind in TEXT_ARCHITECTURES and "model_type" in config:
+        return convert_text_model(checkpoint, config, sentences, pairs)
+    if kind not in _IMAGE_ARCHITECTURES or sentences:
+        known = ", ".join([*TEXT_ARCHITECTURES, *_IMAGE_ARCHITECTURES])
+        raise ConversionError(
+            f"the converter lacks the architecture `{kind}`", f"It has, as transformers saves them: {known}."
+        )
+    if pairs:
+        raise ConversionError(f"`{kind}` reads images, and `--pairs` is for texts", "Leave it out.")
+    return _IMAGE_ARCHITECTURES[kind](checkpoint, config)
+
+
+def _require_fitting_weights(draft: SpecDraft) -> None:
+    try:
+        weights_for(check(parse_spec(dump(draft.spec()))), draft.weights, Path("the checkpoint"))
+    except PipelineError as error:
+        first = error.diagnostics[0]
+        raise ConversionError(f"the checkpoint's files do not agree: {first.message}", *first.notes) from None
