@@ -11,6 +11,7 @@ from pipeline.backends.torch.module import Network
 from pipeline.compiler.checker import check
 from pipeline.compiler.spec import Spec
 from pipeline.data import Batch, Dataset, Encoders, Splits, fit_encoders, load_encoders, open_splits
+from pipeline.ir.adapters import with_adapters
 from pipeline.store.fingerprint import Fingerprint
 from pipeline.store.folder import RunFolder, locked
 from pipeline.store.model import Model, fitted_graph, load_model, write_setup
@@ -25,7 +26,7 @@ class SpecModule(Network):
     """The network as a `torch.nn.Module`, with the spec's data and a way back to a run folder."""
 
     def __init__(self, model: Model, optimize: bool = True) -> None:
-        super().__init__(model.graph, model.weights, model.spec.train.seed, optimize)
+        super().__init__(with_adapters(model.graph), model.weights, model.spec.train.seed, optimize)
         self.spec: Spec = model.spec
         self.encoders: Encoders = model.encoders
 

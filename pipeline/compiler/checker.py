@@ -13,6 +13,7 @@ from pipeline.compiler.spec import Spec
 from pipeline.compiler.structure import declared_names, ordered, parse_layer, parse_layers, size_references
 from pipeline.compiler.symbolic import infer, substituted
 from pipeline.compiler.validation import distinct
+from pipeline.compiler.weight_patterns import with_weight_settings
 from pipeline.ir.graph import Graph, Pairing
 from pipeline.ir.layer import Activated, Layer
 from pipeline.ir.nested import Nested, ParsedLayer
@@ -62,6 +63,7 @@ def check(
     if start := RULES.get(spec.document.init):
         parameters = {name: start(each) for name, each in parameters.items()}
     graph = Graph(inputs, checker.context.nodes, outputs, parameters, tuple(checker.pairings), warnings)
+    graph = with_weight_settings(spec, graph)
     if not spec.tree.get("outputs"):
         graph = with_default_outputs(graph)
     return replace(graph, warnings=(*distinct(graph.warnings), *data_warnings(spec, graph)))

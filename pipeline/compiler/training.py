@@ -56,7 +56,8 @@ def update_settings(parameter: Parameter, optimizer: Optimizer) -> UpdateSetting
 def updated_parameters(graph: Graph, train: Train) -> dict[str, Parameter]:
     """torch leaves alone a weight that no loss depends on; the classic formula still decays it."""
     reached = graph if train.optimizer.formula == "classic" else graph.select(graph.losses)
-    return {name: each for name, each in reached.parameters.items() if each.trained}
+    used = (each for each in graph.parameters.values() if (each.adapts or each.name) in reached.parameters)
+    return {each.name: each for each in used if each.trained}
 
 
 def allows_sparse_updates(parameter: Parameter, train: Train) -> bool:
@@ -81,6 +82,9 @@ def labelled_losses(graph: Graph, label: str) -> list[str]:
 def check_training(spec: Spec, graph: Graph) -> list[Diagnostic]:
     """Gives warnings, and raises the errors."""
     errors = [*_monitor_problems(spec, graph), *_tune_problems(spec), *_class_weight_problems(spec, graph)]
+    if spec.train.accumulate > 1 and not can_compile(graph):
+        message = "`train.accumulate` cannot be used with `update: early`, which changes a weight in each backward pass"
+        errors.append(Diagnostic(message, spec.locate("train", "accumulate")))
     if errors := [*errors, *ensemble_problems(graph)]:
         raise PipelineError(*errors)
     if not graph.losses:
@@ -216,6 +220,10 @@ def _weight_advice(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:
             continue
         if own.momentum and "momentum" not in RULE_DEFAULTS[rule]:
             yield Diagnostic(f"`{name}` has a `momentum`, which {rule} does not use", at, severity="warning")
+        if own.lora:
+            if own.update != "exact":
+                yield Diagnostic(f"`update` has no effect on `{name}`, which has `lora`", at, severity="warning")
+            continue
         if own.update == "lazy" and not parameter.by_row:
             message = f"`update: lazy` does nothing for `{name}`: every step uses all of its rows"
             yield Diagnostic(message, at, severity="warning")

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from pipeline.ir.options import Abbreviated, NonNegative, Positive
+from pipeline.ir.options import Abbreviated, NonNegative, Positive, Size
 from pipeline.ir.sizes import is_known
 
 
@@ -54,6 +54,21 @@ def fan_in(inputs: int) -> Init:
 ZEROS, ONES = constant(0.0), constant(1.0)
 
 
+class Lora(Abbreviated):
+    """A number alone is the `rank`."""
+
+    main_key = "rank"
+
+    rank: Size
+    """The width of the two thin matrices."""
+    alpha: Positive | None = None
+    """Their product is multiplied by `alpha / rank`. By default, by 1."""
+
+    @property
+    def scale(self) -> float:
+        return (self.alpha or self.rank) / self.rank
+
+
 class Weight(Abbreviated):
     """Settings of one stored tensor. A text alone is its `name`."""
 
@@ -78,6 +93,8 @@ class Weight(Abbreviated):
     update: Literal["exact", "lazy", "early"] = "exact"
     """`lazy` steps only the rows of a table that a batch uses, with any optimiser. `early` steps this weight first,
     and passes the gradient back through its new value, at the cost of one more backward pass."""
+    lora: Lora | None = None
+    """Keep a matrix as it starts, and train a low-rank change to it. The saved weight has that change merged in."""
 
     @model_validator(mode="before")
     @classmethod
@@ -104,6 +121,7 @@ class Parameter:
     options: Weight
     by_row: bool = False  # every use goes through `lookup` or `sparse_matmul`, so its gradient can be sparse
     statistic: bool = False  # a running statistic: stored, and updated by its layer
+    adapts: str | None = None  # of one of LoRA's thin matrices: the weight that it changes
 
     @property
     def size(self) -> int:

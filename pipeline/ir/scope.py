@@ -75,8 +75,10 @@ class Scope:
             by_row = True
             self.share_table(name, rows_for)
         self.parameters[role] = Parameter(name, tuple(shape), options.init or init, options, by_row, statistic)
+        if options.lora and len(shape) < 2:
+            raise self.problem(f"gives `{name}` a `lora`, which needs a matrix", option=role.partition(".")[0])
         if statistic or options.frozen:
-            for key in (*OPTIMIZER_SETTINGS, "frozen") if statistic else OPTIMIZER_SETTINGS:
+            for key in (*OPTIMIZER_SETTINGS, "frozen" if statistic else "lora"):
                 if getattr(options, key) != getattr(DEFAULT, key):
                     message = f"gives `{name}` a `{key}`, which has no effect: the optimiser does not update it"
                     self.warn(message, option=role.partition(".")[0], code="no-effect")

@@ -230,7 +230,10 @@ def _start_folder(job: Job, encoders: Encoders, splits: Splits, has_folds: bool)
 def _plan(graph: Graph, splits: Splits, trainer: Trainer) -> str:
     processes = trainer.process_group.size
     where = trainer.device.type + (f" in {processes} processes" if processes > 1 else "")
-    return f"Training {graph.parameter_count:,} parameters on {splits.train.rows:,} rows, on {where}."
+    parameters, count = trainer.network.graph.parameters.values(), f"{graph.parameter_count:,}"
+    if any(each.options.frozen for each in parameters):
+        count = f"{sum(each.size for each in parameters if each.trained):,} of {count}"
+    return f"Training {count} parameters on {splits.train.rows:,} rows, on {where}."
 
 
 def _load_final_weights(state: RunState, monitor: Monitor, display: Display) -> Evaluation | None:

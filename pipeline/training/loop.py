@@ -2,10 +2,8 @@
 
 import math
 import time
-from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -21,6 +19,7 @@ from pipeline.training.monitor import Monitor
 from pipeline.training.progress import Display
 from pipeline.training.schedule import RunLength
 from pipeline.training.signals import Interrupted, PendingSignal, deferred_signals
+from pipeline.training.trainer import Shard
 
 CURVE_STEPS = 50  # between points of the loss curve, which is also how often the host waits for a GPU
 CHECKPOINT_SECONDS = 120
@@ -113,7 +112,7 @@ class Loop:
         every = self.length.validate_every
         return every is not None and self.trainer.done.steps % every == 0
 
-    def _step(self, arrays: Mapping[str, Any] | None, samples: int) -> None:
+    def _step(self, arrays: Shard, samples: int) -> None:
         self._losses.append(self.trainer.step(arrays, samples))
         self.state.batches += 1
         point = self.state.history.open

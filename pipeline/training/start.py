@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from pipeline.backends.torch.module import initial_values
 from pipeline.compiler.schema.train import Start
 from pipeline.compiler.spec import Spec
+from pipeline.compiler.weight_patterns import matching_weights
 from pipeline.data import Encoders
 from pipeline.ir.graph import Graph
 from pipeline.store.model import Saved, named_weights, read_saved
@@ -57,8 +57,8 @@ class InitialWeights:
 
 def _source(spec: Spec, graph: Graph, index: int, options: Start) -> _StartSource:
     at = spec.locate("train", "start_from", index)
-    names = _matching(graph, options.only, at) if options.only else list(graph.parameters)
-    skipped = set(_matching(graph, options.skip or (), at))
+    names = matching_weights(graph, options.only, at) if options.only else list(graph.parameters)
+    skipped = set(matching_weights(graph, options.skip or (), at))
     names = [name for name in names if name not in skipped]
     if options.weights is None:
         if not (tables := [name for name in names if len(graph.parameters[name].shape) == 2]):
@@ -70,23 +70,6 @@ def _source(spec: Spec, graph: Graph, index: int, options: Start) -> _StartSourc
         fix = suggest(missing[0], saved.weights)
         raise PipelineError(Diagnostic(f"{saved.path} has no weight `{missing[0]}`", at, fix=fix))
     return _StartSource(options, at, [name for name in names if name in saved.weights], saved)
-
-
-def _matching(graph: Graph, patterns: Sequence[str], at: Location) -> list[str]:
-    """The parameters with such a name, or of a layer with one."""
-    owners = {name: [name] for name in graph.parameters}
-    owners |= {name: list(node.parameters.values()) for name, node in graph.nodes.items() if node.parameters}
-    found: list[str] = []
-    for pattern in patterns:
-        matches = [
-            name for owner, names in owners.items() if owner == pattern or fnmatchcase(owner, pattern) for name in names
-        ]
-        if not matches:
-            raise PipelineError(
-                Diagnostic(f"`{pattern}` names no weight, and no layer that has one", at, fix=suggest(pattern, owners))
-            )
-        found += matches
-    return list(dict.fromkeys(found))
 
 
 def _users(graph: Graph, parameters: Sequence[str]) -> set[str]:

@@ -1,8 +1,9 @@
 """One training step."""
 
+import itertools
 import math
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -15,6 +16,7 @@ from pipeline.backends.torch.precision import matmul_precision
 from pipeline.compiler.schema.train import Train
 from pipeline.compiler.training import can_compile, labelled_losses
 from pipeline.data import Batch
+from pipeline.ir.adapters import with_adapters
 from pipeline.ir.graph import Graph
 from pipeline.training.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.training.divergence import explain_divergence
@@ -24,6 +26,8 @@ from pipeline.training.schedule import Position, rate_factor
 
 # Where each step looks at its loss. On a GPU that would make the host wait.
 CHECKED_DEVICES = ("cpu",)
+
+Shard = Mapping[str, Any] | list[Mapping[str, Any]] | None  # a process's share of a batch: whole, in parts, or empty
 
 
 class Trainer:
@@ -44,7 +48,7 @@ class Trainer:
         """`run_samples` is for a schedule that spans the run. `class_weights` are by label input."""
         self.options, self.process_group, self.run_samples = options, process_group, run_samples
         self.device = torch.device(device)
-        self.network = Network(graph, weights, options.seed, optimize).to(self.device).train()
+        self.network = Network(with_adapters(graph), weights, options.seed, optimize).to(self.device).train()
         self.optimizers = Optimizers(self.network, options, process_group)
         if options.compile and can_compile(graph):
             self.network.compile_loss()
@@ -60,8 +64,10 @@ class Trainer:
         labels = dict.fromkeys(label for label, _ in self._class_weights.values())
         self._outputs = [*self._losses, *labels] if labels else None  # None stands for the summed loss
 
-    def feed(self, batches: Iterable[Batch]) -> Iterable[tuple[Mapping[str, Any] | None, int]]:
+    def feed(self, batches: Iterable[Batch]) -> Iterable[tuple[Shard, int]]:
         """The arguments of `step` for each batch."""
+        if self.options.accumulate > 1:
+            return ((self._micro_batches(each), each.samples) for each in batches)
         return ahead_on_gpu(self.network, ((self._shard(each), each.samples) for each in batches), self._outputs)
 
     def _shard(self, batch: Batch) -> Mapping[str, Any] | None:
@@ -70,7 +76,13 @@ class Trainer:
         start, stop = self.process_group.shard(batch.samples)
         return batch.slice(start, stop).arrays if stop > start else None
 
-    def step(self, batch: Mapping[str, Any] | None, samples: int) -> Tensor:
+    def _micro_batches(self, batch: Batch) -> list[Mapping[str, Any]]:
+        start, stop = self.process_group.shard(batch.samples)
+        count = self.options.accumulate
+        bounds = sorted({start + (stop - start) * part // count for part in range(count + 1)})
+        return [batch.slice(first, last).arrays for first, last in itertools.pairwise(bounds)]
+
+    def step(self, batch: Shard, samples: int) -> Tensor:
         """Gives the loss, summed over the batch and still on the device.
 
         With several processes, `batch` is this one's shard, or None if that is empty, and `samples` counts all shards.
@@ -79,19 +91,27 @@ class Trainer:
         self.rate = self._full_rate * rate_factor(self.options.schedule, self.done, samples, self.run_samples)
         self.optimizers.set_learning_rate(self.rate)
         self.optimizers.zero_grad()
+        parts: Sequence[Mapping[str, Any] | None] = (batch or [None]) if isinstance(batch, list) else [batch]
         with nullcontext() if self.device.type == "cpu" else matmul_precision(self.options.precision):
-            loss = torch.zeros((), device=self.device) if batch is None else self._loss(batch)
-            scale = 1 / samples if self.options.reduction == "mean" else 1.0
-            self.optimizers.backward(loss, torch.full_like(loss, scale))
-        loss = loss.detach()
+            losses = [self._backward(part, samples, self.optimizers.accumulate) for part in parts[:-1]]
+            losses.append(self._backward(parts[-1], samples, self.optimizers.backward))
+        loss = torch.stack(losses).sum() if losses[1:] else losses[0]
         self.process_group.all_reduce([loss])
         if self.checks_each_loss and not math.isfinite(loss.item()):
             self.seed_randomness()
-            raise explain_divergence(self.network, batch, self.done, self.process_group)
+            bad = next((part for part, each in zip(parts, losses, strict=True) if not each.isfinite()), None)
+            raise explain_divergence(self.network, bad, self.done, self.process_group)
         self.done.steps += 1
         self.done.samples += samples
         self.optimizers.step(self.done.steps)
         return loss
+
+    def _backward(self, batch: Mapping[str, Any] | None, samples: int, backward: Callable[..., None]) -> Tensor:
+        """Add these rows' gradients to those of the step, and give their loss."""
+        loss = torch.zeros((), device=self.device) if batch is None else self._loss(batch)
+        scale = 1 / samples if self.options.reduction == "mean" else 1.0
+        backward(loss, torch.full_like(loss, scale))
+        return loss.detach()
 
     def finish_epoch(self) -> None:
         self.optimizers.finish_epoch(self.done.steps)

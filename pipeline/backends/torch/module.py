@@ -14,6 +14,7 @@ from pipeline.backends.torch.placement import is_gpu, never_compiled
 from pipeline.backends.torch.plan import Names, Plan
 from pipeline.backends.torch.program import PreparedBatch, Program, ProgramKey, RecordedProgram, make_program
 from pipeline.backends.torch.recurrent import flatten_cudnn_weights
+from pipeline.ir.adapters import adapter_names
 from pipeline.ir.graph import Graph
 from pipeline.ir.parameters import Parameter
 from pipeline.ir.values import Value, to_ports
@@ -47,6 +48,8 @@ class Network(nn.Module):
         self.sparse_gradients: set[str] = set()  # tables (`Parameter.by_row`) whose gradient is to be a sparse tensor
         self.weights = nn.Module()
         self._losses = tuple(graph.losses)
+        adapted = (each.adapts for each in graph.parameters.values() if each.adapts)
+        self._adapted = {name: graph.parameters[name].options.lora for name in adapted}
         self._attributes: dict[Names, str] = {}  # of `self.weights`, by the names of the weights that each one stacks
         self._programs: dict[ProgramKey, Program] = {}
         self._compiled: dict[Program, CompiledStep] | None = None
@@ -72,6 +75,14 @@ class Network(nn.Module):
     def _stored(self, names: Names) -> Tensor:
         return getattr(self.weights, self._attributes[names])
 
+    def _effective(self, names: Names) -> Tensor:
+        """The tensor that layers compute with. With LoRA, that is the stored one plus a product."""
+        stored = self._stored(names)
+        if not (lora := self._adapted.get(names[0])):
+            return stored
+        a, b = (self._stored((each,)) for each in adapter_names(names[0]))
+        return stored.add((a @ b).view_as(stored), alpha=lora.scale)
+
     @property
     def device(self) -> torch.device:
         return self._probe.device
@@ -85,8 +96,10 @@ class Network(nn.Module):
         return {name: found[name] for name in self.graph.parameters}
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The same as numpy arrays. On the CPU they share memory with the module."""
-        return {name: tensor.detach().cpu().contiguous().numpy() for name, tensor in self.tensors().items()}
+        """The same as numpy arrays, with LoRA's changes merged in. On the CPU the rest share the module's memory."""
+        tensors = self.tensors() | {name: self._effective((name,)) for name in self._adapted}
+        own = (name for name in tensors if not self.graph.parameters[name].adapts)
+        return {name: tensors[name].detach().cpu().contiguous().numpy() for name in own}
 
     def parameter_names(self) -> dict[nn.Parameter, Names]:
         """For each registered parameter, the weights that it holds. Several are stacked along its first axis."""
@@ -101,6 +114,7 @@ class Network(nn.Module):
         for group in self._plan(self._losses).groups:
             for names in group.weights.values():
                 is_free = all((name,) in self._attributes and name not in self.sparse_gradients for name in names)
+                is_free &= self._adapted.keys().isdisjoint(names)
                 kinds = {(self.graph.parameters[name].trained, key(name)) for name in names}
                 if is_free and len(set(names)) == len(names) > 1 and len(kinds) == 1:
                     stack = torch.stack([self._stored((name,)).detach() for name in names])
@@ -156,7 +170,7 @@ class Network(nn.Module):
             batch = self._prepare(batch, key)
         assert isinstance(batch, PreparedBatch)
         program = batch.program
-        arguments = [*map(self._stored, program.weights), *batch.transfer.wait()]
+        arguments = [*map(self._effective, program.weights), *batch.transfer.wait()]
         if self._compiled is None or not key.training or not isinstance(program, RecordedProgram):
             return program, program.step(*arguments)
         if program not in self._compiled:

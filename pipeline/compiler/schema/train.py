@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 
 from pipeline.compiler.schema.optimizer import Average, Optimizer, Schedule
 from pipeline.ir.options import Abbreviated, NonNegative, OneOrMore, Options, Size
+from pipeline.ir.parameters import Weight
 
 
 class EarlyStopping(Abbreviated):
@@ -49,6 +50,8 @@ class Train(Options):
     """Train for this many steps, or for `epochs` if that is also given and is shorter."""
     batch_size: Size = 128
     """Samples in a step, over all processes together."""
+    accumulate: Size = 1
+    """Compute a step's batch in this many parts, and sum their gradients. That takes less memory."""
     shuffle: bool = True
     """Take the samples in a new order in each epoch."""
     seed: NonNegativeInt = 0
@@ -70,6 +73,8 @@ class Train(Options):
     """For a label input: `balanced`, a weight for each id, or weights by class name (1 for the rest)."""
     start_from: OneOrMore[Start] | None = None
     """Fine-tune from some of another run's weights, or from pretrained vectors."""
+    weights: dict[str, Weight] = {}
+    """Settings for the weights or layers that each pattern names; `*` stands for any text. Later patterns win."""
     monitor: str = "loss"
     """The validation figure that decides which weights are best: `loss`, or a metric."""
     goal: Literal["min", "max"] | None = None

@@ -83,6 +83,10 @@ class Optimizers:
         for param in self.registered:
             param.grad = None
 
+    def accumulate(self, loss: Tensor, scale: Tensor) -> None:
+        """Add to this process's gradients alone. The step's `backward` then sums them over all processes."""
+        _backward(loss, scale)
+
     def backward(self, loss: Tensor, scale: Tensor) -> None:
         """Give every parameter its gradient, summed over all processes. A missing gradient counts as zero."""
         self._backward(self._data_parallel(loss) if self._data_parallel else loss, scale)
