@@ -5,6 +5,7 @@ Their rows are [members, ...], and each of their weights has the members as its 
 
 import functools
 import operator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
@@ -71,11 +72,11 @@ class MemberFullyConnected(MatrixForEachInput, MemberLayer, op="member_fc", trai
         return dense(self.members, self.size, levels=scope.same_steps(*input))
 
     def forward(self, ops: Ops, weights: Weights, input: list[Value]) -> Value:
-        products = [
-            self._product(ops, each, self._scaled_matrix(ops, weights, role, each.type))
+        matrices = [
+            self._scaled_matrix(ops, weights, role, each.type)
             for each, (_, role, _) in zip(input, self.matrices, strict=True)
         ]
-        total = functools.reduce(operator.add, products)  # [members, rows, size]
+        total = functools.reduce(operator.add, self._products(ops, input, matrices))
         if self.bias:
             total = total + ops.unsqueeze(weights["bias"], 1)
         total = activate(ops, self.act, total)
@@ -93,24 +94,32 @@ class MemberFullyConnected(MatrixForEachInput, MemberLayer, op="member_fc", trai
         scaled = by_feature * ops.unsqueeze(weights[_scale_role(role)], 2)
         return ops.reshape(scaled, [self.members, -1, self.size])
 
-    def _product(self, ops: Ops, input: Value, matrix: Tensor) -> Tensor:
-        """[members, rows, size]."""
-        width = input.type.size
-        if has_members(input.type):
-            rows = ops.reshape(input.data, [-1, self.members, width // self.members])
-            return ops.transpose(rows, [1, 0, 2]) @ matrix
-        if input.type.kind == "dense" or width <= WIDEST_ONE_HOT:
-            rows = densify(ops, input)
-            return ops.broadcast(rows, [self.members, ops.size(rows), width]) @ matrix
-        table = ops.reshape(ops.transpose(matrix, [1, 0, 2]), [width, -1])
-        return ops.transpose(ops.reshape(project(ops, input, table), [-1, self.members, self.size]), [1, 0, 2])
+    def _products(self, ops: Ops, inputs: list[Value], matrices: list[Tensor]) -> Iterator[Tensor]:
+        """Terms of [members, rows, size]. The dense inputs that all members read share one product."""
+        shared_rows, shared_matrices = [], []
+        for input, matrix in zip(inputs, matrices, strict=True):
+            width = input.type.size
+            if has_members(input.type):
+                rows = ops.reshape(input.data, [-1, self.members, width // self.members])
+                yield ops.transpose(rows, [1, 0, 2]) @ matrix
+            elif input.type.kind == "dense" or width <= WIDEST_ONE_HOT:
+                shared_rows.append(densify(ops, input))
+                shared_matrices.append(matrix)
+            else:
+                table = ops.reshape(ops.transpose(matrix, [1, 0, 2]), [width, -1])
+                sums = ops.reshape(project(ops, input, table), [-1, self.members, self.size])
+                yield ops.transpose(sums, [1, 0, 2])
+        if shared_rows:
+            rows = ops.concat(shared_rows, 1)
+            for_each_member = ops.broadcast(rows, [self.members, ops.size(rows), ops.size(rows, 1)])
+            yield for_each_member @ ops.concat(shared_matrices, 1)
 
 
 def _scale_role(matrix_role: str) -> str:
     return matrix_role.replace("weight", "feature_scale", 1)
 
 
-class Ensemble(Layer, op="ensemble", traits=PURE):
+class Ensemble(Layer, op="ensemble", traits=Traits(has_state=True)):
     """The mean answer of members that are trained by cross-validation. Losses read it as they would one network.
 
     `run` deals the training rows into a fold for each member. A member learns from the other folds, and keeps the

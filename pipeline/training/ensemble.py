@@ -32,6 +32,9 @@ FOLD = Ref("(fold)")  # an input of the training rows: [members], 1 for the memb
 OUT_OF_FOLD = "out_of_fold"  # beside `validation` and `test`, among the scores of a run
 MOST_ROWS = 50_000  # that decide when members stop, and the shares of their groups
 MOST_VALUES = 4_000_000  # of the answers that the shares are fitted on
+# A member's later weights replace its best while their loss is within this share of it. The mean of many members
+# gains from training that goes a little too far for each alone.
+TOLERANCE = 0.015
 SHARE_STEPS, SHARE_RATE = 60, 0.1
 
 
@@ -159,7 +162,7 @@ class CrossValidation:
         return replace(self.graph, nodes={**self.graph.nodes, node.name: node})
 
     def validate(self, network: Network, rows: Dataset, step: int, process_group: ProcessGroup) -> Scores:
-        """Score each member on its fold, and keep the weights of those that improved. Gives their mean best loss."""
+        """Score each member on its fold, and keep the weights of those at their best. Gives the mean best loss."""
         totals = torch.zeros(self.errors.shape, dtype=torch.float64, device=network.device)
         counts = totals.new_zeros(self.members)
         batches = islice(rows.batches(BATCH_SIZE), process_group.rank, MOST_ROWS // BATCH_SIZE, process_group.size)
@@ -172,9 +175,10 @@ class CrossValidation:
                     totals += (losses.data * fold.unsqueeze(1)).sum(0)
         process_group.all_reduce([totals, counts])
         errors, tensors = (totals / counts).cpu(), network.tensors()
-        improved = errors < self.errors
-        self.errors[improved], self.steps[improved] = errors[improved], step
-        for group, members in zip(self.groups, improved, strict=True):
+        self.errors.copy_(torch.fmin(self.errors, errors))
+        is_kept = errors <= self.errors + TOLERANCE * self.errors.abs()
+        self.steps[is_kept] = step
+        for group, members in zip(self.groups, is_kept, strict=True):
             for name in self._weights[group]:
                 self.best[name][members] = tensors[name].detach().cpu()[members]
         return Scores(int(counts.sum()), {"members": float(self.errors.mean())}, {})

@@ -48,13 +48,16 @@ def test_each_member_learns_alone_and_keeps_its_best_weights(run, cli):
     weights = weights_of("run")
     held_out = folds_of(weights)
     assert (held_out.sum(0) == 1).all() and (held_out.sum(1) == 20).all()
-    slopes = []
+    slopes, stopped_early = [], False
     for fold in held_out:
         slope, seen = 0.0, []
         for _ in range(12):
             slope -= 0.2 * 2 * ((slope * X - Y) * X)[~fold].sum() / 60
             seen.append(slope)
-        slopes.append(min(seen[1::2], key=lambda slope: np.mean((slope * X - Y)[fold] ** 2)))
+        errors = np.array([np.mean((slope * X - Y)[fold] ** 2) for slope in seen[1::2]])
+        slopes.append(seen[1::2][np.flatnonzero(errors <= errors.min() * 1.015)[-1]])
+        stopped_early |= slopes[-1] != slope
+    assert stopped_early
     np.testing.assert_allclose(weights["by_rule.weight"].ravel(), slopes, rtol=1e-5)
 
     shares = np.exp(weights["prediction.shares"]) / np.exp(weights["prediction.shares"]).sum()
