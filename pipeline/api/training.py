@@ -23,7 +23,7 @@ from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run. Under torchrun, only the first process has its `folder` and `export`."""
+    """A finished run. Under torchrun or Ray, only the main process has its `folder` and `export`."""
 
     model: Model
     scores: dict[
@@ -64,25 +64,26 @@ def train(
 
     from pipeline.backends.torch.device import choose_device
     from pipeline.training.job import Job, run_job
-    from pipeline.training.processes import start_processes, torchrun_group
+    from pipeline.training.processes import join_launched_processes, start_processes
     from pipeline.training.progress import Display
     from pipeline.training.report import report_page
 
     folder = RunFolder(default_folder(spec.name, resume or overwrite) if out is None else Path(out))
     job = Job(spec, folder, str(choose_device(device)), optimize, limit, unfitted_graph=graph)
-    is_main = torchrun_group().is_main
-    display = Display(quiet or not is_main)
     with ExitStack() as stack:
-        if is_main:
-            stack.enter_context(locked(folder.path))
-            folder.require_free(resume, overwrite)
-            if resume and not folder.holds_work:
-                display.say(f"{folder.path} has no checkpoint, so the run starts from the beginning.")
-            target = stack.enter_context(folder.writing())
-            job = replace(job, folder=target, resume_from=folder.resume_point if resume else None)
-        with start_processes(job, processes) as process_group:
-            result = run_job(job, process_group, display)
-        if not is_main:
+        with join_launched_processes(job, resume) as launched:
+            display = Display(quiet or not launched.is_main)
+            if launched.is_main:
+                stack.enter_context(locked(folder.path))
+                folder.require_free(resume, overwrite)
+                if resume and not folder.holds_work:
+                    where = " on any of the machines" if launched.size > 1 else ""
+                    display.say(f"{folder.path} has no checkpoint{where}, so the run starts from the beginning.")
+                target = stack.enter_context(folder.writing())
+                job = replace(job, folder=target, resume_from=folder.resume_point if resume else None)
+            with start_processes(job, processes, launched) as process_group:
+                result = run_job(job, process_group, display)
+        if not launched.is_main:
             return Run(result.model, result.scores)
         write_text(job.folder.report, report_page(result))
         exported = _export(result.model, job.folder, ExportOptions(optimize=optimize, try_gpu=job.device != "cpu"))

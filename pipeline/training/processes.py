@@ -1,6 +1,7 @@
-"""Forms the process group: from the processes that torchrun started, or by starting workers on this machine."""
+"""Forms the process group: from the processes that torchrun or Ray started, or by starting workers on this machine."""
 
 import json
+import math
 import os
 import signal
 import socket
@@ -10,38 +11,59 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
+import torch.distributed as dist
 
+from pipeline.store.folder import RunFolder
 from pipeline.store.portable import resolved_text
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
-from pipeline.training.distributed import RESUME, SINGLE_PROCESS, LostContact, ProcessGroup, init_process_group
+from pipeline.training.distributed import (
+    RESUME,
+    SINGLE_PROCESS,
+    LostContact,
+    ProcessGroup,
+    init_process_group,
+    new_process_group,
+)
 from pipeline.training.job import Job
 
 MOST_PROCESSES = 64
 
 
-def torchrun_group() -> ProcessGroup:
-    """The rank and size that torchrun has given this process, before the group is initialised."""
-    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
-        return ProcessGroup(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
-    return SINGLE_PROCESS
+@contextmanager
+def join_launched_processes(job: Job, resume: bool) -> Iterator[ProcessGroup]:
+    """The processes that a launcher has started, or else this one alone."""
+    device = torch.device(job.device)
+    if dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
+        joining = new_process_group(device)
+    elif "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+        joining = init_process_group(device, int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+    else:
+        yield SINGLE_PROCESS
+        return
+    with joining as process_group:
+        yield _with_main_at_latest_checkpoint(process_group, job.folder) if resume else process_group
+
+
+def _with_main_at_latest_checkpoint(process_group: ProcessGroup, folder: RunFolder) -> ProcessGroup:
+    """A restart can give rank 0 to another machine than the one whose disk has the run folder."""
+    found = folder.resume_point
+    written_at = process_group.all_gather_object(found.checkpoint.stat().st_mtime if found else -math.inf)
+    return replace(process_group, main_rank=written_at.index(max(written_at)))
 
 
 @contextmanager
-def start_processes(job: Job, processes: int) -> Iterator[ProcessGroup]:
+def start_processes(job: Job, processes: int, launched: ProcessGroup) -> Iterator[ProcessGroup]:
     """With `processes` above 1, this is the main process, and starts the others."""
-    place, device = torchrun_group(), torch.device(job.device)
-    if place.size > 1:
-        if processes > 1:
-            raise PipelineError(
-                Diagnostic("torchrun has started the processes already", fix="Leave out `--processes`.")
-            )
-        with init_process_group(device, place.rank, place.size) as process_group:
-            yield process_group
-    elif processes == 1:
-        yield SINGLE_PROCESS
+    device = torch.device(job.device)
+    if processes == 1:
+        yield launched
+    elif launched.size > 1 or (dist.is_available() and dist.is_initialized()):
+        message = "torchrun or another launcher has started the processes already"
+        raise PipelineError(Diagnostic(message, fix="Leave out `--processes`."))
     elif not 1 < processes <= (most := torch.cuda.device_count() if device.type == "cuda" else MOST_PROCESSES):
         raise PipelineError(f"`--processes` can be from 1 to {most} on this {device.type} device, not {processes}")
     else:
@@ -88,9 +110,12 @@ def _workers(job: Job, processes: int) -> Iterator[str]:
         address, threads = Path(folder, "store").as_uri(), torch.get_num_threads()
         cleanup.callback(torch.set_num_threads, threads)
         torch.set_num_threads(max(1, threads // processes))
-        if "GLOO_SOCKET_IFNAME" not in os.environ:
-            os.environ["GLOO_SOCKET_IFNAME"] = _loopback_interface()
-            cleanup.callback(os.environ.pop, "GLOO_SOCKET_IFNAME")
+        for name, value in _loopback_variables().items():
+            if name in os.environ:
+                cleanup.callback(os.environ.update, {name: os.environ[name]})
+            else:
+                cleanup.callback(os.environ.pop, name)
+            os.environ[name] = value
         config = {
             "spec": resolved_text(job.spec), "folder": str(job.spec.folder), "out": str(job.folder.path),
             "options": {"device": job.device, "optimize": job.optimize, "limit": job.limit},
@@ -109,10 +134,13 @@ def _workers(job: Job, processes: int) -> Iterator[str]:
             raise
 
 
-def _loopback_interface() -> str:
+def _loopback_variables() -> dict[str, str]:
+    """They replace the machine's own, which are for runs across machines."""
     if sys.platform == "win32":
-        return "Loopback Pseudo-Interface 1"  # gloo goes by libuv's names there, not by Python's
-    return next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+        return {"GLOO_SOCKET_IFNAME": "Loopback Pseudo-Interface 1"}  # libuv's name for it, not Python's
+    interface = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    # For NCCL, `=` asks for an exact match, and `Socket` rules out InfiniBand and network plugins.
+    return {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}", "NCCL_NET": "Socket"}
 
 
 def _start(workers: list[_Worker]) -> None:

@@ -2,16 +2,14 @@
 
 import os
 import signal
-import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from pipeline.training import processes
-from tests.training.project import ROWS, after_steps, metrics_of, weights_of
+from tests.training.launching import WORKERS, torchrun
+from tests.training.project import ROWS, after_steps, assert_same_run, metrics_of, weights_of
 
 
 def assert_like_one_process(got, want):
@@ -50,24 +48,47 @@ def test_a_worker_that_cannot_start_is_reported(run, monkeypatch):
     assert "PYTHONHASHSEED" in run("out", "--processes", 2, code=1).err
 
 
+@pytest.mark.slow
+def test_a_silent_worker_ends_the_job_and_all_talk_on_loopback(run, monkeypatch):
+    monkeypatch.setenv("PIPELINE_TIMEOUT", "10")
+    monkeypatch.setenv("NCCL_SOCKET_IFNAME", "eth0")
+    workers, start, interfaces = [], processes._start, []
+    monkeypatch.setattr(processes, "_start", lambda started: workers.extend(started) or start(started))
+
+    def freeze(trainer):
+        interfaces.append(os.environ["NCCL_SOCKET_IFNAME"])
+        workers[0].process.send_signal(signal.SIGSTOP)
+
+    after_steps(monkeypatch, freeze)
+    said = run("two", "--processes", 2, code=1).err
+    assert "lost contact" in said and "PIPELINE_TIMEOUT to more than 10 seconds" in said
+    assert workers[0].process.poll() is not None
+    assert interfaces[0].startswith("=lo") and os.environ["NCCL_SOCKET_IFNAME"] == "eth0"
+
+
+def test_a_wrong_timeout_is_refused(run, monkeypatch):
+    for name, value in {"RANK": "0", "WORLD_SIZE": "2", "PIPELINE_TIMEOUT": "5m"}.items():
+        monkeypatch.setenv(name, value)
+    assert "PIPELINE_TIMEOUT is `5m`" in run("out", code=1).err
+
+
 def test_too_many_processes_are_refused(run):
     assert "from 1 to 64" in run("out", "--processes", 1000, code=1).err
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="names the loopback interface")
 def test_torchrun(run):
     run("one")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
-    meeting = ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"]
-    command = [*launcher, *meeting, "-m", "--", "pipeline", "run", "spec.yaml", "--out", "two", "--device", "cpu"]
-    done = subprocess.run(
-        command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True, timeout=300
-    )
-    assert done.returncode == 0, done.stderr
+    done = torchrun(2, "-m", "--", "pipeline", "run", "spec.yaml", "--out", "two", "--device", "cpu")
     assert done.stdout.count("two/report.html") == 1 and Path("two/model.onnx").exists()
     assert_like_one_process("two", "one")
+
+
+@pytest.mark.slow
+def test_a_restart_that_moves_rank_0_gives_the_weights_of_an_unbroken_run(run):
+    done = torchrun(3, "--max-restarts=1", WORKERS / "restarted.py")
+    assert "has no checkpoint on any of the machines" in done.stderr and "Resuming after step 9." in done.stderr
+    assert_same_run("machine0/broken", "machine0/unbroken")
+    assert not list(Path().glob("machine[12]/*"))
 
 
 @pytest.mark.gpu
