@@ -6,9 +6,7 @@ It has every name that the shipped layers take from `pipeline.ir`. Most layers n
 from pipeline.data.columns import Column
 from pipeline.data.encoders.base import Encoder, Fitted
 from pipeline.data.encoders.ops import EncoderOps
-from pipeline.ir.activations import Activation, RowActivation, activate
 from pipeline.ir.boxes import decode, encode, overlaps
-from pipeline.ir.cells import Cell, CellWeights, GruCell, LstmCell
 from pipeline.ir.chains import TRANSITIONS, best_path, path_score
 from pipeline.ir.graph import Graph, run_node
 from pipeline.ir.layer import Activated, Dropout, Hidden, Layer, Weights
@@ -16,10 +14,11 @@ from pipeline.ir.nested import Nested, ParsedLayer
 from pipeline.ir.node import Computation, Node
 from pipeline.ir.objectives import Goal, Loss, Metric, Tally, WeightedMetric, ratio
 from pipeline.ir.ops import Ops
+from pipeline.ir.ops.activations import Activation, RowActivation, activate
+from pipeline.ir.ops.cells import Cell, CellWeights, GruCell, LstmCell
 from pipeline.ir.ops.control import Iteration, RaggedRows
 from pipeline.ir.ops.images import POOLING_FILL, ImagePooling
-from pipeline.ir.ops.network import Fused
-from pipeline.ir.ops.tensors import Extent
+from pipeline.ir.ops.tensors import Extent, Fused
 from pipeline.ir.options import Abbreviated, Fraction, NonNegative, OneOrMore, Options, Positive, Ref, Refs, Size
 from pipeline.ir.parameters import DEFAULT, ONES, ZEROS, Bias, Matrix, Weight, constant, fan_in, normal
 from pipeline.ir.parts import Part

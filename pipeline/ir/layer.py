@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
-from pipeline.ir.activations import Activation, activate
 from pipeline.ir.node import Computation
 from pipeline.ir.node import Weights as Weights
 from pipeline.ir.ops import Ops
+from pipeline.ir.ops.activations import Activation, activate
 from pipeline.ir.options import Abbreviated, Fraction, Positive
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, segment_softmax, shaped

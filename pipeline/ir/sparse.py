@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipeline.ir.ops import Ops
-from pipeline.ir.ops.network import Entries, Fused
+from pipeline.ir.ops.network import Entries
+from pipeline.ir.ops.tensors import Fused
 from pipeline.ir.segments import flat, interleave, row_count
 from pipeline.ir.types import Type
 from pipeline.ir.values import Tensor, Value

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from pipeline.ir.activations import RowActivation, activate
 from pipeline.ir.layer import Activated, Weights
 from pipeline.ir.ops import Ops
+from pipeline.ir.ops.activations import RowActivation, activate
 from pipeline.ir.ops.tensors import Extent
 from pipeline.ir.options import Fraction, Positive, Ref, Size
 from pipeline.ir.parameters import ONES, ZEROS, Bias, Weight, fan_in, normal

@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import NonNegativeInt, model_validator
 
-from pipeline.ir.activations import Activation
 from pipeline.ir.layer import Activated, Dropout, Hidden, Layer, Weights
 from pipeline.ir.ops import Ops
+from pipeline.ir.ops.activations import Activation
 from pipeline.ir.options import Fraction, Ref, Size
 from pipeline.ir.parameters import ONES, Bias, Weight, constant
 from pipeline.ir.scope import Scope

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from pipeline.ir.layer import Activated, Hidden, Weights
 from pipeline.ir.ops import Ops
-from pipeline.ir.ops.network import Fused
+from pipeline.ir.ops.tensors import Fused
 from pipeline.ir.options import Ref, Size
 from pipeline.ir.parameters import Bias, Matrix, Weight, fan_in, normal
 from pipeline.ir.scope import Scope

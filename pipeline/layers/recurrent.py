@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import ClassVar, Literal
 
-from pipeline.ir.activations import RowActivation
-from pipeline.ir.cells import Cell, CellWeights, GruCell, LstmCell
 from pipeline.ir.layer import Hidden, Weights
 from pipeline.ir.ops import Ops
+from pipeline.ir.ops.activations import RowActivation
+from pipeline.ir.ops.cells import Cell, CellWeights, GruCell, LstmCell
 from pipeline.ir.options import Ref, Size
 from pipeline.ir.parameters import Bias, Weight, fan_in
 from pipeline.ir.scope import Scope

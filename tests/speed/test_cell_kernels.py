@@ -7,7 +7,7 @@ import torch
 from pipeline.backends.torch import recurrent
 from pipeline.backends.torch.kernels import launch
 from pipeline.backends.torch.ops import TorchOps
-from pipeline.ir.cells import CellWeights, GruCell, LstmCell
+from pipeline.ir.ops.cells import CellWeights, GruCell, LstmCell
 
 CELLS = [
     (LstmCell(16), 16, False),

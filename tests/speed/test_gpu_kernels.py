@@ -16,7 +16,7 @@ from pipeline.backends.torch.operators import crf, sparse
 from pipeline.backends.torch.operators import recurrent as operator
 from pipeline.backends.torch.ops import TorchOps
 from pipeline.backends.torch.precision import matmul_precision, uses_tf32
-from pipeline.ir.cells import CellWeights, GruCell, LstmCell
+from pipeline.ir.ops.cells import CellWeights, GruCell, LstmCell
 from tests.speed.test_cell_kernels import largest, operands, reference
 from tests.support.engines import graph_of, random_weights
 from tests.support.rows import pack, random_rows
@@ -201,7 +201,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from pipeline.backends.torch.kernels import triton_cells, triton_crf, triton_recurrent
 from pipeline.backends.torch.operators.recurrent import CellSettings
-from pipeline.ir.cells import GruCell, LstmCell
+from pipeline.ir.ops.cells import GruCell, LstmCell
 
 def build(kernel, settings):
     options = {"num_warps": settings.pop("num_warps", 4)}

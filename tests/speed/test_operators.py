@@ -10,7 +10,7 @@ from pipeline.backends.torch.operators.cudnn import cudnn_recurrent, mode_of
 from pipeline.backends.torch.operators.recurrent import CellSettings, sequence_schedule
 from pipeline.backends.torch.operators.recurrent import recurrent as recurrent_operator
 from pipeline.backends.torch.operators.sparse import sparse_sums
-from pipeline.ir.cells import GruCell, LstmCell
+from pipeline.ir.ops.cells import GruCell, LstmCell
 from tests.speed.test_cell_kernels import operands
 
 LENGTHS = torch.tensor([3, 0, 4, 2])

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pipeline.backends.onnx.builder import FLOAT, INT, Symbol
 from pipeline.backends.onnx.reductions import DenseRows, Rows, TableRows
 from pipeline.backends.onnx.tensors import OnnxTensorOps
-from pipeline.ir.cells import Cell, CellWeights
-from pipeline.ir.ops.network import Entries, Fused, NetworkOps, SegmentReduction
+from pipeline.ir.ops.cells import Cell, CellWeights
+from pipeline.ir.ops.network import Entries, NetworkOps, SegmentReduction
+from pipeline.ir.ops.tensors import Fused
 from pipeline.ir.segments import gather_or_zero
 
 

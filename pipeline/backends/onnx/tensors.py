@@ -1,6 +1,6 @@
 """`TensorOps` as ONNX nodes (opset 18)."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,12 +55,6 @@ class OnnxTensorOps(Builder, TensorOps):
 
     def cast(self, x: Symbol, dtype: DType) -> Symbol:
         return self.convert(self.extent(x), DTYPES[dtype])
-
-    def to_device(self, x: Symbol) -> Symbol:
-        return x
-
-    def to_host(self, x: Symbol) -> Symbol:
-        return x
 
     def size(self, x: Symbol, axis: int = 0) -> Symbol:
         return self.node("Gather", self.shape(x), self.literal(axis))
@@ -155,15 +149,6 @@ class OnnxTensorOps(Builder, TensorOps):
 
     def log_softmax(self, x: Symbol, axis: int = -1) -> Symbol:
         return self.node("LogSoftmax", x, axis=axis)
-
-    def stop_gradient(self, x: Symbol) -> Symbol:
-        return x
-
-    def custom_gradient(self, x: Symbol, change: Callable[[Symbol], Symbol]) -> Symbol:
-        return x
-
-    def with_gradient_of(self, value: Symbol, objective: Symbol) -> Symbol:
-        return value
 
     def layer_norm(self, x: Symbol, weight: Symbol, bias: Symbol | None, epsilon: float) -> Symbol:
         return self.node("LayerNormalization", x, weight, *([] if bias is None else [bias]), epsilon=epsilon)

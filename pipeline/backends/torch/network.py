@@ -14,7 +14,8 @@ from pipeline.backends.torch.placement import is_gpu
 from pipeline.backends.torch.sparse_gradients import distinct_ids, table_rows
 from pipeline.backends.torch.tensors import MANY_VALUES, TorchTensorOps
 from pipeline.ir.ops import Ops
-from pipeline.ir.ops.network import Entries, Fused, NetworkOps, SegmentReduction
+from pipeline.ir.ops.network import Entries, NetworkOps, SegmentReduction
+from pipeline.ir.ops.tensors import Fused
 from pipeline.ir.segments import gather_or_zero, starts
 from pipeline.ir.sparse import interleaved, moments_by_lookup
 from pipeline.syntax.diagnostics import PipelineError

@@ -15,9 +15,9 @@ from pipeline.backends.torch.placement import is_gpu, never_compiled
 from pipeline.backends.torch.precision import uses_tf32
 from pipeline.backends.torch.self_test import gpu_kernels_are_on, passes_self_test, random_operands
 from pipeline.compiler.passes.bidirectional import DIRECTIONS, Bidirectional, recurrent_layer, weights_of
-from pipeline.ir.cells import Cell, CellWeights, GruCell, LstmCell
 from pipeline.ir.graph import Node
 from pipeline.ir.ops import Ops
+from pipeline.ir.ops.cells import Cell, CellWeights, GruCell, LstmCell
 
 KERNEL_STEPS = 256  # a CPU batch with fewer steps is not worth loading numba for
 CUDNN_ROLES = ("input_weight", "weight", "bias", "candidate_bias")

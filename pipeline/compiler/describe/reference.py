@@ -14,9 +14,9 @@ from pydantic.fields import FieldInfo
 from pipeline.compiler.describe.docstrings import option_texts
 from pipeline.compiler.library import library_files
 from pipeline.compiler.schema.document import Document
-from pipeline.ir.activations import Activation, RowActivation
 from pipeline.ir.layer import Activated, Layer
 from pipeline.ir.objectives import Loss, Metric
+from pipeline.ir.ops.activations import Activation, RowActivation
 from pipeline.ir.options import Options, Ref, listed
 from pipeline.layers import all_layers
 from pipeline.store.files import write_text

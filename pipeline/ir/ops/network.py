@@ -1,14 +1,11 @@
 """The heavy operations, which each backend does in its own best way."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
+from pipeline.ir.ops.cells import Cell, CellWeights
 from pipeline.ir.values import Tensor
 
-if TYPE_CHECKING:
-    from pipeline.ir.cells import Cell, CellWeights
-
-Fused = Literal["tanh", "relu"]
 SegmentReduction = Literal["sum", "max", "first", "last"]
 
 
@@ -21,9 +18,6 @@ class Entries(NamedTuple):
 
 
 class NetworkOps(Protocol):
-    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, act: Fused | None = None) -> Tensor:
-        """act([rows, in] @ [in, out] + [out])."""
-
     def lookup(self, table: Tensor, ids: Tensor) -> Tensor:
         """[ids, width]: rows of a parameter. Its gradient may be sparse."""
 
@@ -56,7 +50,7 @@ class NetworkOps(Protocol):
         """Normalise each channel (axis 1). Training uses the batch's statistics and updates `mean` and `variance`."""
 
     def recur(
-        self, cell: "Cell", x: Tensor, lengths: Tensor, weights: "CellWeights", reverse: bool, final: bool = False
+        self, cell: Cell, x: Tensor, lengths: Tensor, weights: CellWeights, reverse: bool, final: bool = False
     ) -> Tensor:
         """[steps, cell.size]: a cell run over packed sequences from a zero state. Outputs are in input order.
 
@@ -64,7 +58,7 @@ class NetworkOps(Protocol):
         """
 
     def recur_bidirectional(
-        self, cell: "Cell", x: Tensor, lengths: Tensor, forward: "CellWeights", reverse: "CellWeights"
+        self, cell: Cell, x: Tensor, lengths: Tensor, forward: CellWeights, reverse: CellWeights
     ) -> Sequence[Tensor]:
         """`recur` in each direction, with that direction's weights."""
         return self.recur(cell, x, lengths, forward, False), self.recur(cell, x, lengths, reverse, True)

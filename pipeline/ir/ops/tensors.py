@@ -1,8 +1,8 @@
 """Array operations, with numpy's meaning and broadcasting.
 
-Floats and ids live on the device. Lengths, counts and the integers and masks computed from them live on the host, so that
-sizes are known without waiting for a GPU. Operations move their arguments as needed; the operators (`+`, `<`) do not,
-so use `to_device` before an operator joins a length with ids. Operators do not convert either: `cast` first.
+Floats and ids live on the device. Lengths, counts and the integers and masks computed from them live on the host, so
+that sizes are known without waiting for a GPU. Operations move their arguments as needed; the operators (`+`, `<`) do
+not, so use `to_device` before an operator joins a length with ids. Operators do not convert either: `cast` first.
 """
 
 import math
@@ -17,10 +17,13 @@ Function = Literal[
     "abs", "ceil", "cos", "erf", "exp", "floor", "log", "reciprocal", "relu", "sigmoid", "sign", "sin", "softplus",
     "sqrt", "tanh",
 ]  # fmt: skip
+Fused = Literal["tanh", "relu"]
 Reduction = Literal["sum", "mean", "max", "min", "logsumexp"]
 
 
 class TensorOps(Protocol):
+    """The defaults are for a backend that has no devices and no gradients."""
+
     training: bool
 
     def constant(self, values: Any, dtype: DType = "float") -> Tensor:
@@ -36,10 +39,12 @@ class TensorOps(Protocol):
     def cast(self, x: Tensor, dtype: DType) -> Tensor:
         """Also turns an `Extent` into a tensor."""
 
-    def to_device(self, x: Tensor) -> Tensor: ...
+    def to_device(self, x: Tensor) -> Tensor:
+        return x
 
     def to_host(self, x: Tensor) -> Tensor:
         """For lengths that depend on data. It waits for the device."""
+        return x
 
     def size(self, x: Tensor, axis: int = 0) -> Extent: ...
 
@@ -77,6 +82,11 @@ class TensorOps(Protocol):
         """The positions at which a 1-D mask holds."""
 
     def apply(self, function: Function, x: Tensor) -> Tensor: ...
+
+    def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, act: Fused | None = None) -> Tensor:
+        """act([rows, in] @ [in, out] + [out])."""
+        total = x @ weight if bias is None else x @ weight + bias
+        return self.apply(act, total) if act else total
 
     def gelu(self, x: Tensor) -> Tensor:
         return x * (self.apply("erf", x / math.sqrt(2)) + 1) * 0.5
@@ -123,7 +133,8 @@ class TensorOps(Protocol):
         """[rows, 1]: minus the entry of each row of `logs` that its label names."""
         return -self.gather_along(logs, self.unsqueeze(labels, 1), 1)
 
-    def stop_gradient(self, x: Tensor) -> Tensor: ...
+    def stop_gradient(self, x: Tensor) -> Tensor:
+        return x
 
     def scale_gradient(self, x: Tensor, factor: float) -> Tensor:
         """x itself. In the backward pass its gradient is multiplied by `factor`."""
@@ -138,9 +149,11 @@ class TensorOps(Protocol):
 
         A network that uses it is run layer by layer on torch, which is slower than as a recorded program.
         """
+        return x
 
     def with_gradient_of(self, value: Tensor, objective: Tensor) -> Tensor:
         """`value` itself, with the gradient of `objective`, which has the same shape."""
+        return value
 
     def layer_norm(self, x: Tensor, weight: Tensor, bias: Tensor | None, epsilon: float) -> Tensor:
         """Over the last axis."""

@@ -8,13 +8,13 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, PrivateAttr, model_validator
 
-from pipeline.ir.activations import RowActivation, activate
 from pipeline.ir.graph import Graph
 from pipeline.ir.layer import Layer, Weights
 from pipeline.ir.nested import Nested
 from pipeline.ir.node import Node
 from pipeline.ir.objectives import Loss, Metric
 from pipeline.ir.ops import Ops
+from pipeline.ir.ops.activations import RowActivation, activate
 from pipeline.ir.ops.tensors import Extent
 from pipeline.ir.options import Abbreviated, Ref, Size
 from pipeline.ir.parameters import DEFAULT, ZEROS, Bias, Weight

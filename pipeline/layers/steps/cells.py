@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import ClassVar, Literal
 
-from pipeline.ir.activations import RowActivation
-from pipeline.ir.cells import CellWeights, GruCell, LstmCell
 from pipeline.ir.layer import Hidden, Weights
 from pipeline.ir.ops import Ops
+from pipeline.ir.ops.activations import RowActivation
+from pipeline.ir.ops.cells import CellWeights, GruCell, LstmCell
 from pipeline.ir.options import Ref, Refs, Size
 from pipeline.ir.parameters import Bias, Weight, fan_in
 from pipeline.ir.scope import Scope

@@ -1,5 +1,7 @@
 """Replaces each composite node that is left with its general form, in standard operators."""
 
+from collections.abc import Sequence
+
 import onnx_ir as ir
 
 from pipeline.backends.onnx.builder import Symbol
@@ -7,15 +9,12 @@ from pipeline.backends.onnx.ops import OnnxOps
 from pipeline.backends.onnx.passes.fuse_factorization_machine import score_sums
 from pipeline.backends.onnx.passes.rewriting import Rule, apply_rules
 from pipeline.backends.onnx.reductions import Rows
-from pipeline.ir.cells import Cell, CellWeights, recur_by_loop
-from pipeline.ir.ops.network import Entries, Fused
+from pipeline.ir.ops.cells import Cell, CellWeights
+from pipeline.ir.ops.control import Iteration
+from pipeline.ir.ops.network import Entries
+from pipeline.ir.ops.tensors import TensorOps
 from pipeline.ir.segments import from_padded, to_padded
 from pipeline.ir.sparse import entry_values, interleaved
-
-
-def _linear(ops: OnnxOps, x: Symbol, weight: Symbol, bias: Symbol | None, act: Fused | None) -> Symbol:
-    total = x @ weight if bias is None else x @ weight + bias
-    return ops.apply(act, total) if act else total
 
 
 def _join_entries(ops: OnnxOps, *parts: Entries) -> list[Symbol]:
@@ -32,7 +31,16 @@ def reduce_by_scatter(ops: OnnxOps, rows: Rows) -> list[Symbol]:
 def _recur(
     ops: OnnxOps, cell: Cell, x: Symbol, lengths: Symbol, weights: CellWeights, reverse: bool, final: bool
 ) -> Symbol:
-    states = recur_by_loop(ops, cell, x, lengths, weights, reverse)
+    """A `Loop` over padded steps. Padding comes last, so no real step ever reads it."""
+    gates, _ = to_padded(ops, weights.project(ops, x), lengths, time_major=True, reverse=reverse)
+
+    def body(step: Symbol, state: Sequence[Symbol]) -> Iteration:
+        after = cell.step(ops, ops.gather(gates, step), state, weights)
+        return Iteration(after, after[:1])
+
+    zeros = ops.full([ops.size(lengths), cell.size], 0)
+    _, (outputs,) = ops.while_loop(ops.size(gates), body, [zeros] * cell.states)
+    states = from_padded(ops, outputs, lengths, [cell.size], time_major=True, reverse=reverse)
     return ops.segment_reduce("first" if reverse else "last", states, lengths) if final else states
 
 
@@ -45,7 +53,7 @@ def _pack_steps(ops: OnnxOps, padded: Symbol, lengths: Symbol, reverse: bool, wi
 
 
 GENERAL_FORMS: dict[str, Rule] = {
-    "Linear": _linear,
+    "Linear": TensorOps.linear,
     "Lookup": OnnxOps.gather,
     "JoinEntries": _join_entries,
     "ReduceRows": reduce_by_scatter,

@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.backends.onnx.builder import Symbol
 from pipeline.backends.onnx.ops import OnnxOps
 from pipeline.backends.onnx.passes.rewriting import rule
-from pipeline.ir.cells import Cell, CellWeights, GruCell, LstmCell
+from pipeline.ir.ops.cells import Cell, CellWeights, GruCell, LstmCell
 from pipeline.ir.segments import gather_or_zero
 
 ACTIVATIONS = {"sigmoid": "Sigmoid", "tanh": "Tanh", "relu": "Relu"}

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from pipeline.ir.cells import Cell, GruCell, LstmCell
+from pipeline.ir.ops.cells import Cell, GruCell, LstmCell
 
 MODES = ("RNN_RELU", "RNN_TANH", "LSTM", "GRU")  # in the order of cuDNN's numbers
 PER_DIRECTION = 4  # tensors of cuDNN's: two matrices, and a bias for each

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from pipeline.ir.cells import Cell, GruCell, LstmCell
+from pipeline.ir.ops.cells import Cell, GruCell, LstmCell
 
 LSTM, GRU_AFTER, GRU_BEFORE = range(3)  # a GRU's reset comes after or before the recurrent product
 ACTIVATIONS = ("tanh", "sigmoid", "relu")

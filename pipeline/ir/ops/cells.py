@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from pipeline.ir.activations import RowActivation, activate
-from pipeline.ir.ops import Ops
-from pipeline.ir.ops.control import Iteration
-from pipeline.ir.segments import from_padded, to_padded
+from pipeline.ir.ops.activations import RowActivation, activate
+from pipeline.ir.ops.tensors import TensorOps
 from pipeline.ir.values import Tensor
 
 
@@ -21,7 +19,7 @@ class CellWeights:
     peepholes: Tensor | None = None  # LSTM [3H]: input, forget, output
     candidate_bias: Tensor | None = None  # GRU with the reset after the product [H]
 
-    def project(self, ops: Ops, x: Tensor) -> Tensor:
+    def project(self, ops: TensorOps, x: Tensor) -> Tensor:
         """The part of the gates that does not depend on the state."""
         if self.input is not None:
             return ops.linear(x, self.input, self.bias)
@@ -38,7 +36,7 @@ class Cell:
     size: int
     act: RowActivation = "tanh"
 
-    def step(self, ops: Ops, gates: Tensor, state: Sequence[Tensor], weights: CellWeights) -> list[Tensor]:
+    def step(self, ops: TensorOps, gates: Tensor, state: Sequence[Tensor], weights: CellWeights) -> list[Tensor]:
         """The next state, from the projected input [rows, G*H] and the state before."""
         return [activate(ops, self.act, gates + state[0] @ weights.recurrent)]
 
@@ -53,10 +51,10 @@ class LstmCell(Cell):
     gate_act: RowActivation = "sigmoid"
     state_act: RowActivation = "tanh"
 
-    def step(self, ops: Ops, gates: Tensor, state: Sequence[Tensor], weights: CellWeights) -> list[Tensor]:
+    def step(self, ops: TensorOps, gates: Tensor, state: Sequence[Tensor], weights: CellWeights) -> list[Tensor]:
         return self.update(ops, gates + state[0] @ weights.recurrent, state[1], weights.peepholes)
 
-    def update(self, ops: Ops, gates: Tensor, before: Tensor, peepholes: Tensor | None) -> list[Tensor]:
+    def update(self, ops: TensorOps, gates: Tensor, before: Tensor, peepholes: Tensor | None) -> list[Tensor]:
         """(h, c) from the complete gates and the cell before."""
         admit, forget, candidate, show = ops.split(gates, [self.size] * 4, -1)
         peep = [] if peepholes is None else ops.split(peepholes, [self.size] * 3, -1)
@@ -79,7 +77,7 @@ class GruCell(Cell):
     reset: Literal["after", "before"] = "after"  # the recurrent product
     update: Literal["keeps", "replaces"] = "keeps"  # what an open update gate does to the state
 
-    def step(self, ops: Ops, gates: Tensor, state: Sequence[Tensor], weights: CellWeights) -> list[Tensor]:
+    def step(self, ops: TensorOps, gates: Tensor, state: Sequence[Tensor], weights: CellWeights) -> list[Tensor]:
         before, widths = state[0], [2 * self.size, self.size]
         gates, projected = ops.split(gates, widths, -1)
         gate_weight, recurrent = ops.split(weights.recurrent, widths, -1)
@@ -92,16 +90,3 @@ class GruCell(Cell):
         candidate = activate(ops, self.act, projected + carried)
         low, high = (candidate, before) if self.update == "keeps" else (before, candidate)
         return [low + update * (high - low)]
-
-
-def recur_by_loop(ops: Ops, cell: Cell, x: Tensor, lengths: Tensor, weights: CellWeights, reverse: bool) -> Tensor:
-    """`Ops.recur` from plain operations. Padding comes last, so no real step ever reads it."""
-    gates, _ = to_padded(ops, weights.project(ops, x), lengths, time_major=True, reverse=reverse)
-
-    def body(step: Tensor, state: Sequence[Tensor]) -> Iteration:
-        after = cell.step(ops, ops.gather(gates, step), state, weights)
-        return Iteration(after, after[:1])
-
-    zeros = ops.full([ops.size(lengths), cell.size], 0)
-    _, (outputs,) = ops.while_loop(ops.size(gates), body, [zeros] * cell.states)
-    return from_padded(ops, outputs, lengths, [cell.size], time_major=True, reverse=reverse)
