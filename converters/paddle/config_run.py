@@ -12,7 +12,7 @@ from converters.core.recording import Recording
 from converters.core.weights import Values
 from converters.paddle import child, notes, selection
 from converters.paddle.dataset import sources, vocabularies
-from converters.paddle.dataset.sources import RowSource
+from converters.paddle.dataset.sources import LegacyRows
 from converters.paddle.input_types import InputType
 from converters.paddle.notes import ConfigError
 from converters.paddle.request import ConvertRequest
@@ -80,9 +80,9 @@ def _take_scripts_values(recording: Recording) -> Values | None:
     return None
 
 
-def _open_sources(script: Script, selected: selection.Selection, request: ConvertRequest) -> dict[str, RowSource]:
+def _open_sources(script: Script, selected: selection.Selection, request: ConvertRequest) -> dict[str, LegacyRows]:
     """The splits whose provider or reader can be started."""
-    opened: dict[str, RowSource] = {}
+    opened: dict[str, LegacyRows] = {}
     uses = sorted(captured.data.items(), reverse=True)  # the training data first
     for split, use in uses if request.with_data else uses[:1]:  # one is enough for the types
         try:
@@ -98,7 +98,7 @@ def _open_sources(script: Script, selected: selection.Selection, request: Conver
 
 
 def _input_types(
-    opened: dict[str, RowSource], selected: selection.Selection, request: ConvertRequest
+    opened: dict[str, LegacyRows], selected: selection.Selection, request: ConvertRequest
 ) -> dict[str, InputType]:
     sizes = {slot.name: slot.size for slot in selected.declared}
     for name in request.input_types:

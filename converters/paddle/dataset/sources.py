@@ -22,7 +22,7 @@ _NO = (False, 0, "f", "false", "off")
 
 
 @dataclass
-class RowSource:
+class LegacyRows:
     rows: Callable[[], Iterator[Mapping[str, Any]]]
     names: list[str]  # the inputs that it feeds
     origin: Origin | None  # where the config names it
@@ -40,7 +40,7 @@ def _by_name(row: Any, positions: Mapping[str, int]) -> Mapping[str, Any]:
     return {name: values[position] for name, position in positions.items() if position < len(values)}
 
 
-def from_reader(use: ReaderUse, selected: Selection) -> RowSource:
+def from_reader(use: ReaderUse, selected: Selection) -> LegacyRows:
     names = [slot.name for slot in selected.slots]
     order = names if use.feeding is None else use.feeding
     positions = order if isinstance(order, dict) else {name: position for position, name in enumerate(order)}
@@ -56,7 +56,7 @@ def from_reader(use: ReaderUse, selected: Selection) -> RowSource:
             captured.training.batch_size = captured.training.batch_size or len(batch)
             yield from (_by_name(row, positions) for row in batch)
 
-    return RowSource(rows, names, use.origin, use.batches)
+    return LegacyRows(rows, names, use.origin, use.batches)
 
 
 def _file_list(use: ProviderUse) -> list[str]:
@@ -91,7 +91,7 @@ def _start(provider: Provider, use: ProviderUse, **arguments: Any) -> SimpleName
     return provider(file_list, **use.arguments, **arguments)
 
 
-def from_provider(use: ProviderUse, selected: Selection, python: Interpreter, is_train: bool) -> RowSource:
+def from_provider(use: ProviderUse, selected: Selection, python: Interpreter, is_train: bool) -> LegacyRows:
     provider = _find_provider(use, python)
     code = Origin(provider.generator.__code__.co_filename, provider.generator.__code__.co_firstlineno)
     order = [slot.name for slot in selected.slots]
@@ -132,4 +132,4 @@ def from_provider(use: ProviderUse, selected: Selection, python: Interpreter, is
 
     shuffles = settings.should_shuffle.lower() if isinstance(settings.should_shuffle, str) else settings.should_shuffle
     skips = bool(settings.check and settings.check_fail_continue)
-    return RowSource(rows, list(types), use.origin, settings, types, code, skips, shuffles not in _NO)
+    return LegacyRows(rows, list(types), use.origin, settings, types, code, skips, shuffles not in _NO)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from converters.paddle import child, notes
 from converters.paddle.dataset.columns import RowError, RowWriter
-from converters.paddle.dataset.sources import RowSource
+from converters.paddle.dataset.sources import LegacyRows
 from converters.paddle.notes import ConfigError
 from converters.paddle.runtime import failures
 from converters.paddle.runtime.capture import captured
@@ -15,7 +15,7 @@ from converters.paddle.selection import LegacyRecording
 _PROGRESS_SECONDS = 10
 
 
-def convert(split: str, source: RowSource, recording: LegacyRecording, path: Path, seconds: float) -> int:
+def convert(split: str, source: LegacyRows, recording: LegacyRecording, path: Path, seconds: float) -> int:
     """Write the split to `path`, and count its rows. One that cannot be read in full leaves no file, and gives 0."""
     path.parent.mkdir(exist_ok=True)
     writer = RowWriter(path, {name: type for name, type in recording.types.items() if name in source.names})
@@ -35,7 +35,7 @@ def convert(split: str, source: RowSource, recording: LegacyRecording, path: Pat
     return rows
 
 
-def _copy(split: str, source: RowSource, writer: RowWriter) -> None:
+def _copy(split: str, source: LegacyRows, writer: RowWriter) -> None:
     skipped: list[str] = []
     reported = time.monotonic()
     for number, row in enumerate(source.rows(), 1):

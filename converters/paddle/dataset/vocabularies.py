@@ -11,14 +11,14 @@ from types import SimpleNamespace
 from typing import Any
 
 from converters.paddle import notes
-from converters.paddle.dataset.sources import RowSource
+from converters.paddle.dataset.sources import LegacyRows
 from converters.paddle.input_types import InputType
 from converters.paddle.python2 import methods, strings
 
 _MOST_ITEMS = 100  # a longer list holds rows, not dictionaries
 
 
-def save(source: RowSource, types: dict[str, InputType], stage: Path) -> None:
+def save(source: LegacyRows, types: dict[str, InputType], stage: Path) -> None:
     numbered = {name: type for name, type in types.items() if type.kind != "dense" and name in source.names}
     hints = ["New rows must be prepared in the same way."]
     saved: dict[str, list[str]] = {}
