@@ -39,7 +39,7 @@ class LegacyConv:
     @cached_property
     def result(self) -> Shape:
         if not self.transposed:
-            return self.filters, *self.window.output_size(self.input, self.shape)
+            return self.filters, *self.window.output_shape(self.input, self.shape)
         sizes = [axis.input_size(size) for axis, size in zip(self.window.axes, self.shape[1:], strict=True)]
         if min(sizes) < 1:
             raise notes.ConfigError("the transposed convolution leaves no pixels", "It cuts its padding off; use less.")
