@@ -7,30 +7,41 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pipeline.api.callbacks import Callback, MLflow
+    from pipeline.api.comparison import compare
+    from pipeline.api.crossvalidation import crossvalidate
+    from pipeline.api.evaluation import evaluate
     from pipeline.api.export import export
     from pipeline.api.forecasting import backtest, forecast
     from pipeline.api.inference import predict
     from pipeline.api.module import SpecModule, torch_module
+    from pipeline.api.predictor import DataWarning, Predictor
     from pipeline.api.serving import serve
     from pipeline.api.specs import check, load, parse
-    from pipeline.api.training import evaluate, train
+    from pipeline.api.training import train
     from pipeline.api.tuning import tune
     from pipeline.compiler.spec import Spec
     from pipeline.ir.graph import Graph
     from pipeline.syntax.diagnostics import PipelineError
 
 __all__ = [
-    "Graph", "PipelineError", "Spec", "SpecModule", "backtest", "check", "evaluate", "export", "forecast", "load",
-    "parse", "predict", "serve", "torch_module", "train", "tune",
+    "Callback", "DataWarning", "Graph", "MLflow", "PipelineError", "Predictor", "Spec", "SpecModule", "backtest",
+    "check", "compare", "crossvalidate", "evaluate", "export", "forecast", "load", "parse", "predict", "serve",
+    "torch_module", "train", "tune",
 ]  # fmt: skip
 _HOMES = {
+    "api.callbacks": ("Callback", "MLflow"),
+    "api.comparison": ("compare",),
+    "api.crossvalidation": ("crossvalidate",),
+    "api.evaluation": ("evaluate",),
     "api.export": ("export",),
     "api.forecasting": ("backtest", "forecast"),
     "api.inference": ("predict",),
     "api.module": ("SpecModule", "torch_module"),
+    "api.predictor": ("DataWarning", "Predictor"),
     "api.serving": ("serve",),
     "api.specs": ("check", "load", "parse"),
-    "api.training": ("evaluate", "train"),
+    "api.training": ("train",),
     "api.tuning": ("tune",),
     "compiler.spec": ("Spec",),
     "ir.graph": ("Graph",),

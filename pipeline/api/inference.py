@@ -1,59 +1,100 @@
-"""Predicting for a file."""
+"""Predicting for a file or a table."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from pipeline.api.engines import Engine, open_engine, unused_overrides
+from pipeline.data.drift import ColumnCounts, drift_rows
 from pipeline.data.errors import RowLog
 from pipeline.data.files import find_files
+from pipeline.data.files.memory import DataSource, Tables, source_of
 from pipeline.runtime.session import RunError
 from pipeline.serving.predictions import AnswerBatch, Predictions
+from pipeline.store.scores import aligned
 from pipeline.syntax.diagnostics import PipelineError
+from pipeline.syntax.overrides import Overrides, assignments
 
 BATCH_SIZE = 256
 
 
 def predict(
     model: str | Path,
-    data: str | Path,
+    data: Tables,
     *,
     engine: Literal["torch", "onnx"] | None = None,
     outputs: Sequence[str] | None = None,
     keep: Sequence[str] = (),
     batch_size: int = BATCH_SIZE,
     device: str = "auto",
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
 ) -> Predictions:
-    """The answers for a file's rows: iterate over them, or call `.write(path)` or `.to_arrow()`.
+    """The answers for the rows of a file, or of a pandas, Polars or Arrow table, or of a list of dicts.
 
     `keep` names columns to copy beside the answers. The engine is by default torch, unless `model` is an ONNX file.
-    After the last row, whatever was filled, padded or left out is counted on standard error.
+    After the last row, whatever was filled, padded, left out or out of range is counted on standard error.
     """
-    model, data, keep = Path(model), Path(data), list(dict.fromkeys(keep))
-    ready = open_engine(model, engine, device, overrides, outputs)
-    for field in ready.outputs:
+    source, overrides = source_of(data), assignments(overrides)
+    ready = open_engine(Path(model), engine, device, overrides, outputs)
+    answers = answers_of(ready, source, batch_size, keep, _print)
+    for warning in (*unused_overrides(overrides, "predict"), *ready.warnings):
+        _print(warning)
+    return answers
+
+
+def _print(told: object) -> None:
+    print(told, file=sys.stderr)
+
+
+def answers_of(
+    engine: Engine, source: DataSource, batch_size: int, keep: Sequence[str], tell: Callable[[object], None]
+) -> Predictions:
+    keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
+    for field in engine.outputs:
         if clash := {field.name, field.class_name}.intersection(keep):
             raise PipelineError(f"cannot keep the column `{clash.pop()}`, since an output has that name")
-    for warning in (*unused_overrides(overrides, "predict"), *ready.warnings):
-        print(warning, file=sys.stderr)
-    batches = _answers(ready, data, batch_size, keep)
-    return Predictions(ready.outputs, batches, lambda: [*find_files(data), *ready.sources])
+
+    def inputs() -> list[Path]:
+        return [*(find_files(source) if isinstance(source, Path) else ()), *engine.sources]
+
+    return Predictions(engine.outputs, _AnswerBatches(engine, source, batch_size, keep, tell), inputs)
 
 
-def _answers(engine: Engine, data: Path, batch_size: int, keep: Sequence[str]) -> Iterator[AnswerBatch]:
-    done, log = 0, RowLog()
-    for rows in engine.interface.read(data, batch_size, keep, log=log):
-        try:
-            arrays = engine.run(rows)
-        except RunError as error:
-            raise PipelineError(f"{data}, rows {done + 1} to {done + rows.batch.samples}: {error.reason}") from None
-        done += rows.batch.samples
-        yield AnswerBatch(arrays, rows.kept)
-    if not done:
-        log.warn(f"{data} has no rows")
-    for note in log.close():
-        print(note, file=sys.stderr)
-    if not done:
-        yield AnswerBatch.none(engine.outputs, keep)
+@dataclass
+class _AnswerBatches:
+    """Reads and answers the rows each time that it is iterated. The first whole pass tells what it found."""
+
+    engine: Engine
+    source: DataSource
+    batch_size: int
+    keep: Sequence[str]
+    tell: Callable[[object], None]
+    has_told: bool = False
+
+    def __iter__(self) -> Iterator[AnswerBatch]:
+        engine, done = self.engine, 0
+        log = RowLog(counts=ColumnCounts(engine.interface.encoders.profile))
+        for rows in engine.interface.read(self.source, self.batch_size, self.keep, log=log):
+            try:
+                arrays = engine.run(rows)
+            except RunError as error:
+                span = f"rows {done + 1} to {done + rows.batch.samples}"
+                raise PipelineError(f"{self.source}, {span}: {error.reason}") from None
+            done += rows.batch.samples
+            yield AnswerBatch(arrays, rows.kept, log.counts)
+        if not done:
+            log.warn(f"{self.source} has no rows")
+        for told in () if self.has_told else _findings(log):
+            self.tell(told)
+        self.has_told = True
+        if not done:
+            yield AnswerBatch.none(engine.outputs, self.keep)
+
+
+def _findings(log: RowLog) -> Iterator[object]:
+    yield from log.close()
+    if log.counts.profile and (shares := drift_rows(log.counts.drift())):
+        yield aligned(shares)
+    yield from log.counts.warnings()

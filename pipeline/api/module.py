@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -10,7 +11,7 @@ from pipeline.api.specs import load
 from pipeline.backends.torch.module import Network
 from pipeline.compiler.checker import check
 from pipeline.compiler.spec import Spec
-from pipeline.data import Batch, Dataset, Encoders, Splits, fit_encoders, load_encoders, open_splits
+from pipeline.data import Batch, Dataset, Encoders, Splits, load_encoders, open_splits
 from pipeline.ir.adapters import with_adapters
 from pipeline.store.fingerprint import Fingerprint
 from pipeline.store.folder import RunFolder, locked
@@ -60,7 +61,8 @@ class SpecModule(Network):
             run.require_free(resume=False, overwrite=overwrite)
             with run.writing() as target:
                 target.clear()
-                write_setup(target, self.spec, self.encoders, self._fingerprint())
+                profile = self._splits.profile if "_splits" in vars(self) else self.encoders.profile
+                write_setup(target, self.spec, replace(self.encoders, profile=profile), self._fingerprint())
                 write_tensors(target.weights, self.arrays())
 
     def _fingerprint(self) -> Fingerprint | None:
@@ -76,10 +78,7 @@ def torch_module(source: Spec | str | Path, *, overrides: Overrides = (), optimi
     spec = load(source, overrides=overrides)
     unfitted = check(spec)
     initial = InitialWeights(spec, unfitted)
-    if spec.data.train:
-        encoders = fit_encoders(spec, None, initial.encoders, unfitted)
-    else:
-        encoders = load_encoders(spec, initial.encoders)
+    encoders = initial.fitted_encoders(None, _say) if spec.data.train else load_encoders(spec, initial.encoders)
     graph = fitted_graph(spec, encoders)
     module = SpecModule(Model(spec, graph, initial.weights(graph, encoders, _say), encoders), optimize)
     if spec.data.train:

@@ -14,8 +14,8 @@ from typer.core import TyperGroup
 from pipeline.cli import commands
 
 ORDER = [
-    "init", "check", "graph", "run", "tune", "evaluate", "predict", "forecast", "backtest", "export", "serve",
-    "convert", "schema",
+    "init", "check", "graph", "run", "tune", "crossvalidate", "evaluate", "compare", "predict", "forecast",
+    "backtest", "export", "serve", "convert", "schema",
 ]  # fmt: skip
 CLOSED_PIPE = 141  # what a shell reports for a process that SIGPIPE ended
 

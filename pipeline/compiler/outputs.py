@@ -5,13 +5,17 @@ from dataclasses import replace
 from pipeline.ir.graph import Graph
 from pipeline.ir.node import Node
 from pipeline.ir.parts import Part
+from pipeline.layers.calibration import Calibrate, FittedAfterTraining
 from pipeline.syntax.diagnostics import Diagnostic
 
 LABEL_FIELDS = {"label", "labels"}
 
 
 def with_default_outputs(graph: Graph) -> Graph:
-    """The outputs are the predictions that the losses judge, and the last layers that lead to no loss or metric."""
+    """The outputs are the predictions that the losses judge, and the last layers that lead to no loss or metric.
+
+    A `threshold` is one too, and a `calibrate` layer takes the place of the prediction that it calibrates.
+    """
     nodes, judged, warnings = graph.nodes, set[str](), list(graph.warnings)
     for loss in (nodes[name] for name in graph.losses):
         references = list(loss.written.references())
@@ -20,6 +24,8 @@ def with_default_outputs(graph: Graph) -> Graph:
             names = _predictions_behind(graph, names)
             warnings += [_guess_warning(loss, names)] if names else []
         judged |= names
+    judged |= {name for name, node in nodes.items() if isinstance(node.layer, FittedAfterTraining)}
+    judged -= {node.layer.input for node in nodes.values() if isinstance(node.layer, Calibrate)}
     parts = {name for name, node in nodes.items() if isinstance(node.layer, Part) and not node.layer.is_loss}
     read = {name for node in nodes.values() if node.name not in parts for name in node.reads}
     read |= parts | {name for part in parts & read for name in nodes[part].reads}

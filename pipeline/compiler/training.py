@@ -14,6 +14,7 @@ from pipeline.ir.graph import Graph
 from pipeline.ir.parameters import DEFAULT, Parameter
 from pipeline.ir.scope import OPTIMIZER_SETTINGS
 from pipeline.ir.sizes import is_known, same_size
+from pipeline.layers.calibration import FittedAfterTraining
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
 
 # From this many values on, stepping a whole table takes longer than the rest of a usual step.
@@ -105,7 +106,23 @@ def require_trainable(spec: Spec, graph: Graph) -> None:
     if keys := _missing_validation(spec, graph):
         message = f"`train.{keys[0]}` needs validation data"
         raise PipelineError(Diagnostic(message, spec.locate("train", keys[0]), fix=SET_ROWS_ASIDE))
+    if problems := list(_calibration_problems(spec, graph)):
+        raise PipelineError(*problems)
     check_training(spec, graph)
+
+
+def _calibration_problems(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:
+    trained = graph.ancestors(graph.losses)
+    for name, node in graph.nodes.items():
+        if not isinstance(node.layer, FittedAfterTraining):
+            continue
+        if name in trained:
+            fix = f"Give the loss `{node.layer.input}`, and judge `{name}` with a metric such as `brier`."
+            yield Diagnostic(f"`{name}` is fitted after training, so no loss may depend on it", node.at, fix=fix)
+        elif unread := {node.layer.label, *graph.select([name]).inputs} - graph.ancestors([*trained, *graph.metrics]):
+            yield Diagnostic(f"`{name}` needs the input `{min(unread)}`, which no loss or metric reads", node.at)
+        elif not spec.data.validation and not trained_ensemble(graph):
+            yield Diagnostic(f"`{name}` is fitted on validation rows, and there are none", node.at, fix=SET_ROWS_ASIDE)
 
 
 def require_tunable(spec: Spec) -> Tune:

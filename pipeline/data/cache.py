@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from pipeline.data.spool import Spool
 from pipeline.ir.types import Type
 from pipeline.store.files import write_json
 
-FORMAT = 2
+FORMAT = 3
 
 Encoded = tuple[dict[str, Spool], dict[str, Any]]  # each split's rows, and a report of the pass that JSON can hold
 
@@ -37,7 +37,8 @@ class Cache:
             for split in SPLITS
             for path in files_of(spec, split)
         ]
-        key = json.dumps([FORMAT, files, encoders.to_json(), repr(spec.data.held_out), repr(more)])
+        stored = replace(encoders, profile={}).to_json()  # a profile comes from the rows, and does not change them
+        key = json.dumps([FORMAT, files, stored, repr(spec.data.held_out), repr(more)])
         return cls(spec.path(spec.data.cache, "data", "cache") / hashlib.sha256(key.encode()).hexdigest()[:24])
 
     def encoders(self, fit: Callable[[], Encoders]) -> Encoders:

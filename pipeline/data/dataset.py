@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from pipeline.data.batch import Batch, concatenate, offsets_of
+from pipeline.data.drift import ColumnDrift
 from pipeline.data.spool import Spool
 from pipeline.syntax.diagnostics import Diagnostic
 
@@ -24,6 +25,7 @@ class Dataset:
     bucket_by_length: bool = False
     bad_rows: int = 0
     warnings: tuple[Diagnostic, ...] = ()
+    drift: tuple[ColumnDrift, ...] = ()  # of rows to score, against the training rows
 
     @property
     def rows(self) -> int:

@@ -107,13 +107,16 @@ class ColumnCounts:
         return {column: count for (column, each), (count, _) in self.counts.items() if count and each == kind}
 
     def drift(self) -> list[ColumnDrift]:
-        found = []
-        for (column, kind), (count, total) in sorted(self.counts.items()):
-            trained = self.profile.get(column)
-            bounds = trained.bounds if trained and kind == "out_of_range" else None
-            if total:
-                found.append(ColumnDrift(column, kind, count, total, trained and trained.shares.get(kind, 0.0), bounds))
-        return found
+        return [self._drift(*key) for key, (_, total) in sorted(self.counts.items()) if total]
+
+    def warnings(self) -> list[Diagnostic]:
+        return drift_warnings(self._drift(*key) for key, (count, _) in self.counts.items() if count)
+
+    def _drift(self, column: str, kind: Flag) -> ColumnDrift:
+        if not (trained := self.profile.get(column)):
+            return ColumnDrift(column, kind, *self.counts[column, kind], None)
+        bounds = trained.bounds if kind == "out_of_range" else None
+        return ColumnDrift(column, kind, *self.counts[column, kind], trained.shares.get(kind, 0.0), bounds)
 
 
 def _count_outside(values: np.ndarray, low: float, high: float) -> int:
@@ -149,12 +152,15 @@ class Profiler(ColumnCounts):
     def add_numbers(self, column: str, values: np.ndarray) -> None:
         self.samples[column].add(values.reshape(-1))
 
-    def ranges(self) -> Profile:
-        return {column: ColumnProfile({}, _bounds(sample.values)) for column, sample in self.samples.items()}
+    def to_profile(self) -> dict[str, ColumnProfile]:
+        profile = {column: ColumnProfile({}, _bounds(sample.values)) for column, sample in self.samples.items()}
+        for each in self.against(profile).drift():
+            profile.setdefault(each.column, ColumnProfile({})).shares[each.kind] = each.share
+        return profile
 
-    def counted(self, ranges: Profile) -> ColumnCounts:
-        """The counts, with those of the sampled numbers that are outside these ranges."""
-        found = ColumnCounts(ranges, dict(self.counts))
+    def against(self, profile: Profile) -> ColumnCounts:
+        """The counts, with those of the sampled numbers that are out of the profile's ranges."""
+        found = ColumnCounts(profile, dict(self.counts))
         for column, sample in self.samples.items():
             found.add_numbers(column, sample.values)
         return found
@@ -170,11 +176,3 @@ def _bounds(values: np.ndarray) -> tuple[float, float] | None:
         low, high = float(values.min()), float(values.max())
     width = high - low
     return max(low - width, low / 10) if low > 0 else low - width, high + width
-
-
-def profile_of(training: ColumnCounts) -> dict[str, ColumnProfile]:
-    profile: dict[str, ColumnProfile] = {}
-    for each in training.drift():
-        bounds = training.profile[each.column].bounds if each.column in training.profile else None
-        profile.setdefault(each.column, ColumnProfile({}, bounds)).shares[each.kind] = each.share
-    return profile

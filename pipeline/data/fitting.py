@@ -109,14 +109,15 @@ def _prepared(spec: Spec, known: Encoders | None, may_read: bool) -> Encoders:
 
 
 def _with_known_notation(encoders: Encoders, known: Encoders) -> Encoders:
-    """Take over a trained model's conventions and spellings, under the names that its columns have now."""
-    old_names = {column: column for column in (*known.conventions, *known.hash_spellings)}
+    """Take over a trained model's conventions, spellings and profile, under the names that its columns have now."""
+    old_names = {column: column for column in (*known.conventions, *known.hash_spellings, *known.profile)}
     for name, encoder in encoders.inputs.items():
         if name in known.inputs and known[name].fitted is encoder.fitted:
             old_names |= zip(encoder.column_names, known[name].column_names, strict=True)
     conventions = {new: known.conventions[old] for new, old in old_names.items() if old in known.conventions}
     spellings = {new: known.hash_spellings[old] for new, old in old_names.items() if old in known.hash_spellings}
-    return replace(encoders, conventions=conventions, hash_spellings=spellings)
+    profile = {new: known.profile[old] for new, old in old_names.items() if old in known.profile}
+    return replace(encoders, conventions=conventions, hash_spellings=spellings, profile=profile)
 
 
 def _missing_in_all(spec: Spec, columns: list[str]) -> list[float]:

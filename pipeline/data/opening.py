@@ -1,21 +1,23 @@
 """Opening data for a model: the splits of a spec, a file to evaluate on, or a file to predict."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from pipeline.compiler.data import label_leaks
 from pipeline.compiler.spec import Spec
 from pipeline.data.cache import Cache
 from pipeline.data.chunk import KEPT
 from pipeline.data.dataset import Dataset
+from pipeline.data.drift import ColumnCounts, ColumnDrift, ColumnProfile, Profile, Profiler
 from pipeline.data.encoders import Encoders
 from pipeline.data.errors import RowLog, file_error, listing, quoted
 from pipeline.data.files import find_sources
-from pipeline.data.files.memory import Source, source_of
+from pipeline.data.files.memory import DataSource, source_of
 from pipeline.data.reader import Reader, Rows
 from pipeline.data.splits import SPLITS, files_of, no_training_rows, split_training_files
 from pipeline.data.spool import Spool
@@ -24,6 +26,7 @@ from pipeline.syntax.diagnostics import Diagnostic
 
 _CONVERTED_ROWS = 4096  # at a time, for prediction
 _SAMPLED_ROWS = 200_000  # enough for a time series to have whole windows
+_STATISTICS = TypeAdapter(tuple[dict[str, ColumnProfile], tuple[ColumnDrift, ...]], config={"defer_build": True})
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Splits:
     test: Dataset | None
     warnings: tuple[Diagnostic, ...]  # to be shown: what was left out or filled, and splits that are empty
     bad_rows: int
+    profile: Profile = field(default_factory=dict)  # of the training rows
 
 
 def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None = None) -> Splits:
@@ -41,10 +45,11 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
     files = {split: files_of(spec, split) for split in SPLITS}
 
     def encode(spools: dict[str, Spool]) -> dict[str, Any]:
-        log = RowLog(spec.data.bad_rows)
+        log, profilers = RowLog(spec.data.bad_rows), {split: Profiler() for split in SPLITS}
         labels = [name for name in graph.inputs if encoders[name].declared.classes == "auto"]
         trained = {name: np.zeros(encoders[name].size, bool) for name in labels}
         for split, chunk in split_training_files(spec, reader, log, limit):
+            log.counts = profilers[split]
             for batch in reader.encode(chunk, log):
                 spools[split].add(batch)
                 for name in labels if split == "train" else ():
@@ -53,10 +58,13 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
             if absent := [quoted(encoders[name].names[id]) for id in np.flatnonzero(~has_rows)]:
                 log.warn(f"no training row has the class {listing(absent)} of `{name}`, so the model cannot learn it")
         for split in SPLITS:
+            log.counts = profilers[split]
             _fill(spools[split], reader, files[split] if split != "train" else [], log, limit)
         if not len(spools["train"].blocks):
             raise no_training_rows(spec, log)
-        return {"bad_rows": log.bad, "warnings": [_stored(each) for each in log.close()]}
+        profile = profilers["train"].to_profile()
+        statistics = _STATISTICS.dump_python((profile, tuple(profilers["test"].against(profile).drift())), mode="json")
+        return {"bad_rows": log.bad, "warnings": [_stored(each) for each in log.close()], "statistics": statistics}
 
     if cache := Cache.of(spec, encoders, limit, list(graph.inputs), graph.pairings):
         spools, report = cache.rows(graph.inputs, encode)
@@ -74,26 +82,28 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
         if getattr(spec.data, split) and not len(spools[split].blocks):
             message = f"`data.{split}` has no rows, so it is left out"
             warnings.append(Diagnostic(message, spec.locate("data", split), severity="warning"))
-    validation, test = (Dataset(spools[split]) if len(spools[split].blocks) else None for split in SPLITS[1:])
+    profile, drift = _STATISTICS.validate_python(report["statistics"])
+    validation = Dataset(spools["validation"]) if len(spools["validation"].blocks) else None
+    test = Dataset(spools["test"], drift=drift) if len(spools["test"].blocks) else None
     train = Dataset(spools["train"], spec.data.bucket_by_length)
-    return Splits(train, validation, test, tuple(warnings), report["bad_rows"])
+    return Splits(train, validation, test, tuple(warnings), report["bad_rows"], profile)
 
 
 def _stored(diagnostic: Diagnostic) -> dict[str, Any]:
     return {key: getattr(diagnostic, key) for key in ("message", "notes", "fix", "severity")}
 
 
-def open_data(path: str | Source, encoders: Encoders, graph: Graph, limit: int | None = None) -> Dataset:
+def open_data(path: str | DataSource, encoders: Encoders, graph: Graph, limit: int | None = None) -> Dataset:
     """A file, a folder, a pattern or a table in memory, read by the rules of the training data."""
-    spool, log = Spool(graph.inputs), RowLog(encoders.reading.bad_rows)
+    spool, log = Spool(graph.inputs), RowLog(encoders.reading.bad_rows, counts=ColumnCounts(encoders.profile))
     _fill(spool, Reader(encoders, graph.inputs, graph.pairings), find_sources(source_of(path)), log, limit)
     warnings = tuple(log.close())
     if not len(spool.blocks):
         raise file_error(Path(str(path)), "; ".join(["there are no rows", *(each.message for each in warnings)]))
-    return Dataset(spool, bad_rows=log.bad, warnings=warnings)
+    return Dataset(spool, bad_rows=log.bad, warnings=warnings, drift=tuple(log.counts.drift()))
 
 
-def _fill(spool: Spool, reader: Reader, paths: Sequence[Source], log: RowLog, limit: int | None) -> None:
+def _fill(spool: Spool, reader: Reader, paths: Sequence[DataSource], log: RowLog, limit: int | None) -> None:
     for chunk in reader.chunks(paths, log, limit) if paths else ():
         for batch in reader.encode(chunk, log):
             spool.add(batch)
@@ -101,7 +111,7 @@ def _fill(spool: Spool, reader: Reader, paths: Sequence[Source], log: RowLog, li
 
 
 def read_rows(
-    path: str | Source,
+    path: str | DataSource,
     encoders: Encoders,
     inputs: Iterable[str],
     pairings: Iterable[Pairing] = (),

@@ -20,7 +20,7 @@ from pipeline.data.encoders import Encoders
 from pipeline.data.encoders.ops import NUMPY
 from pipeline.data.errors import RowLog, Substitution, error_subject, in_lists, quoted, refuse_any
 from pipeline.data.files import open_table, read_chunks
-from pipeline.data.files.memory import Source
+from pipeline.data.files.memory import DataSource
 from pipeline.data.series import windowed
 from pipeline.ir.graph import Pairing
 from pipeline.ir.values import Value, from_ports, to_ports
@@ -53,7 +53,7 @@ class Reader:
 
     def chunks(
         self,
-        paths: Sequence[Source],
+        paths: Sequence[DataSource],
         log: RowLog,
         limit: int | None,
         also: Iterable[str] = (),
@@ -78,7 +78,7 @@ class Reader:
         # Sorting turns cells into text, so kept columns come from a second reading.
         return _with_kept(samples, read(RowLog())) if any(name.startswith(KEPT) for name in names) else samples
 
-    def _series(self, path: Source) -> Series | None:
+    def _series(self, path: DataSource) -> Series | None:
         """The series options, if there are windows or horizons to make. A file may hold them already."""
         stepped = [column.name for column in self.columns if column.steps]
         if stepped and not all(map(open_table(path, self.reading, stepped).has, stepped)):

@@ -1,7 +1,6 @@
 """Which files a spec names, and which rows of its training files are held out."""
 
-import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +16,15 @@ from pipeline.data.encoders.statistics import Reservoir
 from pipeline.data.encoders.vocabulary import usual_spelling
 from pipeline.data.errors import CellError, RowLog, error_subject
 from pipeline.data.files import find_files
+from pipeline.data.folds import RandomSplit
 from pipeline.data.notation import ColumnRule, Notation
 from pipeline.data.reader import Reader
-from pipeline.data.series import REACH, TIME, group_keys
+from pipeline.data.series import REACH, TIME
 from pipeline.data.spellings import number_key
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.syntax.tree import refuse
 
 SPLITS = ("train", "validation", "test")
-GOLDEN = (5**0.5 - 1) / 2  # its multiples, modulo 1, spread evenly over any run of rows and any stride
 
 
 def files_of(spec: Spec, split: str) -> list[Path]:
@@ -45,12 +44,14 @@ def no_training_rows(spec: Spec, log: RowLog) -> PipelineError:
     return PipelineError(Diagnostic("there are no rows to train on", spec.locate("data", "train"), tuple(notes)))
 
 
-def split_training_files(spec: Spec, reader: Reader, log: RowLog, limit: int | None) -> Iterator[tuple[str, Chunk]]:
+def split_training_files(
+    spec: Spec, reader: Reader, log: RowLog, limit: int | None, also: Sequence[str] = ()
+) -> Iterator[tuple[str, Chunk]]:
     """Chunks of the training files, each with the name of its split. A row's split depends on no seed."""
     paths, rules = files_of(spec, "train"), spec.data.held_out
-    columns = [name for rule in rules.values() for name in rule.group or rule.where or filter(None, [rule.time])]
+    columns = [*also, *(name for rule in rules.values() for name in rule.columns)]
     starts = held_out_starts(spec, reader, limit)
-    seen = 0
+    random = {name: RandomSplit(name, rule) for name, rule in rules.items()}
     for chunk in reader.chunks(paths, log, limit, also=columns):
         chunk, when = chunk.valid_rows(lambda rows: {name: _times(rows, rules[name]) for name in starts}, log)
         free = np.ones(len(chunk), bool)
@@ -61,11 +62,10 @@ def split_training_files(spec: Spec, reader: Reader, log: RowLog, limit: int | N
                 barred = (when[name] >= starts[name] - rule.gap) | (reach >= starts[name])
                 log.drop(f"in the gap before the {name} rows", int((free & barred & ~held).sum()))
             else:
-                held = barred = _matching(chunk, rule) if rule.where else _drawn(chunk, rule, name, seen)
+                held = barred = _matching(chunk, rule) if rule.where else random[name].holds_out(chunk)
             yield name, chunk.filter(free & held)
             free &= ~barred
         yield "train", chunk.filter(free)
-        seen += len(chunk)
 
 
 def _times(chunk: Chunk, rule: Split) -> np.ndarray:
@@ -117,14 +117,3 @@ def _whole_key(cell: str) -> str | None:
     """`3.00` is the fold 3, but the version `1.10` is not `1.1`."""
     key = number_key(cell)
     return key if key and key.endswith(".") else None
-
-
-def _drawn(chunk: Chunk, rule: Split, name: str, seen: int) -> np.ndarray:
-    """Which rows a fraction holds out. Rows or groups get a number from 0 to 1; test takes the lowest."""
-    if rule.group:
-        groups = group_keys(chunk, rule.group).dictionary_encode()
-        digests = [hashlib.sha256(usual_spelling(key).encode()).digest() for key in groups.dictionary.to_pylist()]
-        numbers = np.array([int.from_bytes(each[:6], "big") / 2**48 for each in digests])[groups.indices.to_numpy()]
-    else:
-        numbers = (np.arange(seen, seen + len(chunk)) + 1) * GOLDEN % 1
-    return (numbers if name == "test" else 1 - numbers) < rule.fraction

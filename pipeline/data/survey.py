@@ -18,7 +18,8 @@ from pipeline.data.cells.scalars import MISSING, MISSING_WORDS, as_text, is_nume
 from pipeline.data.chunk import Chunk
 from pipeline.data.encoders.vocabulary import in_order, usual_spelling
 from pipeline.data.errors import CellError, RowLog, error_subject, file_error, quoted
-from pipeline.data.files import find_files, open_table, read_chunks
+from pipeline.data.files import find_sources, open_table, read_chunks
+from pipeline.data.files.memory import DataSource
 from pipeline.data.notation import Notation
 
 SURVEYED_BYTES = 32 << 20
@@ -63,8 +64,8 @@ class Survey:
     missing: list[str] | dict[str, list[str]]  # for `data.missing`: marks such as `?` in columns of numbers
 
 
-def survey(path: Path, target: str, reading: Reading) -> Survey:
-    paths = find_files(path)
+def survey(source: DataSource, target: str, reading: Reading) -> Survey:
+    path, paths = Path(str(source)), find_sources(source)
     table = open_table(paths[0], reading, [target])
     if table.names:
         target = table.names[table.positions([target])[target]]

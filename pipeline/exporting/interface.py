@@ -5,12 +5,12 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from pipeline.data import Column, Encoders, Rows, read_rows
 from pipeline.data.encoders.ops import NUMPY
 from pipeline.data.errors import RowLog
+from pipeline.data.files.memory import DataSource
 from pipeline.ir.graph import Graph, Pairing
 from pipeline.ir.ops import Ops
 from pipeline.ir.segments import flat
@@ -52,7 +52,7 @@ class Interface:
         return cls(session.signature, encoders, tuple(reader["inputs"]), pairings)
 
     def read(
-        self, path: Path, size: int, keep: Sequence[str] = (), limit: int | None = None, log: RowLog | None = None
+        self, path: DataSource, size: int, keep: Sequence[str] = (), limit: int | None = None, log: RowLog | None = None
     ) -> Iterator[Rows]:
         return read_rows(path, self.encoders, self.inputs, self.pairings, size, keep, limit, log)
 

@@ -16,8 +16,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from pipeline.data.drift import Flag
 from pipeline.data.errors import listing
 from pipeline.runtime.answers import to_json
+from pipeline.runtime.packed import Arrays
 from pipeline.runtime.session import Session
 from pipeline.serving import openapi, protocol
 from pipeline.serving.batcher import Batcher
@@ -25,12 +27,17 @@ from pipeline.serving.forecast_requests import answer_forecast
 from pipeline.serving.forecasts import Forecaster
 from pipeline.serving.limits import Limits, RequestError
 from pipeline.serving.metrics import Metrics
-from pipeline.serving.rows import PackedRows, RowReader, describe, parse_json
+from pipeline.serving.rows import RowReader, describe, parse_json
 from pipeline.serving.validation import require_row_count
 
 JSON, BINARY = "application/json", "application/octet-stream"
 HEALTH = ("/v2/health/live", "/v2/health/ready")  # open to probes that have no token
 ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+FLAG_HEADERS: dict[Flag, str] = {
+    "missing": "Pipeline-Missing",
+    "unknown": "Pipeline-Unknown",
+    "out_of_range": "Pipeline-Out-Of-Range",
+}
 LINGER = 2  # seconds for which the rest of a refused body is read and dropped
 BODY_READ = "pipeline.body_read"  # a key of the ASGI scope
 
@@ -66,7 +73,7 @@ class Service:
     ) -> None:
         self.forecaster = forecaster
         self.signature, self.name, self.limits, self.token = session.signature, name, limits, token
-        self.metrics = Metrics()
+        self.metrics = Metrics(session.encoders.profile)
         self.batcher = Batcher(session, limits, self.metrics)
         self.reader = RowReader(self.signature.inputs, session.encoders)
         self.app = _application(self)
@@ -121,9 +128,9 @@ class Service:
         require_row_count(len(rows), self.limits)
         answers, headers = [], None
         if rows:
-            packed = self.reader.pack(rows)
-            answers = (await self.batcher.submit(packed.arrays)).rows
-            headers = self.report_substitutions(packed)
+            arrays = self.reader.pack(rows)
+            answers = (await self.batcher.submit(arrays)).rows
+            headers = self.report_flagged(arrays)
         body = to_json({"rows": answers} if wrapped else answers[0] if type(given) is dict else answers)
         return Response(body, headers=headers, media_type=JSON)
 
@@ -132,21 +139,20 @@ class Service:
         answer = await answer_forecast(parse_json(await self.body(request)), self.forecaster, self.batcher)
         return Response(to_json(answer), media_type=JSON)
 
-    def report_substitutions(self, packed: PackedRows) -> dict[str, str]:
-        """Count missing and unknown values in the metrics. Returns headers such as `Pipeline-Missing: age=2`."""
-        headers = {}
-        for kind, counts in (("missing", packed.missing), ("unknown", packed.unknown)):
-            for column, count in counts.items():
-                self.metrics.substituted(kind, column).inc(count)
-            if counts:
-                named = [f"{quote(column, safe='')}={count}" for column, count in counts.items()]
-                headers[f"Pipeline-{kind.title()}"] = listing(named)
+    def report_flagged(self, arrays: Arrays) -> dict[str, str]:
+        """Count flagged values in the metrics. Returns headers such as `Pipeline-Missing: age=2`."""
+        counts, headers = self.reader.count(arrays), {}
+        self.metrics.columns.merge(counts)
+        for kind, header in FLAG_HEADERS.items():
+            if named := [f"{quote(column, safe='')}={count}" for column, count in counts.flagged(kind).items()]:
+                headers[header] = listing(named)
         return headers
 
     async def infer(self, request: Request) -> Response:
         body = await self.body(request)
         given = protocol.read_request(self.signature, body, request.headers.get(protocol.HEADER_LENGTH))
         answer = await self.batcher.submit(given.arrays)
+        self.metrics.columns.merge(self.reader.count(given.arrays))
         body, header_length = protocol.write_response(self.signature, self.name, given, answer.arrays)
         if header_length is None:
             return Response(body, media_type=JSON)

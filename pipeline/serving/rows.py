@@ -20,6 +20,7 @@ from pipeline.data.cells.dates import iso_date
 from pipeline.data.cells.packing import pack
 from pipeline.data.cells.scalars import cell_text, from_python
 from pipeline.data.columns import Column
+from pipeline.data.drift import ColumnCounts
 from pipeline.data.encoders import Encoders
 from pipeline.data.errors import AmbiguousCell, CellError
 from pipeline.data.files.json_lines import key_values, other_spellings
@@ -77,13 +78,6 @@ def _lengths(items: list[Any]) -> list[int]:
     return list(map(list.__len__, items))  # a TypeError for what is not a list
 
 
-@dataclass(slots=True)
-class PackedRows:
-    arrays: Arrays
-    missing: dict[str, int]  # by column: how many values were filled, or taken as unknown or empty
-    unknown: dict[str, int]  # by column: how many categories are not in its vocabulary
-
-
 class RowReader:
     """Packs rows for a model's input fields, by the rules that its `encoders` have stored."""
 
@@ -94,8 +88,9 @@ class RowReader:
             _FieldReader(field, Notation(reading, rules.get(field.name) or ColumnRule(field.name))) for field in fields
         ]
         self.keys = dict.fromkeys(reader.field.name for reader in self.readers).keys()
+        self.profile = encoders.profile if encoders else {}
 
-    def pack(self, rows: list[Any]) -> PackedRows:
+    def pack(self, rows: list[Any]) -> Arrays:
         """Keys that the model does not read are ignored, but each row must have one that it does."""
         for number, row in enumerate(rows, 1):
             if type(row) is not dict:
@@ -104,13 +99,17 @@ class RowReader:
             columns = {key: [row[key] for row in rows] for key in self.keys}
         except KeyError:
             columns = self._loose_columns(rows)
-        packed = PackedRows({}, {}, {})
+        arrays: Arrays = {}
         for reader in self.readers:
-            arrays = reader.read(columns[reader.field.name])
-            packed.arrays |= arrays
-            if reader.field.optional:
-                reader.count_substitutions(arrays, packed)
-        return packed
+            arrays |= reader.read(columns[reader.field.name])
+        return arrays
+
+    def count(self, arrays: Arrays) -> ColumnCounts:
+        """The missing, unknown and out-of-range values in packed rows."""
+        counts = ColumnCounts(self.profile)
+        for reader in self.readers:
+            reader.count(arrays, counts)
+        return counts
 
     def _loose_columns(self, rows: list[dict[str, Any]]) -> dict[str, list[Any]]:
         """The columns of rows that leave out some keys, or spell them differently."""
@@ -140,7 +139,7 @@ def _letters(key: str) -> str:
 
 def pack_rows(fields: Iterable[Field], rows: list[Any]) -> Arrays:
     """The tensors for rows that need none of a model's reading options."""
-    return RowReader(fields).pack(rows).arrays
+    return RowReader(fields).pack(rows)
 
 
 @dataclass
@@ -154,19 +153,26 @@ class _FieldReader:
         except MALFORMED:
             return self._as_cells(items)
 
-    def count_substitutions(self, arrays: Arrays, packed: PackedRows) -> None:
-        field, data = self.field, arrays[self.field.data.name]
+    def count(self, arrays: Arrays, counts: ColumnCounts) -> None:
+        field, rule = self.field, self.notation.rule
+        data = arrays[field.data.name]
+        if field.kind in ("number", "dense") and (rule.source, "out_of_range") not in counts.counts:
+            counts.add_numbers(rule.source, data)
+        if not field.optional:
+            return
         if field.kind == "category":
-            words, spellings = data.tolist(), self.notation.rule.categories
-            missing = words.count("")
-            if spellings and (unknown := sum(word not in spellings.known for word in words if word)):
-                packed.unknown[field.name] = unknown
+            words = data.tolist()
+            missing, total = words.count(""), len(words)
+            if rule.categories:
+                unknown = sum(word not in rule.categories.known for word in words if word)
+                counts.add(rule.source, "unknown", unknown, total - missing)
         elif field.kind == "text":
-            missing = arrays[f"{field.stem}.counts"].tolist().count(0)
+            sizes = arrays[f"{field.stem}.counts"].tolist()
+            missing, total = sizes.count(0), len(sizes)
         else:
-            missing = int(np.count_nonzero(data != data))
-        if missing:
-            packed.missing[field.name] = missing
+            missing, total = int(np.count_nonzero(data != data)), data.size
+        if (rule.source, "missing") not in counts.counts:  # a column that is read in two ways is counted once
+            counts.add(rule.source, "missing", missing, total)
 
     def _as_cells(self, items: list[Any]) -> Arrays:
         """Read the values as those of a JSON Lines file. The column has no `image`, so no request can name a path."""

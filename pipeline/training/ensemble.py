@@ -11,7 +11,7 @@ from torch import Tensor
 from pipeline.backends.torch.module import Network
 from pipeline.compiler.ensembles import group_parameters, trained_ensemble
 from pipeline.data import Batch, Dataset
-from pipeline.data.splits import GOLDEN
+from pipeline.data.folds import deal_folds
 from pipeline.data.spool import Spool
 from pipeline.ir.graph import Graph
 from pipeline.ir.layer import Weights
@@ -127,9 +127,7 @@ class CrossValidation:
             raise PipelineError(Diagnostic(message, self.node.at, fix="Use fewer `members`, or more rows."))
         spool, seen = Spool(evaluation_graph(self.graph).inputs | {FOLD: self.graph.inputs[FOLD]}), 0
         for batch in rows.batches(self.members * BATCH_SIZE):
-            # Each run of `members` rows has every fold once, in an order that keeps step with no cycle in the file.
-            run, place = np.divmod(np.arange(seen, seen + batch.samples), self.members)
-            folds = (place + (run * GOLDEN % 1 * self.members).astype(np.int64)) % self.members
+            folds = deal_folds(np.arange(seen, seen + batch.samples), self.members)
             one_hot = np.eye(self.members, dtype=np.float32)[folds]
             spool.add(Batch(batch.arrays | {FOLD: one_hot}, batch.samples, spool.layout))
             seen += batch.samples

@@ -58,7 +58,7 @@ class _Totals:
                 self.tallies[name].merge(tally)
 
 
-def _first_rows(batches: Iterable[Batch], count: int | None) -> Iterator[Batch]:
+def first_rows(batches: Iterable[Batch], count: int | None) -> Iterator[Batch]:
     for batch in batches:
         if count is not None and count <= batch.samples:
             yield batch.slice(0, count)
@@ -69,7 +69,7 @@ def _first_rows(batches: Iterable[Batch], count: int | None) -> Iterator[Batch]:
 
 def score(
     network: Network,
-    dataset: Dataset,
+    dataset: Dataset | Iterable[Batch],
     train: Train,
     process_group: ProcessGroup = SINGLE_PROCESS,
     *,
@@ -85,7 +85,8 @@ def score(
     losses = graph.losses
     needed = tuple(dict.fromkeys([*losses, *(read for name in metrics for read in graph.nodes[name].reads)]))
     own, totals = _Totals(dict.fromkeys(losses, 0.0)), _Totals(dict.fromkeys(losses, 0.0))
-    batches = islice(_first_rows(dataset.batches(size), most_rows), process_group.rank, None, process_group.size)
+    batches = dataset.batches(size) if isinstance(dataset, Dataset) else dataset
+    batches = islice(first_rows(batches, most_rows), process_group.rank, None, process_group.size)
     with eval_mode(network), matmul_precision(train.precision):
         for arrays, samples in ahead_on_gpu(network, ((each.arrays, each.samples) for each in batches), needed):
             if stop():

@@ -1,6 +1,7 @@
 """One process's part in a run: from a spec to trained weights and their scores."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,16 +10,17 @@ from pipeline.backends.torch.module import Network
 from pipeline.compiler.ensembles import trained_ensemble
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.training import check_training
-from pipeline.data import Dataset, Encoders, Splits, fit_encoders, open_splits
+from pipeline.data import Dataset, Encoders, Splits, open_splits
 from pipeline.ir.graph import Graph
 from pipeline.store.files import write_json
 from pipeline.store.fingerprint import Fingerprint
 from pipeline.store.folder import RunFolder
 from pipeline.store.history import Evaluation, History
 from pipeline.store.model import Model, fitted_graph, read_encoders, write_setup
-from pipeline.store.scores import Scores
+from pipeline.store.scores import Scores, figure_text
 from pipeline.store.weights import write_tensors
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.training.calibration import fit_calibration
 from pipeline.training.checkpoint import RunState, require_same_setup
 from pipeline.training.class_weights import class_factors
 from pipeline.training.distributed import ProcessGroup
@@ -36,6 +38,7 @@ from pipeline.training.trainer import Trainer
 
 METRICS_FORMAT = 1
 MOST_TRAINING_ROWS_SCORED = 100_000
+MOST_INITIAL_ROWS = 10_000  # that a fine-tuned model is scored on before its first step
 CHECKSUM_BATCH, FIRST_BATCHES = 1024, 64
 # What a resumed run may change.
 FREE_OPTIONS = {"epochs", "steps", "checkpoint_every", "compile"}
@@ -68,14 +71,23 @@ class JobResult:
 
 
 @reporting_out_of_memory()
-def run_job(job: Job, process_group: ProcessGroup, display: Display) -> JobResult:
-    """Fit the encoders, train and score. Nothing in the folder changes until the spec and data have passed."""
+def run_job(
+    job: Job,
+    process_group: ProcessGroup,
+    display: Display,
+    on_evaluation: Callable[[Evaluation], bool] = lambda _: False,
+) -> JobResult:
+    """Fit the encoders, train and score. Nothing in the folder changes until the spec and data have passed.
+
+    Training ends when `on_evaluation` returns true in any process.
+    """
     spec, folder = job.spec, job.folder
-    initial, encoders = _set_up(job) if process_group.is_main else (None, None)
+    initial, encoders = _set_up(job, display) if process_group.is_main else (None, None)
     encoders = Encoders.from_json(process_group.broadcast_object(encoders and encoders.to_json()))
     graph = fitted_graph(spec, encoders)
     advice = check_training(spec, graph)
     splits = open_splits(spec, encoders, evaluation_graph(graph), job.limit)
+    encoders = replace(encoders, profile=splits.profile)
     for warning in (*graph.warnings, *advice, *splits.warnings):
         display.say(warning)
 
@@ -104,8 +116,10 @@ def run_job(job: Job, process_group: ProcessGroup, display: Display) -> JobResul
     if spec.train.precision == "tf32" and trainer.device.type == "cpu":
         display.say("`precision: tf32` applies to a GPU alone, so this run trains in float32.")
     display.say(_plan(graph, splits, trainer))
+    is_fine_tuning = initial and initial.has_parent and length.steps and not job.is_trial
+    before = _score_before_training(graph, trainer, splits, display) if is_fine_tuning else {}
     events = Events(folder.tensorboard if process_group.is_main and not job.is_trial else None)
-    Loop(state, splits, monitor, folder.checkpoint, events, display, items).run()
+    Loop(state, splits, monitor, folder.checkpoint, events, display, items, on_evaluation).run()
 
     splits = replace(splits, test=None) if job.is_trial else splits
     if ensemble:
@@ -113,24 +127,25 @@ def run_job(job: Job, process_group: ProcessGroup, display: Display) -> JobResul
     else:
         kept = _load_final_weights(state, monitor, display)
         items.update_vectors()
-        scores = _final_scores(trainer, splits, kept)
+        is_changed = fit_calibration(trainer.network, splits.validation, "validation", display.say)
+        scores = _final_scores(trainer, splits, None if is_changed else kept)
     model = Model(spec, graph, trainer.network.arrays(), encoders, fingerprint)
     scored_rows = splits.test or splits.validation or splits.train
     result = JobResult(model, trainer, scores, scored_rows, state.history, kept)
     if process_group.is_main and not job.is_trial:
         write_tensors(folder.weights, model.weights)
-        write_json(folder.metrics, _metrics(result, splits))
+        write_json(folder.metrics, _metrics(result, splits) | before)
     return result
 
 
-def _set_up(job: Job) -> tuple[InitialWeights | None, Encoders]:
+def _set_up(job: Job, display: Display) -> tuple[InitialWeights | None, Encoders]:
     """A resumed run has its encoders already, and takes its weights from the checkpoint."""
     if job.resume_from:
         require_same_setup(job.resume_from.checkpoint, _options(job))  # before the data is read, which takes longer
         return None, read_encoders(job.resume_from)
     assert job.unfitted_graph
     initial = InitialWeights(job.spec, job.unfitted_graph)
-    return initial, fit_encoders(job.spec, job.limit, initial.encoders, job.unfitted_graph)
+    return initial, initial.fitted_encoders(job.limit, display.say)
 
 
 def _first_state(job: Job, trainer: Trainer, splits: Splits, ensemble: CrossValidation | None) -> RunState:
@@ -165,6 +180,18 @@ def _resume(spec: Spec, folder: RunFolder, state: RunState, length: RunLength, d
     display.say(f"Resuming after step {done.steps:,}.")
 
 
+def _score_before_training(graph: Graph, trainer: Trainer, splits: Splits, display: Display) -> dict[str, Any]:
+    """Say how the starting weights do, and give that as an entry of `metrics.json`."""
+    network = trainer.network
+    if trained_ensemble(graph):
+        network = Network(graph, network.arrays(), optimize=network.optimize).to(trainer.device)
+    split = "validation" if splits.validation else "training"
+    scores = score(network, splits.validation or splits.train, trainer.options, most_rows=MOST_INITIAL_ROWS)
+    figures = ", ".join(f"{name} {figure_text(value)}" for name, value in scores.figures.items())
+    display.say(f"Before the first step, on {scores.rows:,} {split} rows: {figures}")
+    return {"before_training": scores.to_json()}
+
+
 def _final_scores(trainer: Trainer, splits: Splits, kept: Evaluation | None) -> dict[str, Scores]:
     scored = partial(score, trainer.network, train=trainer.options, process_group=trainer.process_group)
     found = {}
@@ -187,6 +214,11 @@ def _finish_ensemble(
         trainer.network = Network(graph, weights, optimize=trainer.network.optimize).to(trainer.device)
         return trainer.network
 
+    if splits.validation:
+        fit_calibration(use(graph), splits.validation, "validation", display.say)
+    else:
+        fit_calibration(use(ensemble.out_of_fold_graph()), splits.train, "out-of-fold", display.say)
+    weights = trainer.network.arrays()
     network, process_group = use(ensemble.out_of_fold_graph()), trainer.process_group
     rows = MOST_TRAINING_ROWS_SCORED
     found = {OUT_OF_FOLD: score(network, splits.train, trainer.options, process_group, most_rows=rows)}

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 
@@ -43,7 +44,9 @@ class Loop:
         events: Events,
         display: Display,
         items: ItemStatistics,
+        on_evaluation: Callable[[Evaluation], bool],
     ) -> None:
+        self.on_evaluation, self._is_stopped = on_evaluation, False
         self.state, self.splits, self.monitor = state, splits, monitor
         self.checkpoint, self.events, self.display, self.items = checkpoint, events, display, items
         self.trainer, self.options, self.process_group = (
@@ -81,7 +84,7 @@ class Loop:
             is_between_epochs = done.epochs and not self.state.batches
             if is_finished or (is_between_epochs and (not self.options.steps or self._validation_is_due())):
                 self._evaluate(done.epochs + bool(self.state.batches))
-            if is_finished or self.monitor.has_stalled(self.state.history.evaluations):
+            if is_finished or self._ends_early():
                 return
             self._epoch()
 
@@ -96,7 +99,7 @@ class Loop:
             # This comes before a step, not after it, so that an epoch's last step is evaluated only once.
             if state.batches and self._validation_is_due():
                 self._evaluate(done.epochs + 1)
-                if self.monitor.has_stalled(state.history.evaluations):
+                if self._ends_early():
                     return
             self._stop_if_asked()
             if self._checkpoint_is_due():
@@ -107,6 +110,9 @@ class Loop:
             state.batches = 0
         else:
             self.trainer.optimizers.finish_epoch(done.steps)
+
+    def _ends_early(self) -> bool:
+        return self._is_stopped or self.monitor.has_stalled(self.state.history.evaluations)
 
     def _validation_is_due(self) -> bool:
         every = self.length.validate_every
@@ -166,6 +172,9 @@ class Loop:
                     best.copy_(tensors[name].detach())
         self.display.show_evaluation(evaluation, self.length.epochs, self.monitor.name)
         self.events.write(history)
+        if self.process_group.all_reduce_max(self.on_evaluation(evaluation)):
+            self._is_stopped = True
+            self.display.say("Stopped by a callback.")
 
     def _checkpoint_is_due(self) -> bool:
         steps, every = self.trainer.done.steps, self.options.checkpoint_every

@@ -1,18 +1,19 @@
 """The weights that a run starts from: the spec's `weights`, and over them `train.start_from`."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeline.backends.torch.module import initial_values
 from pipeline.compiler.schema.train import Start
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.weight_patterns import matching_weights
-from pipeline.data import Encoders
+from pipeline.data import Encoder, Encoders, fit_encoders
 from pipeline.ir.graph import Graph
 from pipeline.store.model import Saved, named_weights, read_saved
 from pipeline.store.weights import Weights
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
 from pipeline.training.vectors import fill_with_vectors
+from pipeline.training.vocabularies import RowMover, additions, extended, is_counted, old_ids
 
 
 @dataclass(frozen=True)
@@ -30,18 +31,49 @@ class InitialWeights:
         """The graph's sizes may still wait on data."""
         self.spec, self.whole = spec, named_weights(spec)
         self.sources = [_source(spec, graph, index, each) for index, each in enumerate(spec.train.start_from or ())]
-        self.encoders = self.whole.encoders if self.whole else None
+        self.graph, self.encoders = graph, self.whole.encoders if self.whole else None
+        self.extendable: dict[str, Encoder] = {}
         for source in self.sources:
             if source.saved and source.saved.encoders:
                 kept = source.saved.encoders.only(_inputs_behind(graph, source.names))
                 self.encoders = self.encoders.merged(kept) if self.encoders else kept
+                if source.options.extend_vocabulary:
+                    self.extendable |= {name: each for name, each in kept.inputs.items() if is_counted(each)}
+
+    @property
+    def has_parent(self) -> bool:
+        """Whether weights come from a run folder."""
+        return self.encoders is not None
+
+    def fitted_encoders(self, limit: int | None, say: Callable[[object], None]) -> Encoders:
+        """The encoders that come with the weights, extended where the spec asks, and all others newly fitted."""
+        known = self.encoders and self.encoders.only(self.encoders.inputs.keys() - self.extendable.keys())
+        encoders, grown = fit_encoders(self.spec, limit, known, self.graph), {}
+        for name, old in self.extendable.items():
+            if not is_counted(encoders[name]) or not _reads_alike(old, encoders[name]):
+                message = f"cannot extend the vocabulary of `{name}`, which the other run declares differently"
+                raise PipelineError(Diagnostic(message, self.spec.locate("inputs", name)))
+            grown[name] = extended(old, encoders[name])
+            for sentence in additions(old, grown[name]):
+                say(sentence)
+        for source in self.sources if not grown else ():
+            if source.options.extend_vocabulary:
+                message = "`extend_vocabulary` has no effect: these weights read no vocabulary that a run has counted"
+                say(Diagnostic(message, source.at, severity="warning"))
+        return replace(encoders, inputs={**encoders.inputs, **grown})
 
     def weights(self, graph: Graph, encoders: Encoders, say: Callable[[str], None]) -> Weights:
         """Those that it leaves out get their usual starting values."""
         found = self.whole.weights_for(graph) if self.whole else {}
+        grown = {name: old_ids(old, encoders[name]) for name, old in self.extendable.items()}
         for source in self.sources:
             if source.saved:
-                found |= _taken(graph, source.names, source.saved)
+                saved = source.saved
+                if source.options.extend_vocabulary:
+                    mover = RowMover(graph, grown, self.spec.train.seed)
+                    moved = {name: mover.moved(graph.parameters[name], saved.weights[name]) for name in source.names}
+                    saved = replace(saved, weights=moved)
+                found |= _taken(graph, source.names, saved)
                 say(f"Starting {len(source.names)} of {len(graph.parameters)} weights from {source.saved.path}.")
                 continue
             path = self.spec.path(source.options.vectors or "", "train", "start_from")
@@ -53,6 +85,12 @@ class InitialWeights:
                 count = fill_with_vectors(found[name], words, path, source.at)
                 say(f"Starting {count:,} of the {len(words):,} rows of `{name}` from {path}.")
         return found
+
+
+def _reads_alike(old: Encoder, new: Encoder) -> bool:
+    """Whether they differ at most in their columns' names, and in how words are counted."""
+    first, second = (each.declared.model_dump(exclude={"columns", "vocabulary"}) for each in (old, new))
+    return first == second and len(old.column_names) == len(new.column_names)
 
 
 def _source(spec: Spec, graph: Graph, index: int, options: Start) -> _StartSource:

@@ -98,7 +98,7 @@ def test_missing_and_unknown_values_are_counted(raw):
     assert headers["pipeline-missing"] == "distance=2, month=1, tail=1, when=1, note=1"
     assert headers["pipeline-unknown"] == "city=2"
     metrics = talk(service, lambda client: client.get("/metrics")).text
-    assert 'pipeline_substituted_values_total{column="city",kind="unknown"} 2.0' in metrics
+    assert 'pipeline_flagged_values_total{column="city",kind="unknown"} 2.0' in metrics
 
 
 def test_a_column_of_scalars_may_have_tritons_shape(services, plain):

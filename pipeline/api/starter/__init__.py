@@ -44,7 +44,7 @@ def init_spec(
         raise file_error(data, f"there is no column to predict `{target}` from", reasons or None)
     train = Path(os.path.relpath(data.resolve(), out.parent.resolve())).as_posix()
     table = SurveyedTable(found, train, options.plain())
-    lines, notes = _for_preset(table, preset)
+    lines, notes = lines_for_preset(table, preset)
     text = "\n".join(lines) + "\n"
     graph = check(parse_spec(text, name=str(out)))
     write_text(out, text, sources)
@@ -53,7 +53,7 @@ def init_spec(
     return out
 
 
-def _for_preset(table: SurveyedTable, preset: str | None) -> tuple[Iterator[str], list[str]]:
+def lines_for_preset(table: SurveyedTable, preset: str | None) -> tuple[Iterator[str], list[str]]:
     """The lines of a spec, and what the user should be told."""
     notes = [*uneven_classes(table.survey), *proposed_splits(table.survey, table.options)]
     if preset == "fast":

@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from pipeline.cli.arguments import Device, DeviceOption, JsonOption, ModelArgument, SetOption
-from pipeline.store.scores import score_table
+from pipeline.cli.arguments import Device, DeviceOption, JsonOption, ModelArgument, SetOption, split_names
 
 
 def evaluate(
@@ -15,14 +14,23 @@ def evaluate(
     data: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Rows with labels. By default, the spec's test data.")
     ] = None,
+    segments: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Also give the scores for each value of these columns.")
+    ] = None,
+    importance: Annotated[
+        bool, typer.Option("--importance", help="Also give each column's permutation importance.")
+    ] = False,
     overrides: SetOption = None,
     device: DeviceOption = Device.auto,
     optimize: Annotated[bool, typer.Option(help="Use graph passes and kernels.")] = True,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Read only the first N rows.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Compute a model's loss and metrics."""
-    from pipeline.api.training import evaluate as evaluate_model
+    """Compute a model's loss and metrics, beside those of a constant answer."""
+    from pipeline.api.evaluation import evaluate as evaluate_model
 
-    scores = evaluate_model(model, data, overrides=overrides or (), device=device.value, optimize=optimize, limit=limit)
-    print(json.dumps(scores.to_json(), indent=2) if as_json else score_table({"": scores}))
+    scores = evaluate_model(
+        model, data, segments=split_names(segments) or (), importance=importance, overrides=overrides or (),
+        device=device.value, optimize=optimize, limit=limit,
+    )  # fmt: skip
+    print(json.dumps(scores.to_json(), indent=2) if as_json else scores)

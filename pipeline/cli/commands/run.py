@@ -24,16 +24,20 @@ def run(
         int | None, typer.Option(min=1, metavar="N", help="Read only the first N rows, for a quick try.")
     ] = None,
     optimize: Annotated[bool, typer.Option(help="Use graph passes and kernels.")] = True,
+    mlflow: Annotated[
+        str | None, typer.Option(metavar="EXPERIMENT", help="Log the run to this experiment of MLflow.")
+    ] = None,
 ) -> None:
     """Check a spec, train it, evaluate it, and export a verified ONNX model."""
     if resume and overwrite:
         raise typer.BadParameter("use `--resume` or `--overwrite`, not both")
+    from pipeline.api.callbacks import MLflow
     from pipeline.api.training import train
 
     with resumable():
         result = train(
             spec, out, overrides=overrides or (), device=device.value, resume=resume, overwrite=overwrite,
-            processes=processes, limit=limit, optimize=optimize,
+            processes=processes, limit=limit, optimize=optimize, callbacks=[MLflow(mlflow)] if mlflow else [],
         )  # fmt: skip
     if result.folder:
         print(result)

@@ -73,6 +73,12 @@ class Split(Options):
     """The share to hold out: of the rows, of the groups, or of the latest rows."""
     group: OneOrMore[str] | None = None
     """Rows that agree in these columns stay on one side."""
+    stratify: OneOrMore[str] | None = None
+    """Each value of these columns, such as a class, has the same share of its rows held out."""
+    folds: Annotated[int, Field(ge=2, le=1000)] | None = None
+    """In place of `fraction`: deal the rows or the groups into this many folds, and hold out one."""
+    fold: Annotated[int, Field(ge=1)] | None = None
+    """Which of the `folds`, counted from 1."""
     time: str | None = None
     """Hold out the latest rows by this column. With `data.series`, its time is the default."""
     start: float | str | None = None
@@ -84,11 +90,22 @@ class Split(Options):
 
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
-        if sum(each is not None for each in (self.fraction, self.start, self.where)) != 1:
-            raise ValueError("needs exactly one of `fraction`, `start` and `where`")
+        if sum(each is not None for each in (self.fraction, self.folds, self.start, self.where)) != 1:
+            raise ValueError("needs exactly one of `fraction`, `folds`, `start` and `where`")
+        if bool(self.folds) != bool(self.fold) or (self.fold or 0) > (self.folds or 0):
+            raise ValueError("needs both `folds` and a `fold` among them, as in `{folds: 5, fold: 1}`")
+        if self.stratify and (self.group or self.where or self.is_by_time):
+            raise ValueError("can `stratify` only a random split of rows, and not one by `group`, `time` or `where`")
+        if self.folds and self.is_by_time:
+            raise ValueError("has `folds`, which are random, so it cannot be by `time`")
         if bool(self.group) + bool(self.where) + self.is_by_time > 1:
             raise ValueError("should split in one way: by `group`, by `time` or by `where`")
         return self
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that decide where a row goes."""
+        return list(self.group or self.stratify or self.where or filter(None, [self.time]))
 
     @property
     def is_by_time(self) -> bool:
@@ -187,7 +204,7 @@ class Data(Reading):
         for name, given in (("test", self.test), ("validation", self.validation)):
             split = Split(fraction=given) if given and isinstance(given, float) else given
             if isinstance(split, Split):
-                by_series = self.series and not (split.time or split.group or split.where)
+                by_series = self.series and not (split.columns or split.folds)
                 if self.series and by_series:
                     split = split.model_copy(update={"time": self.series.time})
                 found[name] = split

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from pipeline.compiler.schema.data import Data
 from pipeline.compiler.schema.inputs import Input
+from pipeline.compiler.schema.report import Report
 from pipeline.compiler.schema.train import Train
 from pipeline.compiler.schema.tune import Tune
 from pipeline.ir.options import OneOrMore, Options
@@ -53,5 +54,7 @@ class Document(Options):
     """The files to train and test on."""
     train: Train = Field(default_factory=Train)
     """How to train."""
+    report: Report = Field(default_factory=Report)
+    """What the report of a run shows."""
     tune: Tune | None = None
     """What `pipeline tune` searches."""

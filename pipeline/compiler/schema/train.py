@@ -33,6 +33,8 @@ class Start(Abbreviated):
     """The layers or weights to set. `*` stands for any text."""
     skip: OneOrMore[str] | None = None
     """The layers or weights to leave at their usual starting values."""
+    extend_vocabulary: bool = False
+    """Add the new words and classes of the training rows to the run's own, which keep their weights."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -40,6 +42,8 @@ class Start(Abbreviated):
             raise ValueError("needs either `weights` or `vectors`")
         if self.vectors is not None and not self.only:
             raise ValueError("needs `only`, to name the embedding that takes the vectors")
+        if self.vectors is not None and self.extend_vocabulary:
+            raise ValueError("can extend only the vocabularies of a run, under `weights`")
         return self
 
 

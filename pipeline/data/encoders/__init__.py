@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from pipeline.compiler.data import encoder_plugin
 from pipeline.compiler.schema.data import Reading
 from pipeline.compiler.schema.inputs import ImageOptions, Input
+from pipeline.data.drift import ColumnProfile
 from pipeline.data.encoders.base import Encoder, Fitted
 from pipeline.data.encoders.discrete import BucketIds, DateIds, HashedIds
 from pipeline.data.encoders.numbers import Numbers
@@ -20,6 +21,7 @@ from pipeline.data.notation import ColumnRule, Conventions
 from pipeline.data.spellings import HashSpellings, Spellings
 from pipeline.ir.graph import Graph
 from pipeline.ir.objectives import Loss
+from pipeline.layers.calibration import FittedAfterTraining
 from pipeline.layers.retrieval import TopK
 from pipeline.syntax.diagnostics import PipelineError
 
@@ -61,6 +63,7 @@ class Encoders:
     output_classes: Mapping[str, OutputClasses] = field(default_factory=dict)
     conventions: Mapping[str, Conventions] = field(default_factory=dict)  # of the training files, by column
     hash_spellings: Mapping[str, HashSpellings] = field(default_factory=dict)  # by column
+    profile: Mapping[str, ColumnProfile] = field(default_factory=dict)  # of the training rows, by column
 
     def __getitem__(self, name: str) -> Encoder:
         return self.inputs[name]
@@ -137,6 +140,8 @@ class Encoders:
             if len(names) != count:
                 raise PipelineError(f"`data.classes` has {len(names)} names for `{name}`, which is {node.type}")
             return tuple(names)
+        if isinstance(node.layer, FittedAfterTraining):
+            return self.class_names(graph, node.layer.input) or self.inputs[node.layer.label].names
         if isinstance(node.layer, TopK) and node.type.id_spaces:
             return self.inputs[node.type.id_spaces[0].input].names
         judged = [name]
@@ -164,6 +169,8 @@ class Encoders:
             written["conventions"] = {name: each.to_json() for name, each in self.conventions.items()}
         if self.hash_spellings:
             written["hash_spellings"] = {name: asdict(each) for name, each in self.hash_spellings.items()}
+        if self.profile:
+            written["profile"] = {name: asdict(each) for name, each in self.profile.items()}
         return written
 
     @classmethod
@@ -180,7 +187,9 @@ class Encoders:
             for name, each in stored.inputs.items()
             if plugins or not each.declared.encoder
         }
-        return cls(inputs, stored.reading, stored.output_classes, stored.conventions, stored.hash_spellings)
+        return cls(
+            inputs, stored.reading, stored.output_classes, stored.conventions, stored.hash_spellings, stored.profile
+        )
 
 
 @dataclass
@@ -197,3 +206,4 @@ class _Stored:
     output_classes: dict[str, OutputClasses]
     conventions: dict[str, Conventions] = field(default_factory=dict)
     hash_spellings: dict[str, HashSpellings] = field(default_factory=dict)
+    profile: dict[str, ColumnProfile] = field(default_factory=dict)

@@ -16,7 +16,7 @@ from pipeline.data.errors import RowLog, file_error
 from pipeline.data.files.delimited import Delimited
 from pipeline.data.files.json_lines import JsonLines
 from pipeline.data.files.libsvm import Libsvm
-from pipeline.data.files.memory import Frame, MemoryTable, Source
+from pipeline.data.files.memory import DataSource, Frame, MemoryTable
 from pipeline.data.files.parquet import Parquet
 from pipeline.data.files.spreadsheet import Spreadsheet
 from pipeline.data.files.table import Table
@@ -53,7 +53,7 @@ def find_files(pattern: Path, at: Location | None = None) -> list[Path]:
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path)))
 
 
-def find_sources(source: Source) -> Sequence[Source]:
+def find_sources(source: DataSource) -> Sequence[DataSource]:
     return [source] if isinstance(source, Frame) else find_files(source)
 
 
@@ -65,7 +65,7 @@ def _files_under(folder: Path) -> list[Path]:
 
 
 def open_table(
-    path: Source, reading: Reading, expected: Iterable[str], rules: Mapping[str, ColumnRule] | None = None
+    path: DataSource, reading: Reading, expected: Iterable[str], rules: Mapping[str, ColumnRule] | None = None
 ) -> Table:
     """Open a file and find its header. `expected` names some columns, by which a header is told from a title."""
     if isinstance(path, Frame):
@@ -81,7 +81,7 @@ def open_table(
 
 
 def read_chunks(
-    paths: Sequence[Source],
+    paths: Sequence[DataSource],
     reading: Reading,
     columns: Sequence[str],
     log: RowLog,

@@ -28,9 +28,6 @@ class ArrowStream(Protocol):
     def __arrow_c_stream__(self, requested_schema: object = None) -> object: ...
 
 
-Tabular: TypeAlias = ArrowStream | Sequence[Mapping[str, Any]] | Mapping[str, Any]
-
-
 @dataclass(frozen=True, eq=False)
 class Frame:
     """A table in memory. A column that Arrow cannot give one type is a list of JSON values."""
@@ -56,10 +53,12 @@ class Frame:
         return pa.table([from_python(each) if isinstance(each, list) else each for each in self.columns], self.names)
 
 
-Source: TypeAlias = Path | Frame
+DataSource: TypeAlias = Path | Frame
+# What users give as rows: files, a table, a list of rows or one row.
+Tables: TypeAlias = str | PathLike[str] | ArrowStream | Sequence[Mapping[str, Any]] | Mapping[str, Any] | Frame
 
 
-def source_of(data: "str | PathLike[str] | Tabular | Frame") -> Source:
+def source_of(data: Tables) -> DataSource:
     if isinstance(data, str | PathLike):
         return Path(data)
     return data if isinstance(data, Frame) else Frame.of(data)

@@ -7,6 +7,7 @@ from importlib.resources import files
 
 from pipeline.backends.torch.precision import matmul_precision
 from pipeline.compiler.drawing import svg
+from pipeline.store.assessment import Assessment
 from pipeline.store.history import History
 from pipeline.store.scores import score_rows
 from pipeline.training.job import JobResult
@@ -16,14 +17,15 @@ from pipeline.training.report.charts import Trace, chart, table
 MOST_METRICS = 7
 
 
-def report_page(result: JobResult) -> str:
+def report_page(result: JobResult, assessment: Assessment, note: str = "") -> str:
+    """`assessment` is of the last of the splits, and `note` says what its importance was measured on."""
     spec, graph = result.model.spec, result.model.graph
     body = [
         f"<h1>{escape(spec.name)}</h1>",
         f"<p>{escape(spec.document.description or '')}</p>",
         f'<p class="aside">{escape(_summary(result))}</p>',
         "<h2>Scores</h2>",
-        table(score_rows(result.scores)),
+        *_score_sections(result, assessment, note),
         _section("Training", "", _curves(result.history, spec.train.monitor)),
         *_answer_sections(result),
         f'<h2>Network</h2><div class="wide">{svg(spec, graph)}</div>',
@@ -45,6 +47,21 @@ def _summary(result: JobResult) -> str:
     kept = f" The weights are those of step {result.kept.step:,}, in epoch {result.kept.epoch}." if result.kept else ""
     steps = f"{done.steps:,} steps of {train.optimizer.name} at batch size {train.batch_size:,}"
     return f"{result.model.graph.parameter_count:,} parameters, {steps}.{kept}"
+
+
+def _score_sections(result: JobResult, assessment: Assessment, note: str) -> Iterator[str]:
+    split, rows = list(result.scores)[-1].replace("_", " "), score_rows(result.scores)
+    if assessment.baseline:
+        rows = [[*rows[0], f"baseline on {split}"], *([*row, assessment.baseline_text(row[0])] for row in rows[1:])]
+    yield table(rows)
+    if assessment.baseline:
+        yield '<p class="aside">The baseline always answers the mean label, or the shares of the classes.</p>'
+    for cells in assessment.segment_tables():
+        yield _section(f"Scores by {cells[0][0]}", f"On the {split} rows, with baselines in brackets.", [table(cells)])
+    if assessment.importance:
+        yield _section("Importance of the columns", note, [table(assessment.importance_table())])
+    elif note:
+        yield f'<p class="aside">{escape(note)}</p>'
 
 
 def _section(title: str, aside: str, figures: Iterable[str]) -> str:

@@ -9,4 +9,7 @@ EXAMPLES = [
     RATES + "{op: poisson_loss, input: p, label: n}",
     "{op: pr_auc, input: one, label: flag}",
     SOFTMAX + "{op: brier, input: p, label: id}",
+    SOFTMAX + "{op: calibrate, input: p, label: id}",
+    SIGMOID + "{op: calibrate, input: p, label: flag}",
+    SIGMOID + "{op: threshold, input: p, label: flag}",
 ]

@@ -1,0 +1,86 @@
+"""A model that is loaded once, and then answers many calls."""
+
+import sys
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from pipeline.api.engines import Engine, open_session
+from pipeline.api.inference import BATCH_SIZE, answers_of
+from pipeline.data.files.memory import Tables, json_row, source_of
+from pipeline.exporting.interface import Interface
+from pipeline.runtime.grouping import run_by_length
+from pipeline.runtime.session import RunError
+from pipeline.serving.limits import Limits, RequestError
+from pipeline.serving.predictions import AnswerBatch, Predictions
+from pipeline.serving.rows import RowReader
+from pipeline.serving.validation import validate
+from pipeline.store.folder import RunFolder
+from pipeline.syntax.diagnostics import Diagnostic
+from pipeline.syntax.overrides import Overrides, assignments
+
+NO_LIMITS = Limits(**{each.name: sys.maxsize for each in fields(Limits)})
+
+
+class DataWarning(UserWarning):
+    """The rows given to a `Predictor` have drifted from the training rows, or are suspect in another way."""
+
+
+class Predictor:
+    """An ONNX file, a run folder or a spec with weights, loaded into onnxruntime. It needs no torch."""
+
+    def __init__(self, model: str | Path, *, device: str = "auto", threads: int = 0, overrides: Overrides = ()) -> None:
+        self._session = session = open_session(Path(model), device, assignments(overrides), threads)
+        interface = Interface.of_file(session)
+        folder = RunFolder(Path(model) if Path(model).is_dir() else Path(model).parent)
+        sources = [Path(model)] * Path(model).is_file() + folder.model_files * folder.is_run
+        self._engine = Engine(
+            interface,
+            session.signature.outputs,
+            lambda rows: run_by_length(session, interface.feed(rows.columns)),
+            sources,
+        )
+        self._reader = RowReader(session.signature.inputs, session.encoders)
+        for warning in session.warnings():
+            print(warning, file=sys.stderr)
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that it reads."""
+        return list(self._reader.keys)
+
+    def classes(self, output: str) -> tuple[str, ...]:
+        """An output's class names, by id."""
+        return {field.name: field.classes for field in self._engine.outputs}[output]
+
+    def predict(self, rows: Tables, *, keep: Sequence[str] = ()) -> Predictions:
+        """The answers for one row as a dict, a list of dicts, a table or a file. Drift gives a `DataWarning`."""
+        if not keep and (batch := self._few_rows([rows] if isinstance(rows, Mapping) else rows)):
+            assert batch.counts
+            for warning in batch.counts.warnings():
+                _warn(warning)
+            return Predictions(self._engine.outputs, [batch])
+        answers = answers_of(self._engine, source_of(rows), BATCH_SIZE, keep, _warn)
+        answers.drift  # noqa: B018  # computes them now, so that errors are raised here
+        return answers
+
+    def _few_rows(self, rows: Any) -> AnswerBatch | None:
+        """Answer as the server does, without Arrow. None for all else, and for errors, which the other way words."""
+        if type(rows) is not list or not 0 < len(rows) <= BATCH_SIZE:
+            return None
+        if not all(isinstance(row, Mapping) and self._reader.keys <= row.keys() for row in rows):
+            return None
+        try:
+            arrays = self._reader.pack([json_row(row) for row in rows])
+            validate(self._session.signature, arrays, NO_LIMITS)
+            return AnswerBatch(run_by_length(self._session, arrays), {}, self._reader.count(arrays))
+        except (RequestError, RunError, TypeError):
+            return None
+
+
+def _warn(told: object) -> None:
+    """Notes are left to the answers' `drift`."""
+    if isinstance(told, Diagnostic) and told.severity == "warning":
+        warnings.warn(told.message, DataWarning, stacklevel=3)

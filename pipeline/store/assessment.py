@@ -1,0 +1,66 @@
+"""Scores with what puts them in context: a baseline, segments, the importance of columns, and drift."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from pipeline.data.drift import ColumnDrift, drift_rows
+from pipeline.store.scores import Scores, aligned, figure_text, finite_or_none
+
+Cells = list[list[str]]  # the rows of a table, of which the first is its heading
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment(Scores):
+    """It equals any `Scores` that has the same figures."""
+
+    baseline: Scores | None = None  # of the best constant answer for these rows
+    segments: dict[str, dict[str, "Assessment"]] = field(default_factory=dict)  # by column, then by its value
+    importance: dict[str, dict[str, float]] = field(default_factory=dict)  # by column: each figure's change
+    drift: Sequence[ColumnDrift] = ()
+
+    def __eq__(self, other: object) -> bool:
+        is_scores = isinstance(other, Scores)
+        return is_scores and all(getattr(self, key) == getattr(other, key) for key in ("rows", "losses", "metrics"))
+
+    def to_json(self) -> dict[str, Any]:
+        more = {
+            "baseline": self.baseline and finite_or_none(self.baseline.figures),
+            "segments": {
+                column: {value: each.to_json() for value, each in parts.items()}
+                for column, parts in self.segments.items()
+            },
+            "importance": {column: finite_or_none(changes) for column, changes in self.importance.items()},
+            "drift": [each.to_json() for each in self.drift],
+        }
+        return super().to_json() | {key: value for key, value in more.items() if value}
+
+    def baseline_text(self, figure: str) -> str:
+        figures = self.baseline.figures if self.baseline else {}
+        return figure_text(figures[figure]) if figure in figures else ""
+
+    def segment_tables(self) -> Iterator[Cells]:
+        """Each figure is followed by its baseline in brackets."""
+        for column, parts in self.segments.items():
+            rows = [[column, "rows", *self.figures]]
+            for value, each in parts.items():
+                pairs = [
+                    (figure_text(each.figures.get(key, math.nan)), each.baseline_text(key)) for key in self.figures
+                ]
+                rows.append([value, f"{each.rows:,}", *(f"{own} ({base})" if base else own for own, base in pairs)])
+            yield rows
+
+    def importance_table(self) -> Cells:
+        rows = [[column, *map(_change_text, changes.values())] for column, changes in self.importance.items()]
+        return rows and [["change if shuffled", *next(iter(self.importance.values()))], *rows]
+
+    def __str__(self) -> str:
+        scores = [[name, figure_text(value), self.baseline_text(name)] for name, value in self.figures.items()]
+        scores = [["", "model", "baseline"]] * bool(self.baseline) + [*scores, ["rows", f"{self.rows:,}", ""]]
+        tables = [scores, *self.segment_tables(), self.importance_table(), drift_rows(self.drift)]
+        return "\n\n".join(aligned(each) for each in tables if each)
+
+
+def _change_text(change: float) -> str:
+    return "+" * (change > 0) + figure_text(change)

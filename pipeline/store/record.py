@@ -1,0 +1,86 @@
+"""Where a run came from: when it ran, on which data, and from which other runs."""
+
+import hashlib
+import uuid
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self
+
+from pipeline.compiler.spec import Spec
+from pipeline.data.splits import SPLITS, files_of
+from pipeline.store.files import read_json
+from pipeline.store.folder import RunFolder
+from pipeline.syntax.diagnostics import PipelineError
+
+BLOCK_BYTES, BLOCKS = 1 << 20, 64  # of a larger file, only this many blocks are read, evenly spread
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """It is a part of `run.json`."""
+
+    data: dict[str, str]  # by split that has files: their fingerprint
+    parents: list[dict[str, str | None]]  # the `path` of each run or file that gave it weights, and a run's `id`
+    limit: int | None = None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    started: str = field(default_factory=_now)
+    finished: str | None = None
+
+    @classmethod
+    def start(cls, spec: Spec, limit: int | None) -> Self:
+        return cls(data_fingerprints(spec), [_parent(path) for path in _weight_sources(spec)], limit)
+
+    def has_data_of(self, spec: Spec) -> bool:
+        """Whether the spec's files are still there, as they were at the start."""
+        try:
+            return data_fingerprints(spec) == self.data
+        except (PipelineError, OSError):
+            return False
+
+    def finish(self, folder: RunFolder) -> None:
+        folder.write_marker(**read_json(folder.marker) | {"record": asdict(replace(self, finished=_now()))})
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> Self | None:
+        """None for a run that has not finished, or that version 0.1 wrote."""
+        stored: Any = read_json(folder.marker).get("record")
+        return cls(**stored) if stored else None
+
+
+def data_fingerprints(spec: Spec) -> dict[str, str]:
+    """They depend on the files' contents and order, and not on their names."""
+    files = {split: files_of(spec, split) for split in SPLITS}
+    return {split: fingerprint(paths) for split, paths in files.items() if paths}
+
+
+def fingerprint(paths: list[Path]) -> str:
+    digest = hashlib.sha256()
+    for path in filter(Path.is_file, paths):
+        size = path.stat().st_size
+        digest.update(size.to_bytes(8))
+        stride = max(BLOCK_BYTES, (size - BLOCK_BYTES) // (BLOCKS - 1))
+        with path.open("rb") as file:
+            for start in range(0, size, stride):
+                file.seek(start)
+                digest.update(file.read(BLOCK_BYTES))
+    return digest.hexdigest()[:12]
+
+
+def _weight_sources(spec: Spec) -> Iterator[Path]:
+    if spec.document.weights:
+        yield spec.path(spec.document.weights, "weights")
+    for index, start in enumerate(spec.train.start_from or ()):
+        if start.weights:
+            yield spec.path(start.weights, "train", "start_from", index, "weights")
+
+
+def _parent(path: Path) -> dict[str, str | None]:
+    folder = RunFolder(path if path.is_dir() else path.parent)
+    record = RunRecord.read(folder) if folder.is_run and path in (folder.path, folder.weights) else None
+    return {"path": str(path.resolve()), "id": record.id if record else None}

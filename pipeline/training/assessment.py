@@ -1,0 +1,144 @@
+"""Puts a model's scores in context, for `evaluate` and the report."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from pipeline.backends.torch.module import Network
+from pipeline.data import Batch, Dataset, Rows
+from pipeline.data.batch import concatenate
+from pipeline.data.scored_rows import rows_of_split
+from pipeline.data.splits import SPLITS
+from pipeline.store.assessment import Assessment
+from pipeline.store.model import Model
+from pipeline.store.scores import Scores
+from pipeline.training.baseline import Baseline
+from pipeline.training.evaluation import BATCH_SIZE, evaluation_graph, first_rows, score
+from pipeline.training.importance import feature_columns, permutation_importance
+from pipeline.training.job import JobResult
+
+MOST_REPORTED_COLUMNS = 100
+REPORTED_ROWS = 256, 5000  # the fewest and the most that the report's importance is measured on
+MOST_SEGMENTS = 20
+QUANTILES = 5  # the segments of a column that has more numbers than that
+PIECE_BYTES = 16 << 20
+OTHERS, MISSING = "(others)", "(missing)"
+
+
+@dataclass(frozen=True)
+class Assessor:
+    """A network, and the rows that it has been scored on."""
+
+    model: Model
+    network: Network
+    dataset: Dataset
+    reread: Callable[[Sequence[str]], Iterator[Rows]]  # the same rows before encoding, with these columns beside them
+    scores: Scores  # of the first rows of `dataset`, or of all
+
+    @cached_property
+    def columns(self) -> dict[str, list[str]]:
+        return feature_columns(self.model.graph, self.model.encoders, evaluation_graph(self.model.graph))
+
+    def assess(self, segments: Sequence[str] = (), importance_rows: int = 0, repeats: int = 1) -> Assessment:
+        importance = {}
+        if importance_rows and self.columns:
+            batch = concatenate(list(first_rows(self._batches(), importance_rows)))
+            raw, encoders = self.reread(()), self.model.encoders
+            importance = permutation_importance(batch, raw, self.columns, encoders, self._score_batch, repeats)
+        found = self._with_baseline(self.scores, self._batches)
+        return replace(found, segments=self._segments(list(dict.fromkeys(segments))), importance=importance)
+
+    @cached_property
+    def _baseline(self) -> Baseline:
+        return Baseline(self.model.graph, self.model.spec.train)
+
+    def _with_baseline(self, scores: Scores, batches: Callable[[], Iterator[Batch]]) -> Assessment:
+        return Assessment(scores.rows, scores.losses, scores.metrics, self._baseline.score(batches))
+
+    def _batches(self) -> Iterator[Batch]:
+        """Large ones, where rows are small, so that the passes that do not run the model take few calls."""
+        row_bytes = self.dataset.spool.block_bytes.sum() / self.dataset.rows
+        is_flat = not any(type.levels for type in self.model.graph.inputs.values())
+        size = int(np.clip(PIECE_BYTES / max(1, row_bytes), BATCH_SIZE, 4096 if is_flat else BATCH_SIZE))
+        return first_rows(self.dataset.batches(size), self.scores.rows)
+
+    def _score(self, batches: Iterator[Batch]) -> Scores:
+        size = max(BATCH_SIZE, self.model.spec.train.batch_size)
+        parts = (batch.slice(start, start + size) for batch in batches for start in range(0, batch.samples, size))
+        return score(self.network, parts, self.model.spec.train)
+
+    def _score_batch(self, batch: Batch) -> Scores:
+        return self._score(iter([batch]))
+
+    def _segments(self, columns: list[str]) -> dict[str, dict[str, Assessment]]:
+        kept = [rows.kept for rows in self.reread(columns)] if columns else []
+        found = {}
+        for column in columns:
+            names, numbers = _segment_numbers(pa.concat_arrays([each[column] for each in kept])[: self.scores.rows])
+            found[column] = {name: self._segment(numbers == number) for number, name in enumerate(names)}
+        return found
+
+    def _segment(self, is_in: np.ndarray) -> Assessment:
+        def batches() -> Iterator[Batch]:
+            start = 0
+            for batch in self._batches():
+                if len(rows := np.flatnonzero(is_in[start : start + batch.samples])):
+                    yield batch.take(rows)
+                start += batch.samples
+
+        return self._with_baseline(self._score(batches()), batches)
+
+
+def _segment_numbers(cells: pa.Array) -> tuple[list[str], np.ndarray]:
+    """The names of a column's segments, and each row's index among them. Numbers are in order, and texts by size."""
+    encoded = cells.dictionary_encode()
+    values, indices = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+    order = np.argsort(-np.bincount(indices), kind="stable")
+    labels = [value or MISSING for value in values]
+    with suppress(ValueError):
+        numbers = np.array([float(value or "nan") for value in values])
+        order = np.argsort(numbers)
+        if len(values) > MOST_SEGMENTS:
+            labels = _ranges(numbers, numbers[indices])
+    names = list(dict.fromkeys(labels[at] for at in order))
+    if len(names) > MOST_SEGMENTS:
+        names = [*names[:MOST_SEGMENTS], OTHERS]
+    number_of = {name: number for number, name in enumerate(names)}
+    return names, np.array([number_of.get(label, MOST_SEGMENTS) for label in labels])[indices]
+
+
+def _ranges(distinct: np.ndarray, numbers: np.ndarray) -> list[str]:
+    """For each distinct number, the name of its range. The ranges have about equally many rows."""
+    edges = np.nanquantile(numbers, np.arange(1, QUANTILES) / QUANTILES)
+    places = np.where(np.isnan(distinct), -1, np.searchsorted(edges, distinct))
+    members = {place: distinct[places == place] for place in set(places.tolist())}
+    names = {place: f"{each.min():.10g} to {each.max():.10g}" for place, each in members.items()} | {-1: MISSING}
+    return [names[place] for place in places.tolist()]
+
+
+def assess_run(result: JobResult, limit: int | None, can_reread: bool) -> tuple[Assessment, str]:
+    """For the report: the last split's scores in context, and a note on the importance.
+
+    The importance scores about a tenth as many rows as training took, so it adds a few percent to a run.
+    """
+    model, (split, scores) = result.model, list(result.scores.items())[-1]
+    options, graph = model.spec.document.report, evaluation_graph(model.graph)
+
+    def reread(keep: Sequence[str]) -> Iterator[Rows]:
+        return rows_of_split(model.spec, split if split in SPLITS else "train", model.encoders, graph, keep, limit)
+
+    assessor = Assessor(model, result.trainer.network, result.scored_rows, reread, scores)
+    columns, rows, note = len(assessor.columns) * options.importance, 0, ""
+    if not can_reread:
+        return assessor.assess(), "The data changed during training, so segments and importance are left out."
+    if columns > MOST_REPORTED_COLUMNS:
+        note = f"For the importance of the {columns:,} columns, use `pipeline evaluate --importance`."
+    elif columns > 1:
+        rows = min(scores.rows, int(np.clip(result.trainer.done.samples / 10 / columns, *REPORTED_ROWS)))
+        extent = f"the first {rows:,} {split.replace('_', ' ')} rows"
+        note = f"How each figure changes when one column is shuffled, on {extent}."
+    return assessor.assess(options.segments or (), rows), note

@@ -1,0 +1,112 @@
+"""Fits the `calibrate` and `threshold` layers of a trained network, on rows that it has not learned from."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from pipeline.backends.torch.module import Network
+from pipeline.data import Dataset
+from pipeline.ir.types import Type
+from pipeline.layers.calibration import LARGEST_LOGIT, FittedAfterTraining, Threshold
+from pipeline.layers.classes import class_id
+from pipeline.layers.losses import TINY
+from pipeline.syntax.diagnostics import Diagnostic
+from pipeline.training.evaluation import BATCH_SIZE, eval_mode, host_values
+
+MOST_ROWS = 200_000
+MOST_VALUES = 4_000_000
+PRIOR_PRECISION = 1.0  # of a normal prior around no change, which keeps a fit on few or separable rows finite
+
+
+def fit_calibration(network: Network, rows: Dataset | None, split: str, say: Callable[[object], None]) -> bool:
+    """Set those layers' weights in place, each from what the layers before it give. Says whether there were any."""
+    graph = network.graph
+    layers = {name: node.layer for name, node in graph.nodes.items() if isinstance(node.layer, FittedAfterTraining)}
+    for name, layer in layers.items():
+        node = graph.nodes[name]
+        chances, labels = _answers(network, rows, layer) if rows else (np.zeros(0), np.zeros(0))
+        if len(np.unique(labels)) < 2:
+            message = f"`{name}` is not fitted: the {split} rows do not have two classes of `{layer.label}`"
+            say(Diagnostic(message, node.at, severity="warning"))
+            continue
+        if isinstance(layer, Threshold):
+            cut, outcome, is_reached = _fit_cut(layer, graph.type_of(layer.label), chances[:, -1], labels)
+            fitted = {"cut": torch.tensor([cut])}
+            if not is_reached:
+                message = f"no cut gives `{name}` a precision of {layer.precision}, so it has the highest possible"
+                say(Diagnostic(message, node.at, severity="warning"))
+        else:
+            fitted, outcome = _fit_scaling(chances, labels)
+        for role, values in fitted.items():
+            network.tensors()[node.parameters[role]].detach().copy_(values)
+        say(f"Fitted `{name}` on {len(labels):,} {split} rows: {outcome}.")
+    return bool(layers)
+
+
+def _answers(network: Network, rows: Dataset, layer: FittedAfterTraining) -> tuple[np.ndarray, np.ndarray]:
+    """The layer's input as [rows, size], and its labels. Of very many rows, a random part."""
+    size = network.graph.type_of(layer.input).size
+    most = min(MOST_ROWS, max(BATCH_SIZE, MOST_VALUES // size))
+    chances, labels = [], []
+    with eval_mode(network):
+        for batch in rows.batches(BATCH_SIZE, seed=0 if rows.rows > most else None):
+            chances.append(host_values(network, batch.arrays, [layer.input])[layer.input].data.reshape(-1, size))
+            labels.append(batch.arrays[layer.label])
+            if len(labels) * BATCH_SIZE >= most:
+                break
+    return np.concatenate(chances), np.concatenate(labels)
+
+
+def _fit_scaling(chances: np.ndarray, labels: np.ndarray) -> tuple[dict[str, torch.Tensor], str]:
+    """The `scale` and `bias` with the least cross entropy."""
+    given, true = torch.from_numpy(chances).double(), torch.from_numpy(labels)
+    is_single = given.shape[1] == 1
+    logs = given.logit().clamp(-LARGEST_LOGIT, LARGEST_LOGIT) if is_single else given.clamp(min=TINY).log()
+    log_scale = torch.zeros(1, dtype=torch.float64, requires_grad=True)  # so the order of the classes never flips
+    bias = torch.zeros(given.shape[1], dtype=torch.float64, requires_grad=True)
+    optimizer = torch.optim.LBFGS([log_scale, bias], max_iter=100, line_search_fn="strong_wolfe")
+
+    def entropy() -> torch.Tensor:
+        logits = logs * log_scale.exp() + bias
+        return functional.cross_entropy(functional.pad(logits, (1, 0)) if is_single else logits, true)
+
+    def objective() -> torch.Tensor:
+        optimizer.zero_grad()
+        loss = entropy() + PRIOR_PRECISION / 2 * (log_scale.square().sum() + bias.square().sum()) / len(true)
+        loss.backward()
+        return loss
+
+    before = entropy().item()
+    optimizer.step(objective)
+    outcome = f"scale {log_scale.exp().item():.3f}, cross entropy from {before:.4f} to {entropy().item():.4f}"
+    return {"scale": log_scale.detach().exp(), "bias": bias.detach()}, outcome
+
+
+def _fit_cut(layer: Threshold, label: Type, chances: np.ndarray, labels: np.ndarray) -> tuple[float, str, bool]:
+    """The cut on the chance of class 1, what it achieves, and whether that is all that was asked for."""
+    positive = 1 if layer.positive is None else class_id(label, layer.positive)
+    sign = 1 if positive else -1
+    # From the surest positive down: entry i is for saying yes to the first i + 1 distinct scores.
+    negated, place = np.unique(-sign * chances.astype(np.float64), return_inverse=True)
+    hits, said = np.bincount(place, labels == positive).cumsum(), np.bincount(place).cumsum()
+    positives, negatives = hits[-1], said[-1] - hits[-1]
+    precision, recall, rejected = hits / said, hits / positives, negatives - (said - hits)
+    is_reached = not layer.precision or precision.max() >= layer.precision
+    if layer.precision:
+        merit = np.where(precision >= min(layer.precision, precision.max()), recall, -1)
+    elif layer.recall:
+        merit = np.where(recall >= layer.recall, precision, -1)
+    else:
+        merit = {
+            "f1": 2 * hits / (said + positives),
+            "accuracy": hits + rejected,
+            "balanced_accuracy": recall + rejected / negatives,
+        }[layer.maximize or "f1"]
+    best = int(merit.argmax())
+    # Halfway to the next score, so that rounding moves no row across it.
+    cut = -sign * (negated[best] + np.append(negated, negated[-1] + 1)[best + 1]) / 2
+    name = f"`{label.class_names[positive]}`" if label.class_names else f"class {positive}"
+    rule = f"{name} where its probability is above {max(0, cut if positive else 1 - cut):.4f}"
+    return float(cut), f"{rule}, for precision {precision[best]:.3f} and recall {recall[best]:.3f}", is_reached
