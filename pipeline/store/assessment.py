@@ -24,15 +24,16 @@ class Assessment(Scores):
         is_scores = isinstance(other, Scores)
         return is_scores and all(getattr(self, key) == getattr(other, key) for key in ("rows", "losses", "metrics"))
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self, full: bool = False) -> dict[str, Any]:
+        """As `metrics.json` has a split, with any segments and importance. `full` adds the baseline and the drift."""
         more = {
-            "baseline": self.baseline and finite_or_none(self.baseline.figures),
+            "baseline": full and self.baseline and finite_or_none(self.baseline.figures),
             "segments": {
-                column: {value: each.to_json() for value, each in parts.items()}
+                column: {value: each.to_json(full) for value, each in parts.items()}
                 for column, parts in self.segments.items()
             },
             "importance": {column: finite_or_none(changes) for column, changes in self.importance.items()},
-            "drift": [each.to_json() for each in self.drift],
+            "drift": full and [each.to_json() for each in self.drift],
         }
         return super().to_json() | {key: value for key, value in more.items() if value}
 

@@ -112,7 +112,7 @@ def test_the_commands_report_drift(run, cli):
     told = cli("predict", run.folder, "--data", "cents.csv", "-o", "out.csv").err
     assert "`price` has drifted: 100.0% of its values are out of range" in told
     assert ["price:", "out", "of", "range", "100.00%", "0.00%"] in [line.split() for line in told.splitlines()]
-    result = cli("evaluate", run.folder, "--data", "cents.csv", "--json")
+    result = cli("evaluate", run.folder, "--data", "cents.csv", "--full")
     assert "`price` has drifted" in result.err
     assert [each["column"] for each in json.loads(result.out)["drift"] if each["has_drifted"]] == ["price"]
 

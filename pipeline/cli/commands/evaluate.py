@@ -25,6 +25,7 @@ def evaluate(
     optimize: Annotated[bool, typer.Option(help="Use graph passes and kernels.")] = True,
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Read only the first N rows.")] = None,
     as_json: JsonOption = False,
+    full: Annotated[bool, typer.Option("--full", help="As `--json`, with the baseline and the drift too.")] = False,
 ) -> None:
     """Compute a model's loss and metrics, beside those of a constant answer."""
     from pipeline.api.evaluation import evaluate as evaluate_model
@@ -33,4 +34,4 @@ def evaluate(
         model, data, segments=split_names(segments) or (), importance=importance, overrides=overrides or (),
         device=device.value, optimize=optimize, limit=limit,
     )  # fmt: skip
-    print(json.dumps(scores.to_json(), indent=2) if as_json else scores)
+    print(json.dumps(scores.to_json(full), indent=2) if as_json or full else scores)
