@@ -11,7 +11,7 @@ from pipeline.compiler.data import overridden
 from pipeline.compiler.schema.data import Reading
 from pipeline.data import Rows
 from pipeline.exporting.interface import Interface, class_ids, interface_of
-from pipeline.exporting.writer import ExportOptions, write_model
+from pipeline.exporting.options import ExportOptions
 from pipeline.ir.values import to_ports
 from pipeline.runtime.devices import choose_device
 from pipeline.runtime.grouping import run_by_length, run_graph_by_length
@@ -75,6 +75,8 @@ def open_session(path: Path, device: str, overrides: Sequence[str] = (), threads
 
 
 def _compiled(model: Model, device: str, outputs: Sequence[str] | None, threads: int = 0) -> Session:
+    from pipeline.exporting.writer import write_model  # only compiling needs onnx-ir
+
     device = choose_device(device)
     graph = model.graph.for_inference(outputs)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

@@ -136,7 +136,7 @@ class Checker:
             )
 
         needs = {name: [maker.get(ref, ref) for ref in (*reads[name], *sized[name])] for name in layers}
-        for name in ordered(needs, on_cycle):
+        for name in ordered(needs, lambda name: (each for each in needs[name] if each in needs), on_cycle):
             tree = written[name].tree
             for key, ref in layers[name].references():
                 if ref not in types and (ref not in maker or maker[ref] in types):

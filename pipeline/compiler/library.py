@@ -3,7 +3,6 @@
 from functools import cache
 from pathlib import Path
 
-from pipeline.syntax.diagnostics import Location
 from pipeline.syntax.loader import read_tree
 from pipeline.syntax.tree import Tree
 
@@ -22,12 +21,8 @@ def library_blocks() -> dict[str, Tree]:
 
 def locate_at_use(tree: Tree, use: Tree) -> None:
     """Move what a library block wrote to the lines that the user can change: an argument's own, or else the use's."""
-    argument = use.get(_text(tree.at)[1:]) if _text(tree.at).startswith("$") else None
+    argument = use.get(tree.at.text[1:]) if tree.at.text.startswith("$") else None
     tree.at, tree.key_at = (argument.at, argument.head) if argument else (use.head, None)
     if isinstance(tree.value, dict | list):
         for each in tree.value.values() if isinstance(tree.value, dict) else tree.value:
             locate_at_use(each, use)
-
-
-def _text(at: Location) -> str:
-    return at.source.lines[at.line - 1][at.column - 1 :][: at.width]

@@ -1,7 +1,8 @@
 """Reads each layer's options, and puts the layers in an order in which each follows all that it reads."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 from pipeline.compiler.symbolic import MANY_DIVISORS, map_sizes
 from pipeline.compiler.validation import distinct, suggest_word, validate
@@ -12,6 +13,8 @@ from pipeline.ir.types import Type
 from pipeline.layers import all_layers, find_layer
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
 from pipeline.syntax.tree import Tree, refuse
+
+Item = TypeVar("Item")
 
 
 def size_references(tree: Tree) -> Iterator[Tree]:
@@ -108,20 +111,22 @@ def declared_names(layer: Tree) -> Iterator[tuple[str, Location]]:
                 yield from declared_names(entry)
 
 
-def ordered(reads: Mapping[str, Sequence[str]], on_cycle: Callable[[list[str]], None]) -> Iterator[str]:
-    """Names as they were written, except that each comes after those it reads. Iterative, for very deep networks."""
-    done: set[str] = set()
-    for start in reads:
-        path = {} if start in done else {start: iter(reads[start])}
+def ordered(
+    roots: Iterable[Item], reads: Callable[[Item], Iterable[Item]], on_cycle: Callable[[list[Item]], None]
+) -> Iterator[Item]:
+    """The roots and all that they read, each after what it reads. Iterative, for very deep networks."""
+    done: set[Item] = set()
+    for root in roots:
+        path = {} if root in done else {root: iter(reads(root))}
         while path:
-            name = next(reversed(path))
-            following = next((each for each in path[name] if each in reads and each not in done), None)
+            item = next(reversed(path))
+            following = next((each for each in path[item] if each not in done), None)
             if following is None:
                 path.popitem()
-                done.add(name)
-                yield name
+                done.add(item)
+                yield item
             elif following in path:
                 walked = list(path)
                 on_cycle(walked[walked.index(following) :])
             else:
-                path[following] = iter(reads[following])
+                path[following] = iter(reads(following))

@@ -12,20 +12,3 @@ from pipeline.data.encoders.base import Encoder
 from pipeline.data.fitting import fit_encoders, load_encoders
 from pipeline.data.opening import Splits, open_data, open_splits, read_rows, sample_rows
 from pipeline.data.reader import Rows
-
-__all__ = [
-    "Batch",
-    "Column",
-    "Dataset",
-    "Encoder",
-    "Encoders",
-    "Rows",
-    "Splits",
-    "cell_text",
-    "fit_encoders",
-    "load_encoders",
-    "open_data",
-    "open_splits",
-    "read_rows",
-    "sample_rows",
-]

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
-from pipeline.ir.activations import RowActivation, activate
 from pipeline.ir.layer import Layer, Weights
 from pipeline.ir.ops import Ops
+from pipeline.ir.ops.activations import RowActivation, activate
 from pipeline.ir.options import Fraction, Refs, Size
 from pipeline.ir.parameters import ONES, ZEROS, Bias, Weight, fan_in
 from pipeline.ir.scope import Scope

@@ -45,13 +45,16 @@ class Ndcg(Metric, op="ndcg", goal="max"):
 
 
 class RowTally(Tally):
-    """Every row so far, because the rows of one query may lie in different batches."""
+    """Every row so far, for a metric that compares rows of different batches, such as those of one query."""
 
     def __init__(self, *columns: np.ndarray) -> None:
         self.parts = [columns]
 
     def merge(self, other: Self) -> None:
         self.parts += other.parts
+
+    def columns(self) -> list[np.ndarray]:
+        return [np.concatenate(column) for column in zip(*self.parts, strict=True)]
 
 
 class PairOrder(WeightedMetric, op="pair_order", goal="max"):
@@ -90,7 +93,7 @@ class PairOrder(WeightedMetric, op="pair_order", goal="max"):
 
     def result(self, tally: Tally) -> dict[str, float]:
         if isinstance(tally, RowTally):
-            right, tied, wrong = _count_pairs(*map(np.concatenate, zip(*tally.parts, strict=True)))
+            right, tied, wrong = _count_pairs(*tally.columns())
         else:
             right, tied, wrong = tally.totals
         return {"accuracy": ratio(right + tied / 2, right + tied + wrong), "ratio": ratio(right, wrong, float(right))}

@@ -64,7 +64,7 @@ class Recurrent(Hidden):
 
     @property
     def input_order(self) -> str:
-        return self.cell_order
+        return getattr(self, "gate_order", self.cell_order)
 
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_sequence(input)
@@ -129,10 +129,6 @@ class Lstm(Recurrent, op="lstm", traits=STACKABLE_WITH_WEIGHTS):
     def cell(self) -> LstmCell:
         return LstmCell(self.size, self.act, self.gate_act, self.state_act)
 
-    @property
-    def input_order(self) -> str:
-        return self.gate_order
-
     def infer(self, scope: Scope, input: Type) -> Type:
         type = super().infer(scope, input)
         scope.bias([3 * self.size], self.peepholes, "peepholes")
@@ -165,10 +161,6 @@ class Gru(Recurrent, op="gru", traits=STACKABLE_WITH_WEIGHTS):
         rows = ops.reshape(stored, [3 * self.size, self.size])
         gates = ops.reshape(ops.slice(rows, 0, 2 * self.size), [self.size, 2 * self.size])
         return ops.concat([gates, ops.slice(rows, 2 * self.size, None)], 1)
-
-    @property
-    def input_order(self) -> str:
-        return self.gate_order
 
     def infer(self, scope: Scope, input: Type) -> Type:
         type = super().infer(scope, input)

@@ -76,7 +76,7 @@ class GroupAuc(WeightedMetric, op="group_auc", goal="max"):
         return RowTally(*(column[is_known] for column in columns))
 
     def result(self, tally: RowTally) -> float:
-        groups, scores, positive, negative = map(np.concatenate, zip(*tally.parts, strict=True))
+        groups, scores, positive, negative = tally.columns()
         group, score = (np.unique(each, return_inverse=True)[1] for each in (groups, scores))
         # A tie is the rows of one group with one score. Ties come in the order of their groups, then of their scores.
         keys, tie = np.unique(group * len(score) + score, return_inverse=True)

@@ -21,7 +21,7 @@ class Source:
         return self.text.splitlines()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Location:
     """A span within one line. Lines and columns count from 1; 0 means the whole file or line."""
 
@@ -32,6 +32,10 @@ class Location:
 
     def __str__(self) -> str:
         return ":".join([self.source.name, *(str(n) for n in (self.line, self.column) if n)])
+
+    @property
+    def text(self) -> str:
+        return self.source.lines[self.line - 1][self.column - 1 :][: self.width] if self.line else ""
 
     def excerpt(self) -> list[str]:
         if not 0 < self.line <= len(self.source.lines):

@@ -3,25 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+from pipeline.compiler.structure import ordered
+
 Node = TypeVar("Node")
 
 
 def ancestors(roots: Iterable[Node], edges: Callable[[Node], list[Node]]) -> list[Node]:
-    """The roots and all that `edges` leads to, each after those it leads to. Networks are too deep for recursion."""
-    seen: set[Node] = set()
-    order: list[Node] = []
-    stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
-    while stack:
-        node, rest = stack[-1]
-        following = next((each for each in rest if each not in seen), None)
-        if following is not None:
-            seen.add(following)
-            stack.append((following, iter(edges(following))))
-            continue
-        stack.pop()
-        if node is not None:
-            order.append(node)
-    return order
+    """The roots and all that `edges` leads to, each after those it leads to."""
+    return list(ordered(roots, edges, on_cycle=lambda _: None))
 
 
 def within(value: object, kind: type[Node]) -> Iterator[Node]:

@@ -1,6 +1,6 @@
 """Runs a graph's layers in order, with each group of sibling layers as one layer over their rows laid end to end."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -73,26 +73,19 @@ def _require_total(name: str, counts: Tensor, items: int) -> None:
         raise ValueError(f"the lengths or counts of `{name}` are negative, or do not add up to its {items} items")
 
 
-class _Weights(Mapping[str, Tensor]):
+class _Weights(dict[str, Tensor]):
     """Weights by name, from stored tensors that may each stack several."""
 
     def __init__(self, ops: TorchOps, stored: Mapping[Names, Tensor]) -> None:
+        super().__init__({names[0]: tensor for names, tensor in stored.items() if len(names) == 1})
         self.ops, self.stored = ops, stored
         self.stack_of = {name: names for names in stored for name in names}
-        self.single = {names[0]: tensor for names, tensor in stored.items() if len(names) == 1}
 
-    def __getitem__(self, name: str) -> Tensor:
-        if name not in self.single:
-            names = self.stack_of[name]
-            members = self.ops.unpack(self.ops.run(torch.unbind, self.stored[names]), len(names))
-            self.single.update(zip(names, members, strict=True))
-        return self.single[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.stack_of)
-
-    def __len__(self) -> int:
-        return len(self.stack_of)
+    def __missing__(self, name: str) -> Tensor:
+        names = self.stack_of[name]
+        members = self.ops.unpack(self.ops.run(torch.unbind, self.stored[names]), len(names))
+        self.update(zip(names, members, strict=True))
+        return self[name]
 
     def stacked(self, names: Names) -> Tensor:
         if names in self.stored:
@@ -102,34 +95,27 @@ class _Weights(Mapping[str, Tensor]):
         return self.ops.run(torch.stack, [self[name] for name in names])
 
 
-class _Values(Mapping[str, Value]):
+class _Values(dict[str, Value]):
     """Values by name. A stack is cut up only if something needs its members one by one."""
 
     def __init__(self, ops: TorchOps, inputs: Mapping[str, Value]) -> None:
+        super().__init__(inputs)
         self.ops = ops
-        self.single = dict(inputs)
         self.stacks: dict[Names, Value] = {}
         self.stack_of: dict[str, Names] = {}
 
-    def __getitem__(self, name: str) -> Value:
-        if name not in self.single:
-            names, ops = self.stack_of[name], self.ops
-            stack, count = self.stacks[names], len(names)
-            lengths = tuple(ops.slice(each, 0, ops.size(each) // count) for each in stack.lengths)
-            data, logits = (
-                [None] * count if rows is None else ops.unpack(ops.run(_equal_parts, rows, count), count)
-                for rows in (stack.data, stack.logits)
-            )
-            for each, rows, scores in zip(names, data, logits, strict=True):
-                ops.declare_rows(rows, ops.size(stack.data) // count)
-                self.single[each] = Value(stack.type, rows, lengths, logits=scores, activation=stack.activation)
-        return self.single[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.single | dict.fromkeys(self.stack_of))
-
-    def __len__(self) -> int:
-        return len(self.single.keys() | self.stack_of.keys())
+    def __missing__(self, name: str) -> Value:
+        names, ops = self.stack_of[name], self.ops
+        stack, count = self.stacks[names], len(names)
+        lengths = tuple(ops.slice(each, 0, ops.size(each) // count) for each in stack.lengths)
+        data, logits = (
+            [None] * count if rows is None else ops.unpack(ops.run(_equal_parts, rows, count), count)
+            for rows in (stack.data, stack.logits)
+        )
+        for each, rows, scores in zip(names, data, logits, strict=True):
+            ops.declare_rows(rows, ops.size(stack.data) // count)
+            self[each] = Value(stack.type, rows, lengths, logits=scores, activation=stack.activation)
+        return self[name]
 
     def stacked(self, names: Names) -> Value:
         if names not in self.stacks:
@@ -173,7 +159,7 @@ class SiblingGroup:
     def run(self, ops: TorchOps, known: _Values, weights: _Weights) -> Value:
         ops.towers = len(self.names)
         if ops.towers == 1:
-            result = known.single[self.first.name] = run_node(self.first, ops, known, weights)
+            result = known[self.first.name] = run_node(self.first, ops, known, weights)
             return result
         read = {name: known.stacked(column) for name, column in self.reads.items()}
         stacked = {name: weights.stacked(column) for name, column in self.weights.items()}

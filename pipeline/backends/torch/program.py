@@ -105,17 +105,9 @@ def make_program(plan: Plan, key: ProgramKey, stored: Sequence[Names], optimize:
     return Program(plan, key, stored, optimize)
 
 
-class PreparedBatch(Mapping[str, Any]):
+class PreparedBatch(dict[str, Any]):
     """A batch whose index arithmetic is done, and whose tensors are on their way to the device."""
 
     def __init__(self, arrays: Mapping[str, Any], program: Program, transfer: Transfer) -> None:
-        self.arrays, self.program, self.transfer = arrays, program, transfer
-
-    def __getitem__(self, port: str) -> Any:
-        return self.arrays[port]
-
-    def __iter__(self) -> Any:
-        return iter(self.arrays)
-
-    def __len__(self) -> int:
-        return len(self.arrays)
+        super().__init__(arrays)
+        self.program, self.transfer = program, transfer

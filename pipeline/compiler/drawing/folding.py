@@ -8,7 +8,6 @@ from typing import Literal
 from pipeline.compiler.spec import Spec
 from pipeline.ir.graph import Graph
 from pipeline.ir.parts import Part
-from pipeline.syntax.diagnostics import Location
 
 Role = Literal["input", "layer", "output", "loss", "metric"]
 
@@ -34,10 +33,6 @@ class Box:
         return f"{self.op}: {first}" + ("" if first == last else f" ... {last}")
 
 
-def _text(at: Location) -> str:
-    return at.source.lines[at.line - 1][at.column - 1 :][: at.width] if at.line else ""
-
-
 def _role(graph: Graph, name: str) -> Role:
     node = graph.nodes[name]
     if node.layer.is_loss:
@@ -59,7 +54,7 @@ def boxes(spec: Spec, graph: Graph) -> list[Box]:
 
     for name in graph.inputs:
         at = spec.locate("inputs", name)
-        add(name, at if at.line else name, Box("input", "input", _text(at)))
+        add(name, at if at.line else name, Box("input", "input", at.text))
     owner = {name: use for name, (use, _) in uses.items()}
     for name, node in graph.nodes.items():
         if type(node.layer) is Part and name not in graph.outputs:  # a step network is one box
@@ -69,7 +64,7 @@ def boxes(spec: Spec, graph: Graph) -> list[Box]:
             add(
                 name,
                 (at, node.written.op) if at is node.at else name,
-                Box(_role(graph, name), node.written.op, _text(at)),
+                Box(_role(graph, name), node.written.op, at.text),
             )
         elif uses[name][0] == name:
             pattern = re.sub(r"\d+", "*", name)

@@ -1,13 +1,13 @@
 """The loss and the metric of a single-shot detector."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 
 from pipeline.ir.boxes import encode, overlaps
 from pipeline.ir.layer import Weights
-from pipeline.ir.objectives import Loss, Metric, Tally, ratio
+from pipeline.ir.objectives import Loss, Metric, ratio
 from pipeline.ir.ops import Ops
 from pipeline.ir.ops.control import Iteration
 from pipeline.ir.options import NonNegative, Ref
@@ -19,6 +19,7 @@ from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.images.detection import PRIOR_SIZE, DetectionHeads, Share
 from pipeline.layers.losses import huber
+from pipeline.layers.ranking_metrics import RowTally
 
 LEAST_OVERLAP = 1e-6  # boxes that share less do not meet at all
 
@@ -112,16 +113,6 @@ class MultiboxLoss(DetectionHeads, Loss, op="multibox_loss", traits=Traits(mixes
         return ops.where(chosen, -ops.gather_along(ops.gather(logs, self.background, 2), order, 1), 0.0)
 
 
-class DetectionTally(Tally):
-    def __init__(self, found: np.ndarray, wanted: np.ndarray) -> None:
-        self.found = [found]  # rows of (class, score, 1 if right)
-        self.wanted = [wanted]  # the class of each object
-
-    def merge(self, other: Self) -> None:
-        self.found += other.found
-        self.wanted += other.wanted
-
-
 class MeanAveragePrecision(Metric, op="mean_average_precision", goal="max"):
     """The area under each class's curve of precision against recall, averaged over the classes that have objects."""
 
@@ -147,7 +138,7 @@ class MeanAveragePrecision(Metric, op="mean_average_precision", goal="max"):
         if label.size == 5:
             scope.unused("count_difficult", f"`{label.name}` has no sixth value to mark an object as difficult")
 
-    def tally(self, input: Value, label: Value) -> DetectionTally:
+    def tally(self, input: Value, label: Value) -> RowTally:
         objects = label.data.reshape(-1, label.type.size)
         counted = (np.abs(objects[:, 5:]).sum(1) < 1e-6) | self.count_difficult
         pictures = zip(
@@ -156,7 +147,7 @@ class MeanAveragePrecision(Metric, op="mean_average_precision", goal="max"):
             strict=True,
         )
         found = [row for picture in pictures for row in self._judge(*picture)]
-        return DetectionTally(np.array(found, np.float32).reshape(-1, 3), objects[counted, 0].astype(np.int64))
+        return RowTally(np.array(found, np.float32).reshape(-1, 3), objects[counted, 0].astype(np.int64))
 
     def _judge(self, found: np.ndarray, objects: np.ndarray, counted: np.ndarray) -> list[tuple[float, float, bool]]:
         found = found[np.argsort(-found[:, 1], kind="stable")]
@@ -173,10 +164,10 @@ class MeanAveragePrecision(Metric, op="mean_average_precision", goal="max"):
                 seen.add(best)
         return judged
 
-    def result(self, tally: DetectionTally) -> float:
-        found, areas = np.concatenate(tally.found), []
-        found = found[np.argsort(-found[:, 1], kind="stable")]
-        for kind, wanted in zip(*np.unique(np.concatenate(tally.wanted), return_counts=True), strict=True):
+    def result(self, tally: RowTally) -> float:
+        found, objects = tally.columns()  # rows of (class, score, 1 if right), and the class of each object
+        found, areas = found[np.argsort(-found[:, 1], kind="stable")], []
+        for kind, wanted in zip(*np.unique(objects, return_counts=True), strict=True):
             right = found[found[:, 0] == kind, 2] > 0
             if self.skip_undetected and not len(right):
                 continue

@@ -1,5 +1,3 @@
 """`report.html`: one page about a run, with no script and nothing to fetch."""
 
 from pipeline.training.report.page import report_page
-
-__all__ = ["report_page"]
