@@ -8,6 +8,7 @@ import numpy as np
 
 import pipeline
 from benchmarks import baselines
+from benchmarks.forecaster import MixerForecaster
 
 Batch = dict[str, np.ndarray]
 SPECS = Path(__file__).with_name("specs")
@@ -100,6 +101,7 @@ WORKLOADS = {
         _with_peepholes(_HORIZONS),
         Workload("clicks", Inputs("clicks.yaml", distinct_rows=32_768), baselines.Clicks),
         Workload("dcn", Inputs("dcn.yaml", field_counts, distinct_rows=32_768), baselines.Dcn),
+        Workload("forecaster", Inputs("forecaster.yaml"), MixerForecaster),
         _TEXT,
         _with_peepholes(_TEXT),
         Workload("text_ragged", _RAGGED, baselines.SplitText, baselines.PackedText, inference_rows=64),
