@@ -2,19 +2,18 @@
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
 import pyarrow as pa
 
-from pipeline.api.engines import Engine, load_source, open_engine, torch_engine, unused_overrides
+from pipeline.api.engines import load_source, open_engine, torch_engine, unused_overrides
 from pipeline.compiler.schema.data import Reading
 from pipeline.data import open_splits
 from pipeline.data.cells.dates import times
 from pipeline.data.errors import CellError, RowLog
-from pipeline.data.files import find_files
-from pipeline.data.history import FileRows
+from pipeline.data.files import find_sources
+from pipeline.data.files.memory import Tables, source_of
 from pipeline.data.notation import ColumnRule, Notation
 from pipeline.data.reader import Reader
 from pipeline.data.splits import files_of, held_out_starts
@@ -25,6 +24,7 @@ from pipeline.serving.forecasts import Forecaster
 from pipeline.serving.predictions import AnswerBatch, Predictions
 from pipeline.store.model import Model
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.overrides import Overrides, assignments
 
 
 def forecaster_of(interface: Interface) -> Forecaster:
@@ -37,45 +37,38 @@ def forecaster_of(interface: Interface) -> Forecaster:
 
 def forecast(
     model: str | Path,
-    data: str | Path,
+    data: Tables,
     *,
-    future: str | Path | None = None,
+    future: Tables | None = None,
     engine: Literal["torch", "onnx"] | None = None,
     device: str = "auto",
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
 ) -> Predictions:
     """The steps after the last known value of each series: iterate over them, or call `.write(path)` or `.to_arrow()`.
 
-    The columns that are known ahead come from later rows of `data` whose target is empty, or from the file `future`.
+    The columns that are known ahead come from later rows of `data` whose target is empty, or from `future`.
     """
+    overrides, log = assignments(overrides), RowLog()
     ready = open_engine(Path(model), engine, device, overrides)
-    forecaster = forecaster_of(ready.interface)
-    files = [find_files(Path(each)) for each in (data, future) if each is not None]
-    for warning in (*unused_overrides(overrides, "forecast"), *ready.warnings):
-        print(warning, file=sys.stderr)
-    batches = _forecasts(ready, forecaster, *(FileRows(each, ready.interface.encoders) for each in files))
-    return Predictions((), batches, lambda: [*(path for each in files for path in each), *ready.sources])
-
-
-def _forecasts(
-    engine: Engine, forecaster: Forecaster, history: FileRows, future: FileRows | None = None
-) -> Iterator[AnswerBatch]:
-    log = RowLog()
-    for rows in forecaster.batches(history, future, log):
-        yield AnswerBatch({}, forecaster.columns(rows, engine.run(rows)))
-    for note in log.close():
+    forecaster, history = forecaster_of(ready.interface), find_sources(source_of(data))
+    later = None if future is None else find_sources(source_of(future))
+    batches = forecaster.batches(history, later, log)
+    answers = [AnswerBatch({}, forecaster.columns(rows, ready.run(rows))) for rows in batches]
+    for note in (*unused_overrides(overrides, "forecast"), *ready.warnings, *log.close()):
         print(note, file=sys.stderr)
+    files = [each for each in (*history, *(later or ()), *ready.sources) if isinstance(each, Path)]
+    return Predictions((), answers, lambda: files)
 
 
 def backtest(
     model: str | Path,
-    data: str | Path | None = None,
+    data: Tables | None = None,
     *,
     start: str | float | None = None,
     stride: int = 1,
     season: int | None = None,
     device: str = "auto",
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
 ) -> Backtest:
     """Forecast from every `stride`th step from `start` on, with fixed weights, and score that beside seasonal naive.
 
@@ -83,12 +76,13 @@ def backtest(
     """
     if stride < 1 or (season is not None and season < 1):
         raise PipelineError("`stride` and `season` count steps, and must be 1 or more")
+    overrides = assignments(overrides)
     loaded = load_source(Path(model), overrides, "a backtest")
     ready = torch_engine(loaded, device)
     forecaster, spec, log = forecaster_of(ready.interface), loaded.spec, RowLog()
     assert spec.data.series
     has_test_files = isinstance(spec.data.test, str | list)
-    paths = files_of(spec, "test" if has_test_files else "train") if data is None else find_files(Path(data))
+    source = files_of(spec, "test" if has_test_files else "train") if data is None else find_sources(source_of(data))
     test_start = _test_start(loaded)
     if start is not None:
         first = _time(start, spec.data.reading)
@@ -101,7 +95,7 @@ def backtest(
         first = -math.inf if test_start is None else test_start
     if test_start is None and not has_test_files:
         log.warn("the spec has no test period to check `start` against, so training may have seen these steps")
-    source, season = FileRows(paths, loaded.encoders), season or usual_season(spec.data.series)
+    season = season or usual_season(spec.data.series)
     found = run_backtest(forecaster, ready.run, source, log, start=first, stride=stride, season=season)
     for note in (*unused_overrides(overrides, "backtest"), *log.close()):
         print(note, file=sys.stderr)

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -19,9 +17,9 @@ from pipeline.data.cells.numbers import numbers
 from pipeline.data.cells.scalars import to_mask, words
 from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk
 from pipeline.data.columns import Column
-from pipeline.data.encoders import Encoders
 from pipeline.data.errors import RowLog, Substitution, listing, quoted
 from pipeline.data.files import open_table, read_chunks
+from pipeline.data.files.memory import DataSource
 from pipeline.data.reader import Reader
 from pipeline.data.series import (
     BETWEEN_KEYS,
@@ -44,27 +42,7 @@ from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 CLOCK = "\0clock"  # the time as a number, or in ISO 8601 with the offset that the file gave it
 TIMES = "\0times"  # a kept cell of a sample: the time of each horizon
 
-
-class RowSource(Protocol):
-    """Files, or the rows of a request."""
-
-    def has(self, column: str) -> bool: ...
-
-    def read(self, columns: Sequence[str], log: RowLog) -> Iterator[Chunk]: ...
-
-
-@dataclass(frozen=True)
-class FileRows:
-    paths: Sequence[Path]
-    encoders: Encoders
-
-    def has(self, column: str) -> bool:
-        series = self.encoders.reading.series
-        expected = [series.time] if series else []
-        return open_table(self.paths[0], self.encoders.reading, expected).has(column)
-
-    def read(self, columns: Sequence[str], log: RowLog) -> Iterator[Chunk]:
-        return read_chunks(self.paths, self.encoders.reading, columns, log, self.encoders.rules)
+Sources = Sequence[DataSource]  # files, or one table in memory
 
 
 @dataclass(frozen=True)
@@ -104,7 +82,7 @@ class History:
             if _offsets(column)[-1] > 0 and not (column.source == self.series.time and self.series.every)
         ]
 
-    def read(self, source: RowSource, future: RowSource | None = None) -> Iterator[SortedSeries]:
+    def read(self, source: Sources, future: Sources | None = None) -> Iterator[SortedSeries]:
         """With `future`, its rows replace those that follow each series' last known target."""
         subjects = {source_column(column): subject for column, subject in self.reader.columns.items()}
         subjects.setdefault(Column(self.target, "number"), f"the target `{self.target}`")
@@ -160,7 +138,7 @@ class History:
     def group(self) -> list[str]:
         return self.series.group or []
 
-    def _prepared(self, source: RowSource, subjects: Mapping[Column, str], series: Series) -> Iterator[Chunk]:
+    def _prepared(self, source: Sources, subjects: Mapping[Column, str], series: Series) -> Iterator[Chunk]:
         """Checked rows in plain notation. Any cell may be missing, until a window needs it."""
         names = [column.name for column in subjects]
         preparer = CellPreparer(subjects, series, names, self.log)
@@ -175,7 +153,8 @@ class History:
                 prepared.cells[CLOCK] = prepared.cells[TIME].cast(pa.string())
             return prepared
 
-        for chunk in source.read(list(dict.fromkeys([series.time, *(series.group or ()), *names])), self.log):
+        columns = list(dict.fromkeys([series.time, *(series.group or ()), *names]))
+        for chunk in read_chunks(source, self.reader.reading, columns, self.log, self.reader.encoders.rules):
             yield chunk.valid_rows(prepare, self.log)[1]
 
     def _usable_rows(self, chunk: Chunk) -> Chunk:
@@ -196,11 +175,11 @@ class History:
         target = numbers(chunk.cells[self.target], chunk.notation(self.target)).astype(np.float64)
         return SortedSeries(chunk, place, first, target)
 
-    def _future_rows(self, source: RowSource) -> "_FutureRows | None":
+    def _future_rows(self, source: Sources) -> "_FutureRows | None":
         if not self.known_ahead and self.series.every:
             self.log.warn("the future rows have no effect: the model reads no column that is known ahead")
             return None
-        group = [name for name in self.group if source.has(name)]
+        group = list(filter(open_table(source[0], self.reader.reading, [self.series.time]).has, self.group))
         subjects = {source_column(column): self.reader.columns[column] for column in self.known_ahead}
         chunks = list(self._prepared(source, subjects, self.series.model_copy(update={"group": group})))
         return _FutureRows(_sorted(chunks[0].concat(*chunks[1:])), group, self.target) if chunks else None

@@ -88,7 +88,8 @@ class ForecastLayout:
 def reads_one_number(encoder: Encoder) -> bool:
     """Whether an input is one column of numbers, changed in no way that `Units` cannot undo."""
     declared = encoder.declared
-    is_plain = declared.type == "dense" and not declared.date and not declared.encoder
+    is_lossy = declared.standardize == "robust" or declared.quantiles or declared.fill == "indicator"
+    is_plain = declared.type == "dense" and not (declared.date or declared.encoder or is_lossy)
     return is_plain and encoder.size == 1 and encoder.type.depth == bool(declared.window)
 
 

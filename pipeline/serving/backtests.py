@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pipeline.data import Rows
 from pipeline.data.errors import RowLog
-from pipeline.data.history import History, RowSource, SortedSeries
+from pipeline.data.history import History, SortedSeries, Sources
 from pipeline.data.series import TIME
 from pipeline.ir.objectives import ratio
 from pipeline.runtime.packed import Arrays
@@ -63,7 +63,7 @@ class Backtest:
 def run_backtest(
     forecaster: Forecaster,
     run: Callable[[Rows], Arrays],
-    source: RowSource,
+    source: Sources,
     log: RowLog,
     *,
     start: float,

@@ -23,6 +23,7 @@ from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.training.calibration import fit_calibration
 from pipeline.training.checkpoint import RunState, require_same_setup
 from pipeline.training.class_weights import class_factors
+from pipeline.training.conformal import calibrate_bands
 from pipeline.training.distributed import ProcessGroup
 from pipeline.training.ensemble import OUT_OF_FOLD, CrossValidation
 from pipeline.training.evaluation import evaluation_graph, score
@@ -123,11 +124,13 @@ def run_job(
 
     splits = replace(splits, test=None) if job.is_trial else splits
     if ensemble:
+        calibrate_bands(trainer.network, None, display.say)  # it only warns: the members have no band in common
         kept, scores = None, _finish_ensemble(ensemble, graph, trainer, splits, display)
     else:
         kept = _load_final_weights(state, monitor, display)
         items.update_vectors()
         is_changed = fit_calibration(trainer.network, splits.validation, "validation", display.say)
+        is_changed |= calibrate_bands(trainer.network, splits.validation, display.say)
         scores = _final_scores(trainer, splits, None if is_changed else kept)
     model = Model(spec, graph, trainer.network.arrays(), encoders, fingerprint)
     scored_rows = splits.test or splits.validation or splits.train

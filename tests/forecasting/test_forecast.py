@@ -4,6 +4,7 @@ import csv
 import json
 from pathlib import Path
 
+import pyarrow.csv
 import pytest
 from starlette.testclient import TestClient
 
@@ -28,6 +29,7 @@ def test_future_rows_give_what_is_known_ahead(cli):
     assert rows_of(result) == FORECASTS and not result.err
     cli("export", "spec.yaml", "-o", "model.onnx")
     assert list(pipeline.forecast("model.onnx", "history.csv")) == FORECASTS
+    assert pipeline.forecast("model.onnx", pyarrow.csv.read_csv("history.csv")).to_arrow().to_pylist() == FORECASTS
     cli(*FORECAST, "-o", "next.csv")
     assert Path("next.csv").read_text().splitlines()[1] == '"a","2024-03-01",1,1011,1031,1051'
     assert "history.csv" in cli(*FORECAST, "-o", "history.csv", code=1).err
@@ -153,8 +155,8 @@ def test_the_server_takes_raw_rows(tmp_path):
             ([], 400, "no row with a value"),
             ({"rows": rows}, 400, '"history"'),
             ([1], 400, "each an object"),
-            ([{"date": "2024-01-01"}], 400, "no row has `shop`"),
-            ([*rows, rows[0] | {"date": "soon"}], 400, "history: row 11: input `day`"),
+            ([{"date": "2024-01-01"}], 400, "has no columns `shop`"),
+            ([*rows, rows[0] | {"date": "soon"}], 400, "row 11: input `day`"),
             ([*rows, rows[0] | {"sales": {"a": 1}}], 400, "cannot hold an object"),
             ([*rows, *(row | {"shop": "c"} for row in rows if row["shop"] == "a")], 413, "--max-rows"),
         ]:

@@ -8,6 +8,7 @@ from typing import Literal
 
 from pipeline.api.starter.advice import proposed_splits, uneven_classes
 from pipeline.api.starter.ensemble import table_ensemble, why_no_ensemble
+from pipeline.api.starter.forecaster import SERIES_KEYS, ForecastTask, forecaster
 from pipeline.api.starter.small import small_network
 from pipeline.api.starter.writing import SurveyedTable, refuse_existing
 from pipeline.compiler.checker import check
@@ -31,6 +32,7 @@ def init_spec(
     force: bool = False,
     *,
     preset: Literal["accurate", "fast"] | None = None,
+    forecast: ForecastTask | None = None,
 ) -> Path:
     """Write a spec that predicts the column `target` from the others. `overrides` set keys of `data`."""
     data, out = Path(data), Path(out)
@@ -38,13 +40,16 @@ def init_spec(
     require_not_input(out, sources)
     refuse_existing([out], force)
     options = _data_options(overrides)
-    found = survey(data, target, validate(Data, options, "`data`").reading)
-    if all(guess.role == "unused" for guess in found.guesses):
+    # A forecaster's splits and `series` are not whole until the table has been surveyed.
+    known = {key: each for key, each in options.plain().items() if not (forecast and key in SERIES_KEYS)}
+    reading = validate(Data, options, "`data`", known).reading
+    found = survey(data, target, reading)
+    if not forecast and all(guess.role == "unused" for guess in found.guesses):
         reasons = "; ".join(f"`{each.column}`: {each.reason}" for each in found.guesses)
         raise file_error(data, f"there is no column to predict `{target}` from", reasons or None)
     train = Path(os.path.relpath(data.resolve(), out.parent.resolve())).as_posix()
     table = SurveyedTable(found, train, options.plain())
-    lines, notes = lines_for_preset(table, preset)
+    lines, notes = forecaster(table, forecast, data, reading) if forecast else lines_for_preset(table, preset)
     text = "\n".join(lines) + "\n"
     graph = check(parse_spec(text, name=str(out)))
     write_text(out, text, sources)

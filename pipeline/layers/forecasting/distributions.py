@@ -12,6 +12,7 @@ from pipeline.ir.node import Computation
 from pipeline.ir.objectives import Loss
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import OneOrMore, Ref
+from pipeline.ir.parameters import ONES
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat
 from pipeline.ir.traits import PURE
@@ -66,12 +67,23 @@ class Quantiles(DistributionLayer, op="quantiles", traits=PURE):
     The first score is the middle quantile. The others become the gaps between neighbours, through a softplus.
     """
 
+    calibrate: bool = False
+    """After training, stretch all gaps by the factor at which the band holds its share of the validation labels."""
+
+    def infer(self, scope: Scope, input: Type, moments: Type | None = None) -> Type:
+        if self.calibrate:
+            if len(self.levels) < 3:
+                raise scope.problem("needs three `levels` or more, to calibrate a band", option="calibrate")
+            scope.parameter("stretch", [1], None, ONES, statistic=True)
+        return super().infer(scope, input, moments)
+
     def forward(self, ops: Ops, weights: Weights, input: Value, moments: Value | None = None) -> Value:
         found, count = flat(ops, input), len(self.levels)
         if count > 1:
             center, gaps = ops.split(found, [1, count - 1], 1)
             heights = ops.pad(ops.cumsum(ops.apply("softplus", gaps), 1), 1, 0, 1)
-            found = center + (heights - ops.slice(heights, count // 2, count // 2 + 1, 1))
+            offsets = heights - ops.slice(heights, count // 2, count // 2 + 1, 1)
+            found = center + (offsets * weights["stretch"] if self.calibrate else offsets)
         if moments:
             mean, deviation = mean_and_deviation(ops, moments, input)
             found = found * deviation + mean

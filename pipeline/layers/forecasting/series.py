@@ -21,15 +21,15 @@ def check_moments(scope: Scope, input: Type, moments: Type, columns: int) -> Non
     """Require a mean and a deviation for each of `columns`, or one pair for all."""
     scope.require_dense(moments)
     if not same_size(moments.size, 2):
-        fix = "Use a `moments` layer, or an input that has `moments_by`: their means, then their deviations."
+        fix = "Use a `moments` layer, or an input that has `moments_of`: their means, then their deviations."
         scope.require_size(moments, 2 * columns, fix)
     scope.pair(moments, input)
 
 
 def mean_and_deviation(ops: Ops, moments: Value, like: Value) -> tuple[Tensor, Tensor]:
     """Each as [rows of `like`, columns]."""
-    rows = spread(ops, moments.with_data(flat(ops, moments)), like)
-    mean, deviation = ops.split(rows, [moments.type.size // 2] * 2, 1)
+    halves = ops.split(flat(ops, moments), [moments.type.size // 2] * 2, 1)
+    mean, deviation = (spread(ops, moments.with_data(each), like) for each in halves)
     return mean, deviation
 
 
@@ -48,9 +48,15 @@ class Moments(Layer, op="moments", traits=PURE):
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         x, (lengths,) = flat(ops, input), input.lengths
-        mean = pool_rows(ops, "mean", x, lengths)
-        centered = x - repeat_rows(ops, mean, lengths)
-        variance = pool_rows(ops, "mean", centered * centered, lengths)
+        if steps := input.type.levels[0].length:
+            x = ops.reshape(x, [-1, steps, input.type.size])
+            mean = ops.reduce("mean", x, 1)
+            centered = x - ops.unsqueeze(mean, 1)
+            variance = ops.reduce("mean", centered * centered, 1)
+        else:
+            mean = pool_rows(ops, "mean", x, lengths)
+            centered = x - repeat_rows(ops, mean, lengths)
+            variance = pool_rows(ops, "mean", centered * centered, lengths)
         variance = ops.where(variance > mean * mean * LEAST_RELATIVE_VARIANCE, variance, 1.0)
         return Value(input.type, ops.concat([mean, ops.apply("sqrt", variance)], 1))
 
@@ -60,7 +66,7 @@ class Standardize(Activated, op="standardize", traits=PURE):
 
     input: Ref
     moments: Ref
-    """The means and then the deviations, from a `moments` layer or an input with `moments_by`."""
+    """The means and then the deviations, from a `moments` layer or an input with `moments_of`."""
     undo: bool = False
     """Give `input * deviation + mean` instead."""
 
@@ -96,8 +102,12 @@ class MixSteps(Activated, op="mix_steps", traits=PURE):
         return dense(input.size, levels=(scope.new_level(0, self.length),) if self.length else input.levels)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
-        size = input.type.size
-        mixed = weights["weight"] @ ops.reshape(input.data, [-1, input.type.levels[0].length, size])
+        size, steps = input.type.size, input.type.levels[0].length or 0
+        x, weight = ops.reshape(input.data, [-1, steps, size]), weights["weight"]
+        if ops.training and (self.length or steps) <= size:
+            # Otherwise torch transposes x and its gradient, which costs more than a small weight for each sample.
+            weight = ops.broadcast(weight, [ops.size(x), self.length or steps, steps])
+        mixed = weight @ x
         if "bias" in weights:
             mixed = mixed + weights["bias"]
         result = input.with_data(ops.reshape(mixed, [-1, size]))

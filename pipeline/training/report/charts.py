@@ -18,7 +18,7 @@ class Trace:
     name: str  # for the legend, which leaves out one that has none
     x: Sequence[float] | np.ndarray
     y: Sequence[float] | np.ndarray
-    style: Literal["line", "marked", "dots", "guide"] = "line"
+    style: Literal["line", "marked", "dots", "guide", "band"] = "line"  # a band is a filled outline
     colour: Literal["first", "second"] = "first"
 
     def points(self) -> np.ndarray:

@@ -7,12 +7,14 @@ from importlib.resources import files
 
 from pipeline.backends.torch.precision import matmul_precision
 from pipeline.compiler.drawing import svg
+from pipeline.runtime.forecasts import forecast_layout
 from pipeline.store.assessment import Assessment
 from pipeline.store.history import History
 from pipeline.store.scores import score_rows
 from pipeline.training.job import JobResult
 from pipeline.training.report.answers import collect_answers, compared_layers, plots
 from pipeline.training.report.charts import Trace, chart, table
+from pipeline.training.report.forecasts import forecast_plots
 
 MOST_METRICS = 7
 
@@ -27,6 +29,7 @@ def report_page(result: JobResult, assessment: Assessment, note: str = "") -> st
         "<h2>Scores</h2>",
         *_score_sections(result, assessment, note),
         _section("Training", "", _curves(result.history, spec.train.monitor)),
+        _forecast_section(result),
         *_answer_sections(result),
         f'<h2>Network</h2><div class="wide">{svg(spec, graph)}</div>',
     ]
@@ -83,6 +86,16 @@ def _curves(history: History, monitor: str) -> Iterator[str]:
         yield chart(name, "step", "", validation(name))
     if len(set(rates := [each.rate for each in history.curve])) > 1:
         yield chart("Learning rate", "step", "", Trace("", steps, rates))
+
+
+def _forecast_section(result: JobResult) -> str:
+    model = result.model
+    if not (layout := forecast_layout(model.graph, model.encoders, model.graph.nodes)):
+        return ""
+    aside = f"On the {list(result.scores)[-1]} rows. `pipeline backtest` gives the figures, also by series."
+    with matmul_precision(model.spec.train.precision):
+        figures = forecast_plots(result.trainer.network, result.scored_rows, layout, model.encoders)
+        return _section(f"Forecasts of {layout.target}", aside, figures)
 
 
 def _answer_sections(result: JobResult) -> Iterator[str]:

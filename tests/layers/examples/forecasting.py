@@ -9,7 +9,7 @@ EXAMPLES = [
     WINDOW + "out: {op: standardize, input: y, moments: level, undo: true}",
     "steps: {op: to_sequence, input: x, width: 2}\nout: {op: mix_steps, input: steps, length: 5, act: tanh}",
     "steps: {op: to_sequence, input: x, width: 2}\nout: {op: mix_steps, input: steps, bias: false}",
-    "{op: quantiles, input: xs, levels: [0.1, 0.2, 0.4, 0.5, 0.8, 0.9]}",
+    "{op: quantiles, input: xs, levels: [0.1, 0.2, 0.4, 0.5, 0.8, 0.9], calibrate: true}",
     QUANTILES + "out: {op: quantile_loss, input: q, label: future}",
     "guess: {op: fc, input: x, size: 1}\nout: {op: quantile_loss, input: guess, label: one, levels: 0.9}",
     PAIRS + "p: {op: gaussian, input: scores, moments: level}\nout: {op: gaussian_nll, input: p, label: future}",
