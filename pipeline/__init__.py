@@ -20,14 +20,15 @@ if TYPE_CHECKING:
     from pipeline.api.specs import check, load, parse
     from pipeline.api.training import train
     from pipeline.api.tuning import tune
+    from pipeline.api.vectors import item_vectors
     from pipeline.compiler.spec import Spec
     from pipeline.ir.graph import Graph
     from pipeline.syntax.diagnostics import PipelineError
 
 __all__ = [
     "Callback", "DataWarning", "Graph", "MLflow", "PipelineError", "Predictor", "Spec", "SpecModule", "backtest",
-    "check", "compare", "crossvalidate", "evaluate", "export", "forecast", "load", "parse", "predict", "serve",
-    "torch_module", "train", "tune",
+    "check", "compare", "crossvalidate", "evaluate", "export", "forecast", "item_vectors", "load", "parse",
+    "predict", "serve", "torch_module", "train", "tune",
 ]  # fmt: skip
 _HOMES = {
     "api.callbacks": ("Callback", "MLflow"),
@@ -43,6 +44,7 @@ _HOMES = {
     "api.specs": ("check", "load", "parse"),
     "api.training": ("train",),
     "api.tuning": ("tune",),
+    "api.vectors": ("item_vectors",),
     "compiler.spec": ("Spec",),
     "ir.graph": ("Graph",),
     "syntax.diagnostics": ("PipelineError",),

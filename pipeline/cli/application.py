@@ -15,7 +15,7 @@ from pipeline.cli import commands
 
 ORDER = [
     "init", "check", "graph", "run", "tune", "crossvalidate", "evaluate", "compare", "predict", "forecast",
-    "backtest", "export", "serve", "convert", "schema",
+    "backtest", "export", "vectors", "serve", "convert", "schema",
 ]  # fmt: skip
 CLOSED_PIPE = 141  # what a shell reports for a process that SIGPIPE ended
 

@@ -41,8 +41,10 @@ def check(
         type = declared.static_type(name, (sizes or {}).get(name))
         unknown = tuple((unknown_ids or {}).get(name, ()))
         names = class_names[name] if class_names else _listed_names(declared)
+        owner = declared.vocabulary_owner or name
+        id_spaces = _id_spaces(owner, spec.inputs.get(owner, declared))
         checker.context.types[name] = replace(
-            type, name=name, id_spaces=_id_spaces(name, declared), unknown_ids=unknown, class_names=names
+            type, name=name, id_spaces=id_spaces, unknown_ids=unknown, class_names=names
         )
         checker.context.declared_at[name] = spec.locate("inputs", name)
     inputs = dict(checker.context.types)

@@ -24,6 +24,7 @@ _FORMATS_OF_OPTION = {
     "quotes": {"csv"},
     "encoding": {"csv", "jsonl", "libsvm"},
 }
+_STEP_OPTIONS = ("window", "ahead", "history")
 
 
 def encoder_plugin(name: str, at: Location | None = None) -> Any:
@@ -51,7 +52,9 @@ def with_overrides(data: dict[str, Any], overrides: Sequence[str]) -> Tree:
 
 
 def data_problems(spec: Spec) -> Iterator[Diagnostic]:
-    stepped = [(name, key) for name, each in spec.inputs.items() for key in ("window", "ahead") if getattr(each, key)]
+    yield from _event_problems(spec)
+    yield from _shared_vocabulary_problems(spec)
+    stepped = [(name, key) for name, each in spec.inputs.items() for key in _STEP_OPTIONS if getattr(each, key)]
     if stepped and not spec.data.series:
         name, key = stepped[0]
         fix = "Say how rows follow each other, under `data`:  series: {time: COLUMN, group: COLUMN}"
@@ -86,6 +89,32 @@ def _images_read_twice(spec: Spec) -> Iterator[Diagnostic]:
                 yield Diagnostic(message, spec.locate("inputs", name, "image"), fix=fix)
 
 
+def _event_problems(spec: Spec) -> Iterator[Diagnostic]:
+    """An event log has histories and `last` splits, and none of the fixed steps of a time series."""
+    keys = [("inputs", name, "history") for name, each in spec.inputs.items() if each.history]
+    keys += [("data", name, "last") for name, split in spec.data.held_out.items() if split.last]
+    if not keys or not (series := spec.data.series):
+        return
+    option, at = keys[0][-1], spec.locate(*keys[0])
+    if not series.group:
+        yield Diagnostic(f"`{option}` needs `data.series.group`, the column that says whose event a row is", at)
+    if series.every or any(each.window or each.ahead for each in spec.inputs.values()):
+        yield Diagnostic(f"`{option}` is for event logs, and cannot go with `window`, `ahead` or `every`", at)
+
+
+def _shared_vocabulary_problems(spec: Spec) -> Iterator[Diagnostic]:
+    owners = [name for name, each in spec.inputs.items() if each.vocabulary and not each.vocabulary_owner]
+    for name, declared in spec.inputs.items():
+        if not (owner := declared.vocabulary_owner):
+            continue
+        at = spec.locate("inputs", name, "vocabulary", "of")
+        if owner not in owners:
+            message = f"`{name}` shares the vocabulary of `{owner}`, but no input of that name has one of its own"
+            yield Diagnostic(message, at, fix=suggest(owner, owners))
+        elif any(each.part_count > 1 or each.has_header_range for each in (declared, spec.inputs[owner])):
+            yield Diagnostic(f"`{name}` and `{owner}` share a vocabulary, so each should read one column", at)
+
+
 def data_warnings(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:
     """Options that have no effect, and labels that leak into the inputs."""
     for keys, reason in (*_unused_input_options(spec), *_unused_data_options(spec), *_unused_file_options(spec)):
@@ -108,7 +137,7 @@ def _unused_input_options(spec: Spec) -> _Unused:
 def _unused_data_options(spec: Spec) -> _Unused:
     data, inputs = spec.data, spec.inputs.values()
     by_time = any(split.time for split in data.held_out.values())
-    has_steps = any(each.window or each.ahead for each in inputs)
+    has_steps = any(getattr(each, key) for each in inputs for key in _STEP_OPTIONS)
     has_plugins = any(each.encoder for each in inputs)
     if data.series and not has_steps:
         if not data.held_out:

@@ -17,12 +17,19 @@ class SeriesSteps:
     column: str
     window: int | None
     ahead: int
+    is_history: bool = False  # the rows before it, however many there are
 
     @property
     def name(self) -> str:
         """A file that has a column of this name supplies the steps itself."""
+        if self.is_history:
+            return f"{self.column}.history"
         window = f".last_{self.window}" if self.window else ""
         return self.column + window + (f".ahead_{self.ahead}" if self.ahead else "")
+
+    @property
+    def is_sequence(self) -> bool:
+        return bool(self.window) or self.is_history
 
     @property
     def offsets(self) -> range:
@@ -54,6 +61,15 @@ class Column:
     def source(self) -> str:
         """Its name in a file of ordinary rows."""
         return self.steps.column if self.steps else self.name
+
+    @property
+    def is_history(self) -> bool:
+        return bool(self.steps and self.steps.is_history)
+
+    @property
+    def counted_as(self) -> str:
+        """Its name in counts of missing and unknown values. A history repeats its source's, so it is counted apart."""
+        return self.name if self.is_history else self.source
 
     @property
     def size(self) -> int:

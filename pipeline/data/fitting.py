@@ -1,7 +1,7 @@
 """A spec's encoders: kept from a trained model, read from the files that it names, or fitted on its training rows."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
@@ -16,7 +16,7 @@ from pipeline.data.conventions import with_conventions
 from pipeline.data.encoders import Encoders, OutputClasses, make_encoder
 from pipeline.data.encoders.base import Encoder, Fitted
 from pipeline.data.encoders.subwords import SubwordIds, read_tokenizer
-from pipeline.data.encoders.vocabulary import read_words
+from pipeline.data.encoders.vocabulary import VocabularyIds, read_words
 from pipeline.data.errors import RowLog
 from pipeline.data.files import open_table
 from pipeline.data.notation import missing_numbers
@@ -49,7 +49,7 @@ def fit_encoders(
 
 
 def _fitted(spec: Spec, encoders: Encoders, limit: int | None) -> Encoders:
-    learners = {name: encoder for name, encoder in encoders.inputs.items() if encoder.needs_rows}
+    learners = _learners(encoders)
     reader, log = Reader(encoders, learners), RowLog(spec.data.bad_rows)
     # A label's classes are a list of what exists, not a statistic, so a rare one counts wherever its rows fall.
     labels = Reader(encoders, [name for name, encoder in learners.items() if encoder.declared.classes == "auto"])
@@ -62,8 +62,34 @@ def _fitted(spec: Spec, encoders: Encoders, limit: int | None) -> Encoders:
                 encoder.observe([raw[column] for column in encoder.columns])
     if not rows:
         raise no_training_rows(spec, log)
-    fitted = {name: encoder.fit() for name, encoder in learners.items()}
-    return _checked(spec, replace(encoders, inputs={**encoders.inputs, **fitted}))
+    fitted = {name: encoder.fit() for name, encoder in learners.items() if not encoder.declared.vocabulary_owner}
+    return _checked(spec, replace(encoders, inputs=_with_shared_words({**encoders.inputs, **fitted})))
+
+
+def _learners(encoders: Encoders) -> dict[str, Encoder]:
+    """The encoders that must see the training rows. Cells that a vocabulary's owner reads are counted only once."""
+    learners = {name: encoder for name, encoder in encoders.inputs.items() if encoder.needs_rows}
+    for name, encoder in list(learners.items()):
+        owner = learners.get(encoder.declared.vocabulary_owner or "")
+        if isinstance(owner, VocabularyIds) and isinstance(encoder, VocabularyIds):
+            encoder.count_into(owner)
+            if encoder.column_names == owner.column_names and not owner.declared.history:
+                del learners[name]
+    return learners
+
+
+def _with_shared_words(inputs: dict[str, Encoder], trained: Container[str] = ()) -> dict[str, Encoder]:
+    """Give each input the words of its vocabulary's owner. An owner that is new takes those of a `trained` sharer."""
+    pairs = [(owner, name) for name, each in inputs.items() if (owner := each.declared.vocabulary_owner)]
+    adopted = [
+        (name, owner) for owner, name in pairs if name in trained and owner not in trained and inputs[owner].needs_rows
+    ]
+    inputs = dict(inputs)
+    for source, target in [*adopted, *pairs]:
+        given = inputs[source].fitted
+        if given.words != inputs[target].fitted.words:
+            inputs[target] = inputs[target].with_fitted(words=given.words, unknown=given.unknown)
+    return inputs
 
 
 def _require_columns(spec: Spec, encoders: Encoders, graph: Graph) -> None:
@@ -100,6 +126,7 @@ def _prepared(spec: Spec, known: Encoders | None, may_read: bool) -> Encoders:
             missing = missing if declared.fill is not None and not declared.date else []
             fitted = _with_given_words(spec, name, Fitted(columns, missing or None))
         inputs[name] = make_encoder(name, declared, fitted)
+    inputs = _with_shared_words(inputs, known.inputs if known else ())
     classes = dict(known.output_classes) if known else {}
     for name, written in spec.data.classes.items():
         if name not in classes or classes[name].written != written:

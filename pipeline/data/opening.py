@@ -22,6 +22,7 @@ from pipeline.data.reader import Reader, Rows
 from pipeline.data.splits import SPLITS, files_of, no_training_rows, split_training_files
 from pipeline.data.spool import Spool
 from pipeline.ir.graph import Graph, Pairing
+from pipeline.layers.retrieval import ItemScores
 from pipeline.syntax.diagnostics import Diagnostic
 
 _CONVERTED_ROWS = 4096  # at a time, for prediction
@@ -42,6 +43,7 @@ class Splits:
 def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None = None) -> Splits:
     """Every row is checked and encoded now, once. `limit` reads only the first rows of each split's files."""
     reader = Reader(encoders, graph.inputs, graph.pairings)
+    training_reader = _training_reader(spec, encoders, graph)
     files = {split: files_of(spec, split) for split in SPLITS}
 
     def encode(spools: dict[str, Spool]) -> dict[str, Any]:
@@ -50,7 +52,7 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
         trained = {name: np.zeros(encoders[name].size, bool) for name in labels}
         for split, chunk in split_training_files(spec, reader, log, limit):
             log.counts = profilers[split]
-            for batch in reader.encode(chunk, log):
+            for batch in (training_reader if split == "train" else reader).encode(chunk, log):
                 spools[split].add(batch)
                 for name in labels if split == "train" else ():
                     trained[name][batch.arrays.get(name, batch.arrays.get(f"{name}.ids"))] = True
@@ -87,6 +89,15 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
     test = Dataset(spools["test"], drift=drift) if len(spools["test"].blocks) else None
     train = Dataset(spools["train"], spec.data.bucket_by_length)
     return Splits(train, validation, test, tuple(warnings), report["bad_rows"], profile)
+
+
+def _training_reader(spec: Spec, encoders: Encoders, graph: Graph) -> Reader:
+    """A history that serves only as `exclude`, and so may be very long, is cut short where no metric will read it."""
+    reader = Reader(encoders, graph.inputs, graph.pairings)
+    if spec.data.validation or spec.data.test:
+        read = {name for node in graph.nodes.values() if not isinstance(node.layer, ItemScores) for name in node.reads}
+        reader.longest_history = Reader(encoders, read & graph.inputs.keys()).longest_history
+    return reader
 
 
 def _stored(diagnostic: Diagnostic) -> dict[str, Any]:

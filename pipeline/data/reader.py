@@ -19,9 +19,11 @@ from pipeline.data.columns import Column
 from pipeline.data.encoders import Encoders
 from pipeline.data.encoders.ops import NUMPY
 from pipeline.data.errors import RowLog, Substitution, error_subject, in_lists, quoted, refuse_any
+from pipeline.data.events import as_lists, with_histories
 from pipeline.data.files import open_table, read_chunks
 from pipeline.data.files.memory import DataSource
-from pipeline.data.series import windowed
+from pipeline.data.series import in_time_order, windowed
+from pipeline.data.sorting import sorted_chunks
 from pipeline.ir.graph import Pairing
 from pipeline.ir.values import Value, from_ports, to_ports
 
@@ -45,6 +47,7 @@ class Reader:
         self.inputs = {name: encoders[name] for name in inputs}
         self.pairings = sorted(pairings, key=lambda pairing: pairing.a.axis)
         self._near_missed: set[str] = set()
+        self.longest_history = max((each.declared.history or 0 for each in self.inputs.values()), default=0)
         self.columns: dict[Column, str] = {}  # each with what a message calls it
         for name, encoder in self.inputs.items():
             for column in encoder.columns:
@@ -58,10 +61,14 @@ class Reader:
         limit: int | None,
         also: Iterable[str] = (),
         every_row: bool = False,
+        last: Mapping[str, int] | None = None,
     ) -> Iterator[Chunk]:
-        """Read the inputs' columns, and those in `also`. With `every_row`, as to predict, no row is left out."""
+        """Read the inputs' columns, and those in `also`. With `every_row`, as to predict, no row is left out.
+
+        `last` has, by split, how many events to mark at the end of each series.
+        """
         dropped = [] if every_row else [unescape_dots(name) for name in self.reading.drop_missing or ()]
-        series = self._series(paths[0])
+        series = self.reading.series if last else self._series(paths[0])
         names = [column.source if series else column.name for column in self.columns]
         names += [series.time, *(series.group or ())] if series else []
         names = list(dict.fromkeys([*names, *also, *dropped]))
@@ -72,11 +79,19 @@ class Reader:
         chunks = (_with_values_in(dropped, chunk, log) for chunk in read(log))
         if not series:
             return chunks
-        # Rows are kept or left out alike, whichever of the model's inputs are read.
-        steps = [each.steps for encoder in self.encoders.inputs.values() for each in encoder.columns if each.steps]
-        samples = windowed(chunks, self.columns, steps, series, log, every_row)
+        if last or self.longest_history:
+            ordered = in_time_order(chunks, self.columns, series, log, every_row)
+            samples = with_histories(ordered, self.columns, self.longest_history, last or {})
+            samples = sorted_chunks(map(self._with_lists, samples), []) if every_row else samples
+        else:
+            # Rows are kept or left out alike, whichever of the model's inputs are read.
+            steps = [each.steps for encoder in self.encoders.inputs.values() for each in encoder.columns if each.steps]
+            samples = windowed(chunks, self.columns, steps, series, log, every_row)
         # Sorting turns cells into text, so kept columns come from a second reading.
         return _with_kept(samples, read(RowLog())) if any(name.startswith(KEPT) for name in names) else samples
+
+    def _with_lists(self, chunk: Chunk) -> Chunk:
+        return replace(chunk, cells={name: as_lists(each, self.longest_history) for name, each in chunk.cells.items()})
 
     def _series(self, path: DataSource) -> Series | None:
         """The series options, if there are windows or horizons to make. A file may hold them already."""
@@ -137,15 +152,15 @@ class Reader:
         for name, encoder in self.inputs.items():
             for column, (count, total) in zip(encoder.columns, encoder.count_unknown(values[name]), strict=False):
                 empty = missing[column][0] if column.kind == "category" else 0  # these have the unknown id too
-                unknown[column.source] = count - empty, total - empty
-        for name, counts in {column.source: counts for column, counts in missing.items()}.items():
+                unknown[column.counted_as] = count - empty, total - empty
+        for name, counts in {column.counted_as: counts for column, counts in missing.items()}.items():
             log.substitute(Substitution.MISSING, name, *counts)
             log.counts.add(name, "missing", *counts)
         for name, counts in unknown.items():
             log.substitute(Substitution.UNKNOWN, name, *counts)
             log.counts.add(name, "unknown", *counts)
         numbers = [column for column in raw if column.kind in ("number", "dense") and not column.image]
-        for name, column in {column.source: column for column in numbers}.items():
+        for name, column in {column.counted_as: column for column in numbers}.items():
             log.counts.add_numbers(name, raw[column].data)
 
     def _valid_parts(
@@ -160,7 +175,7 @@ class Reader:
                 yield valid, result
 
     def _raw(self, chunk: Chunk) -> Raw:
-        raw = {}
+        raw, chunk = {}, self._with_lists(chunk)
         for column, subject in self.columns.items():
             with error_subject(subject):
                 raw[column] = pack(chunk.cells[column.name], column, chunk.notation(column.name))
@@ -174,7 +189,8 @@ class Reader:
     def _encoded(self, chunk: Chunk) -> tuple[Raw, dict[str, Value]]:
         raw = self._raw(chunk)
         values = {
-            name: each.encode(NUMPY, [raw[column] for column in each.columns]) for name, each in self.inputs.items()
+            name: each.input_value(NUMPY, [raw[column] for column in each.columns])
+            for name, each in self.inputs.items()
         }
         for pairing in self.pairings:
             _check_pairing(pairing, values)

@@ -54,6 +54,16 @@ def windowed(
 
     With `every_row` it takes the nearest row that there is, and rows come back in the order of the files.
     """
+    ordered = in_time_order(chunks, columns, series, log, every_row)
+    wanted = list(dict.fromkeys(column.steps for column in columns if column.steps))
+    found = _WindowMaker(series, wanted, steps, log, every_row).slide(ordered)
+    return sorted_chunks(found, []) if every_row else found
+
+
+def in_time_order(
+    chunks: Iterable[Chunk], columns: Mapping[Column, str], series: Series, log: RowLog, every_row: bool
+) -> Iterator[Chunk]:
+    """The valid rows, with the cells `GROUP` and `TIME`, sorted by those."""
     sources: dict[Column, str] = {}
     for column, subject in columns.items():
         sources.setdefault(source_column(column), subject)
@@ -61,11 +71,7 @@ def windowed(
     open_ended = {column.name: subject for column, subject in sources.items() if every_row and needs_a_value(column)}
     prepare = CellPreparer(sources, series, open_ended, log)
     ordered = sorted_chunks((chunk.valid_rows(prepare, log)[1] for chunk in chunks), [GROUP, TIME])
-    if open_ended:
-        ordered = _with_ends_filled(ordered, open_ended, log)
-    wanted = list(dict.fromkeys(column.steps for column in columns if column.steps))
-    found = _WindowMaker(series, wanted, steps, log, every_row).slide(ordered)
-    return sorted_chunks(found, []) if every_row else found
+    return _with_ends_filled(ordered, open_ended, log) if open_ended else ordered
 
 
 def needs_a_value(column: Column) -> bool:
@@ -77,7 +83,7 @@ def source_column(column: Column) -> Column:
     """The column as one row has it."""
     if not column.steps:
         return column
-    return replace(column, name=column.steps.column, lengths=column.lengths[bool(column.steps.window) :], steps=None)
+    return replace(column, name=column.steps.column, lengths=column.lengths[column.steps.is_sequence :], steps=None)
 
 
 @dataclass

@@ -15,6 +15,7 @@ from pipeline.data.chunk import Chunk
 from pipeline.data.encoders.statistics import Reservoir
 from pipeline.data.encoders.vocabulary import usual_spelling
 from pipeline.data.errors import CellError, RowLog, error_subject
+from pipeline.data.events import HELD
 from pipeline.data.files import find_files
 from pipeline.data.folds import RandomSplit
 from pipeline.data.notation import ColumnRule, Notation
@@ -51,8 +52,9 @@ def split_training_files(
     paths, rules = files_of(spec, "train"), spec.data.held_out
     columns = [*also, *(name for rule in rules.values() for name in rule.columns)]
     starts = held_out_starts(spec, reader, limit)
+    last = {name: rule.last for name, rule in rules.items() if rule.last}
     random = {name: RandomSplit(name, rule) for name, rule in rules.items()}
-    for chunk in reader.chunks(paths, log, limit, also=columns):
+    for chunk in reader.chunks(paths, log, limit, also=columns, last=last):
         chunk, when = chunk.valid_rows(lambda rows: {name: _times(rows, rules[name]) for name in starts}, log)
         free = np.ones(len(chunk), bool)
         for name, rule in rules.items():
@@ -61,6 +63,8 @@ def split_training_files(
                 reach = chunk.cells[REACH].to_numpy() if REACH in chunk.cells else when[name]
                 barred = (when[name] >= starts[name] - rule.gap) | (reach >= starts[name])
                 log.drop(f"in the gap before the {name} rows", int((free & barred & ~held).sum()))
+            elif name in last:
+                held = barred = to_mask(chunk.cells[HELD + name])
             else:
                 held = barred = _matching(chunk, rule) if rule.where else random[name].holds_out(chunk)
             yield name, chunk.filter(free & held)

@@ -88,7 +88,7 @@ class Interface:
             if name in given:
                 values[name] = from_ports(given[name], encoder.type, feed)
             else:
-                values[name] = encoder.encode(ops, [raw(column) for column in encoder.columns])
+                values[name] = encoder.input_value(ops, [raw(column) for column in encoder.columns])
         return values
 
 

@@ -93,7 +93,7 @@ class Session:
         for column, stem in zip(encoder.columns, stems, strict=True):
             lengths = tuple(feed[stem + suffix] for suffix in LENGTH_SUFFIXES[: len(column.lengths)])
             raw.append(Value(column.type, feed[f"{stem}.bytes"], lengths, feed[f"{stem}.counts"]))
-        return encoder.encode(NUMPY, raw)
+        return encoder.input_value(NUMPY, raw)
 
     def _with_token_ids(self, feed: Mapping[str, np.ndarray]) -> Arrays:
         arrays = dict(feed)

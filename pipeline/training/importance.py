@@ -54,7 +54,7 @@ def permutation_importance(
                 values = [
                     _value(each, packed[each], order if each.source == source else None) for each in encoder.columns
                 ]
-                arrays |= to_ports(encoder.name, encoder.encode(NUMPY, values))
+                arrays |= to_ports(encoder.name, encoder.input_value(NUMPY, values))
             shuffled.append(score(replace(batch, arrays=arrays)).figures)
         changes[source] = {name: sum(each[name] for each in shuffled) / repeats - intact[name] for name in intact}
     return dict(sorted(changes.items(), key=lambda item: -_weight(item[1])))

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from pipeline.compiler.schema.column_names import ColumnNames, folded
 from pipeline.compiler.schema.inputs import FileName, Word, Words
-from pipeline.ir.options import NonNegative, OneOrMore, Options
+from pipeline.ir.options import NonNegative, OneOrMore, Options, Size
 
 SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 CALENDAR_STEP = re.compile(r"([1-9]\d{0,3}) *(bd|mo|q|y)")  # business days, months, quarters and years
@@ -87,19 +87,21 @@ class Split(Options):
     """Leave out the rows for this long before the held-out time, as in `48h`."""
     where: dict[str, OneOrMore[Word]] | None = None
     """Hold out the rows that have one of these values in each of these columns, as in `{fold: [3, 4]}`."""
+    last: Size | None = None
+    """Hold out the last so many events of each series of `data.series`, but never its first."""
 
     @model_validator(mode="after")
     def _has_one_rule(self) -> Self:
-        if sum(each is not None for each in (self.fraction, self.folds, self.start, self.where)) != 1:
-            raise ValueError("needs exactly one of `fraction`, `folds`, `start` and `where`")
+        if sum(each is not None for each in (self.fraction, self.folds, self.start, self.where, self.last)) != 1:
+            raise ValueError("needs exactly one of `fraction`, `folds`, `start`, `where` and `last`")
         if bool(self.folds) != bool(self.fold) or (self.fold or 0) > (self.folds or 0):
             raise ValueError("needs both `folds` and a `fold` among them, as in `{folds: 5, fold: 1}`")
-        if self.stratify and (self.group or self.where or self.is_by_time):
+        if self.stratify and (self.group or self.where or self.last or self.is_by_time):
             raise ValueError("can `stratify` only a random split of rows, and not one by `group`, `time` or `where`")
         if self.folds and self.is_by_time:
             raise ValueError("has `folds`, which are random, so it cannot be by `time`")
-        if bool(self.group) + bool(self.where) + self.is_by_time > 1:
-            raise ValueError("should split in one way: by `group`, by `time` or by `where`")
+        if bool(self.group) + bool(self.where) + bool(self.last) + self.is_by_time > 1:
+            raise ValueError("should split in one way: by `group`, by `time`, by `where` or by `last`")
         return self
 
     @property
@@ -113,7 +115,7 @@ class Split(Options):
 
 
 class Series(Options):
-    """How rows form time series, for the inputs that have `window` or `ahead`."""
+    """How rows form time series, for the inputs that have `window`, `ahead` or `history`."""
 
     time: str
     """The column that orders the rows: dates, or numbers."""
@@ -132,7 +134,7 @@ class Series(Options):
     def keeps_apart(self, split: Split) -> bool:
         """Whether no sample on one side of the split can have seen the answers of the other."""
         columns = split.group or split.where
-        return set(columns) <= set(self.group or ()) if columns else split.time == self.time
+        return set(columns) <= set(self.group or ()) if columns else bool(split.last) or split.time == self.time
 
 
 class Reading(Options):
@@ -189,8 +191,13 @@ class Data(Reading):
         for name, split in self.held_out.items():
             if split.is_by_time and not split.time:
                 raise ValueError(f"needs `{name}.time`, the column to split by")
+            if split.last and not (self.series and self.series.group):
+                raise ValueError(f"has `{name}.last`, which needs a `series` with a `time` and a `group`")
             if self.series and not self.series.keeps_apart(split):
                 raise ValueError(f"has a `series`, whose windows overlap; split `{name}` by its `time` or its `group`")
+        test, validation = (self.held_out.get(name) for name in ("test", "validation"))
+        if test and test.is_by_time and validation and validation.last:
+            raise ValueError("holds out the latest rows for `test`, so `validation` cannot have the `last` ones")
         return self
 
     @property
@@ -204,7 +211,7 @@ class Data(Reading):
         for name, given in (("test", self.test), ("validation", self.validation)):
             split = Split(fraction=given) if given and isinstance(given, float) else given
             if isinstance(split, Split):
-                by_series = self.series and not (split.columns or split.folds)
+                by_series = self.series and not (split.columns or split.folds or split.last)
                 if self.series and by_series:
                     split = split.model_copy(update={"time": self.series.time})
                 found[name] = split

@@ -58,9 +58,13 @@ class Vocabulary(Options):
     """Take the words from a file instead: one on each line, in the order of their ids."""
     unknown: Annotated[StrictInt, Field(ge=0)] | str | None = None
     """The id or the word, of those in `file`, that unknown words get. By default they get an id after the last."""
+    of: str | None = None
+    """Share the vocabulary of this other input. Where it is counted, the words of both count."""
 
     @model_validator(mode="after")
     def _is_counted_or_given(self) -> Self:
+        if self.of and self.model_fields_set != {"of"}:
+            raise ValueError(f"is that of `{self.of}`, so its other options belong there")
         if self.file and (self.min_count > 1 or self.max_size):
             raise ValueError("takes its words from `file`, so `min_count` and `max_size` do not apply")
         if self.unknown is not None and not self.file:
@@ -122,6 +126,8 @@ class Input(Options):
     """A sequence of the last so many steps of `data.series`, ending with the row itself."""
     ahead: Annotated[int, Field(gt=0, le=MAX_WINDOW)] | None = None
     """The value so many steps later in `data.series`. With `window`, the window ends there."""
+    history: Annotated[int, Field(gt=0, le=MAX_WINDOW)] | None = None
+    """A sequence of up to so many earlier events of `data.series`, oldest first, without the row itself."""
 
     fill: float | Literal["mean", "median", "indicator"] | None = None
     """What a missing number becomes. Without this, it is an error. `indicator` gives 1 for it, and 0 for any other."""
@@ -162,6 +168,8 @@ class Input(Options):
     def _makes_sense(self) -> Self:
         if self.size and self.shape:
             raise ValueError("has both `size` and `shape`; give one")
+        if self.history and (self.window or self.ahead):
+            raise ValueError("has `history`, so it cannot have `window` or `ahead`")
         if self.encoder:
             if given := [key for key in _ENCODING_OPTIONS if getattr(self, key) != Input.model_fields[key].default]:
                 raise ValueError(f"has `encoder`, which replaces `{given[0]}`; give one")
@@ -245,10 +253,11 @@ class Input(Options):
             raise ValueError(f"has `{'image' if self.image else 'classes'}`, so it should read one column")
         if several and self.type != "dense" and not self.id_maker:
             raise ValueError("reads several columns, so it needs `vocabulary`, `hash` or `buckets`")
-        if self.adds_level and self.depth <= bool(self.window):
+        if self.adds_level and self.depth <= self.has_rows_as_steps:
             raise ValueError("gives several ids for a row, so it needs `type: sparse`, or one more `sequence` level")
-        if self.window and self.depth - self.adds_level > 1:
-            raise ValueError("has `window`, whose steps are rows, and so cannot be a nested sequence")
+        if self.has_rows_as_steps and self.depth - self.adds_level > 1:
+            option = "window" if self.window else "history"
+            raise ValueError(f"has `{option}`, whose steps are rows, and so cannot be a nested sequence")
 
     @property
     def id_maker(self) -> str | None:
@@ -262,8 +271,19 @@ class Input(Options):
     @property
     def offsets(self) -> range:
         """The steps of its series that it reads, counted from the sample's own row."""
+        if self.history:
+            return range(-self.history, 0)
         last = self.ahead or 0
         return range(last - (self.window or 1) + 1, last + 1)
+
+    @property
+    def has_rows_as_steps(self) -> bool:
+        return bool(self.window or self.history)
+
+    @property
+    def vocabulary_owner(self) -> str | None:
+        """The other input whose vocabulary it shares."""
+        return self.vocabulary.of if isinstance(self.vocabulary, Vocabulary) else None
 
     @property
     def has_tokens(self) -> bool:
@@ -285,7 +305,7 @@ class Input(Options):
 
     @property
     def depth(self) -> int:
-        return 2 if self.sequence == "nested" else int(self.sequence or bool(self.window))
+        return 2 if self.sequence == "nested" else int(self.sequence or self.has_rows_as_steps)
 
     @property
     def adds_level(self) -> bool:
@@ -312,7 +332,15 @@ class Input(Options):
         if self.part_count > 1 or self.date:
             return self.part_count
         # One column may hold a list of numbers.
-        alone = self.columns or self.window or self.ahead or self.standardize or self.quantiles or self.log or self.clip
+        alone = (
+            self.columns
+            or self.has_rows_as_steps
+            or self.ahead
+            or self.standardize
+            or self.quantiles
+            or self.log
+            or self.clip
+        )
         return 1 if (alone or self.fill is not None) and not self.width else None
 
     def static_type(self, name: str, fitted_size: int | None) -> Type:

@@ -103,7 +103,7 @@ class Encoders:
         rules: dict[str, ColumnRule] = {}
         for column in (column for encoder in self.inputs.values() for column in encoder.columns):
             rule = rules.setdefault(column.source, ColumnRule(column.source))
-            if len(column.lengths) == bool(column.steps and column.steps.window):  # a row has one value
+            if len(column.lengths) == bool(column.steps and column.steps.is_sequence):  # a row has one value
                 rule.is_number |= column.kind == "number" or (column.kind == "dense" and column.size == 1)
                 rule.is_date |= column.date
                 rule.separator = column.separator if column.kind == "text" and not column.date else rule.separator

@@ -9,6 +9,7 @@ from pipeline.compiler.schema.inputs import Input
 from pipeline.data.columns import Column, ColumnKind, SeriesSteps
 from pipeline.data.encoders.ops import EncoderOps
 from pipeline.ir.options import Options
+from pipeline.ir.segments import spans, take_rows
 from pipeline.ir.types import Type
 from pipeline.ir.values import Value
 
@@ -100,6 +101,11 @@ class Encoder:
         """`raw` has a value for each of `columns`, of numpy arrays or of ONNX symbols as `ops` is."""
         return replace(raw[0], type=self.type)
 
+    def input_value(self, ops: EncoderOps, raw: Sequence[Value]) -> Value:
+        """`encode`, after cutting histories to the input's length."""
+        longest = self.declared.history
+        return self.encode(ops, [_last_steps(ops, each, longest) for each in raw] if longest else raw)
+
     def with_fitted(self, **learned: Any) -> "Encoder":
         """A copy with these fields of `Fitted` set, for `fit` to return."""
         return type(self)(self.name, self.declared, replace(self.fitted, **learned))
@@ -110,8 +116,14 @@ class Encoder:
         lengths = (declared.window, None)[: declared.depth - declared.adds_level]
         found = []
         for name in self.column_names:
-            steps = (
-                SeriesSteps(name, declared.window, declared.ahead or 0) if declared.window or declared.ahead else None
-            )
+            steps = None
+            if declared.has_rows_as_steps or declared.ahead:
+                steps = SeriesSteps(name, declared.window, declared.ahead or 0, bool(declared.history))
             found.append(Column(steps.name if steps else name, kind, lengths=lengths, steps=steps, **details))
         return tuple(found)
+
+
+def _last_steps(ops: EncoderOps, sequence: Value, most: int) -> Value:
+    [lengths] = sequence.lengths
+    kept = ops.minimum(lengths, most)
+    return take_rows(ops, sequence, spans(ops, ops.cumsum(lengths) - kept, kept), kept)

@@ -63,8 +63,8 @@ class _NumpyOps:
     def pad(self, x: np.ndarray, before: int, after: int, value: float = 0) -> np.ndarray:
         return np.concatenate([np.full(before, value, x.dtype), x, np.full(after, value, x.dtype)])
 
-    def gather(self, x: np.ndarray, indices: np.ndarray, axis: int = 0) -> np.ndarray:
-        return x.take(indices, axis)
+    def gather(self, x: np.ndarray | pa.Array, indices: np.ndarray, axis: int = 0) -> np.ndarray:
+        return x.take(indices) if isinstance(x, pa.Array) else x.take(indices, axis)
 
     def scatter_add(self, x: np.ndarray, indices: np.ndarray, count: int) -> np.ndarray:
         sums = np.zeros(count, x.dtype)

@@ -82,6 +82,10 @@ class VocabularyIds(IdEncoder):
     def _counts(self) -> list[WordCounts]:
         return [WordCounts(self._options.max_size) for _ in self.columns]
 
+    def count_into(self, owner: "VocabularyIds") -> None:
+        """Add the words that it observes to another input's."""
+        self._counts = owner._counts
+
     def observe(self, raw: Sequence[Value]) -> None:
         for counts, column in zip(self._counts, raw, strict=True):
             if self.declared.has_tokens:
