@@ -54,8 +54,9 @@ def test_crf_with_small_and_with_huge_transitions(spread):
 
 
 def test_the_tanh_of_a_large_training_batch():
-    x = torch.linspace(-50, 50, 2**15).mul(torch.rand(2**15) ** 8).requires_grad_()
-    got, want = TorchOps(x.device, x.dtype, True, optimize=True).apply("tanh", x), x.double().tanh()
+    x = torch.linspace(-50, 50, 2**15).mul(torch.rand(2**15) ** 8).unsqueeze(1).requires_grad_()
+    got = TorchOps(x.device, x.dtype, True, optimize=True).linear(x, torch.ones(1, 1), act="tanh")
+    want = x.double().tanh()
     assert not torch.equal(got, x.tanh())
     torch.testing.assert_close(got.double(), want, atol=3e-7, rtol=0)
     assert_same(got, want, [x])

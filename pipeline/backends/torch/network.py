@@ -9,10 +9,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pipeline.backends.torch.kernels import KERNEL_ENTRIES
+from pipeline.backends.torch.linear import linear
 from pipeline.backends.torch.operators.sparse import sparse_sums, sparse_sums_by_torch
 from pipeline.backends.torch.placement import is_gpu
 from pipeline.backends.torch.sparse_gradients import distinct_ids, table_rows
-from pipeline.backends.torch.tensors import MANY_VALUES, TorchTensorOps
+from pipeline.backends.torch.tensors import TorchTensorOps
 from pipeline.ir.ops import Ops
 from pipeline.ir.ops.network import Entries, NetworkOps, SegmentReduction
 from pipeline.ir.ops.tensors import Fused
@@ -20,14 +21,10 @@ from pipeline.ir.segments import gather_or_zero, starts
 from pipeline.ir.sparse import interleaved, moments_by_lookup
 from pipeline.syntax.diagnostics import PipelineError
 
-# A product with few columns, as at a classifier's end, is two to four times as fast with each column contiguous.
-FEW_COLUMNS = 16
-
 
 class TorchNetworkOps(TorchTensorOps, NetworkOps):
     def linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None, act: Fused | None = None) -> Tensor:
-        total = self.on_device(_linear, x, weight, bias)
-        return self.apply(act, total) if act else total
+        return self.on_device(linear, x, weight, bias, act, self.optimize and self.training)
 
     def lookup(self, table: Tensor, ids: Tensor) -> Tensor:
         table, ids = self._rows_in_use(table, ids)
@@ -82,19 +79,6 @@ class TorchNetworkOps(TorchTensorOps, NetworkOps):
     def require_equal(self, a: Tensor, b: Tensor, message: str) -> None:
         if a is not b:
             self.check(_require_equal, a, b, message)
-
-
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if x.ndim != 2:
-        return x @ weight if bias is None else x @ weight + bias
-    if weight.ndim == 3:  # sibling layers, each with its own weight
-        rows = x.unflatten(0, (len(weight), -1))
-        products = rows @ weight if bias is None else torch.baddbmm(bias.unsqueeze(1), rows, weight)
-        return products.flatten(0, 1)
-    is_narrow = x.is_cpu and 1 < weight.shape[1] < FEW_COLUMNS
-    if is_narrow and (torch.compiler.is_dynamo_compiling() or x.numel() >= MANY_VALUES):
-        return F.linear(x, weight.T.contiguous(), bias)
-    return x @ weight if bias is None else torch.addmm(bias, x, weight)
 
 
 def _embedding_bag(table: Tensor, ids: Tensor, offsets: Tensor, values: Tensor | None) -> Tensor:

@@ -15,7 +15,6 @@ from pipeline.ir.values import DType
 REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "sum": torch.sum, "mean": torch.mean, "max": torch.amax, "min": torch.amin, "logsumexp": torch.logsumexp,
 }  # fmt: skip
-MANY_VALUES = 2**15  # from here on, a faster way to compute something is worth a few more calls
 HOST_TYPES = {"int": torch.int64, "bool": torch.bool}
 
 
@@ -91,8 +90,6 @@ class TorchTensorOps(Placement, TensorOps):
         return self.on_host(_nonzero, mask)
 
     def apply(self, function: Function, x: Tensor) -> Tensor:
-        if function == "tanh" and self.optimize and self.training:
-            return self.run(_training_tanh, x)
         return self.run(F.softplus if function == "softplus" else getattr(torch, function), x)
 
     def gelu(self, x: Tensor) -> Tensor:
@@ -262,25 +259,6 @@ def _attend(
 ) -> Tensor:
     found = F.scaled_dot_product_attention(queries, keys, values, bias.to(queries.dtype), drop, scale=scale)
     return found if sees_a_key is None else found * sees_a_key
-
-
-class _TanhBySigmoid(torch.autograd.Function):
-    """On AMD processors, torch's tanh takes over twice as long. They differ by about 1e-7."""
-
-    @staticmethod
-    def forward(context: Any, x: Tensor) -> Tensor:
-        result = x.mul(2).sigmoid_().mul_(2).sub_(1)
-        context.save_for_backward(result)
-        return result
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        return torch.ops.aten.tanh_backward(gradient, *context.saved_tensors)
-
-
-def _training_tanh(x: Tensor) -> Tensor:
-    is_plain_cpu = x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_dynamo_compiling()
-    return _TanhBySigmoid.apply(x) if is_plain_cpu and x.numel() >= MANY_VALUES else x.tanh()
 
 
 class _ChangeGradient(torch.autograd.Function):
