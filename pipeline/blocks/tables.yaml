@@ -10,11 +10,13 @@ blocks:
       bins: 32  # The number of linear pieces.
       waves: 4  # The number of cosines.
       members: 1  # The number of independent copies.
+      bins_rate: 1  # A factor on the learning rate of the linear pieces. With less, the vectors stay smoother.
     layers:
       joined: {op: concat, input: $input}
       centred: {op: scale, input: joined, by: 2, plus: -1}
-      smooth: {op: periodic, input: centred, size: $size, waves: $waves, members: $members}
-      sharp: {op: piecewise_linear, input: joined, size: $size, bins: $bins, members: $members}
+      smooth: {op: periodic, input: centred, size: $size, waves: $waves, members: $members, frequency: {init: {std: 1}}}
+      sharp: {op: piecewise_linear, input: joined, size: $size, bins: $bins, members: $members,
+        weight: {learning_rate: $bins_rate}}
       sum: {op: add, input: [smooth, sharp]}
 
   table_members:
@@ -32,12 +34,12 @@ blocks:
       act: relu  # Their activation.
       dropout: 0.1  # Their dropout.
       l1: 1e-3  # The penalty on the features' scales. With more, fewer features are used.
-      bins: 32  # The number of linear pieces for each number.
+      bins_rate: 1  # As for `number_embeddings`.
     layers:
       if_embedded:
         for: {_: 1..$(int(len(embed) > 0))}
         do:
-          numbers: {op: number_embeddings, input: $embed, bins: $bins, members: $members}
+          numbers: {op: number_embeddings, input: $embed, bins_rate: $bins_rate, members: $members}
       hidden_1:
         op: member_fc
         input:
@@ -45,7 +47,7 @@ blocks:
           - {for: {each: $input}, do: $each}
         size: $hidden
         members: $members
-        feature_scale: {l1: $l1, l2: 0, learning_rate: 13}
+        feature_scale: {l1: $l1, l2: 0, learning_rate: 6}
         act: $act
         dropout: $dropout
       deeper:
@@ -66,24 +68,25 @@ blocks:
       plus: 0  # Added after that: the target's mean.
       folds: 6  # The number of members in each group.
       hidden: 128  # The width of the hidden layers.
-      depth: 2  # The number of hidden layers.
-      l1: [1e-3, 1e-4]  # For each group, the penalty on the features' scales.
-      dropout: [0.2, 0.1]  # For each group, the dropout.
-      bins: [32, 32]  # For each group, the number of linear pieces for each number.
+      groups:  # For each group, these five settings of `table_members`.
+        - {l1: 1e-3, depth: 2, act: silu, dropout: 0.15, bins_rate: 0.3}
+        - {l1: 1.5e-4, depth: 3, act: relu, dropout: 0.15, bins_rate: 0.3}
+        - {l1: 1e-5, depth: 3, act: relu, dropout: 0.05, bins_rate: 1}
     layers:
-      groups:
-        for: {i: 1..$(len(l1)), penalty: $l1, rate: $dropout, pieces: $bins}
+      each_group:
+        for: {i: 1..$(len(groups)), group: $groups}
         do:
-          group_$i:
+          members_$i:
             op: table_members
             input: $input
             embed: $embed
             size: $size
             members: $folds
             hidden: $hidden
-            depth: $depth
-            l1: $penalty
-            dropout: $rate
-            bins: $pieces
-          answers_$i: {op: scale, input: group_$i, by: $by, plus: $plus}
-      mean: {op: ensemble, input: [{for: {i: 1..$(len(l1))}, do: answers_$i}], act: $act}
+            l1: $(group.l1)
+            depth: $(group.depth)
+            act: $(group.act)
+            dropout: $(group.dropout)
+            bins_rate: $(group.bins_rate)
+          group_$i: {op: scale, input: members_$i, by: $by, plus: $plus}
+      mean: {op: ensemble, input: [{for: {i: 1..$(len(groups))}, do: group_$i}], act: $act}

@@ -1,5 +1,6 @@
 """The default first spec: an ensemble of small networks over embeddings of the numbers."""
 
+import math
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -19,11 +20,15 @@ from pipeline.syntax.writer import dump
 
 FEWEST_ROWS = 50  # with fewer, a fold is too small to tell when its member should stop
 STEPS, BATCH_SIZE = 3000, 128
+PATIENCE = 500  # in steps
+FEWEST_EPOCHS = 10  # a large table gets more steps, to be read this often
+MANY_ROWS = 50_000  # from here on, also larger batches
+MOST_IDS = 1000  # of one column. Each id has weights in every member, so this is less than for one network.
+WIDE = 700  # inputs of the first layer, from which the members are half as wide, to keep a step quick
 
 _SCALED = {"fill": "median", "standardize": "robust"}
 _RANKED = {"fill": "median", "quantiles": 64}
-# Each id has weights in every member, so vocabularies are smaller than for one network.
-_COUNTED = {"vocabulary": {"min_count": 2, "max_size": 2000}}
+_COUNTED = {"vocabulary": {"min_count": 2, "max_size": MOST_IDS}}
 # For each role that has an input for each column: the input's name, its type, its options and its comment.
 _SEPARATE: dict[str, tuple[str, str, dict[str, Any], str]] = {
     "date": ("date", "dense", _RANKED, "A date after the last training row counts as the time of that row."),
@@ -51,7 +56,8 @@ def table_ensemble(table: SurveyedTable) -> Iterator[str]:
     found = table.survey
     inputs = list(_inputs(found.guesses))
     yield from heading(found)
-    yield "\nvars: {hidden: 128, folds: 6}  # to try others: --set hidden=256\n\ninputs:"
+    hidden = 128 if sum(map(_width, found.guesses)) < WIDE else 64
+    yield f"\nvars: {{hidden: {hidden}, folds: 6}}  # to try others: --set hidden={2 * hidden}\n\ninputs:"
     for name, comment, declared in inputs:
         yield from _input_lines(name, comment, declared)
     yield from target_input(found)
@@ -61,6 +67,13 @@ def table_ensemble(table: SurveyedTable) -> Iterator[str]:
     yield from data_section(table, {}, "")
     yield from split_comments(table)
     yield from _train(found)
+
+
+def _width(guess: ColumnGuess) -> int:
+    """About how many inputs of the first layer a column becomes."""
+    ids = min(guess.distinct, MOST_IDS)
+    widths = {"number": 5, "amount": 5, "date": 16, "category": ids, "tags": ids, "text": MOST_IDS}
+    return widths.get(guess.role, guess.options.get("size", 0))
 
 
 def _inputs(guesses: Sequence[ColumnGuess]) -> Iterator[NamedInput]:
@@ -122,9 +135,16 @@ def _model(found: Survey, inputs: Sequence[NamedInput]) -> Iterator[str]:
 
 
 def _train(found: Survey) -> Iterator[str]:
-    yield f"\ntrain:\n  steps: {STEPS}\n  batch_size: {BATCH_SIZE}"
-    yield "  optimizer: {name: adamw, learning_rate: 3e-3, betas: [0.9, 0.99]}"
+    batch_size = BATCH_SIZE if found.rows < MANY_ROWS and found.is_whole else 4 * BATCH_SIZE
+    epoch_steps = found.rows / batch_size
+    # A validation reads every row, and costs a third of an epoch.
+    every = 50 * min(math.ceil(2 * epoch_steps / 50), 10)
+    steps = max(STEPS, 100 * math.ceil(FEWEST_EPOCHS * epoch_steps / 100))
+    yield "\ntrain:"
+    yield f"  steps: {steps}" if found.is_whole else f"  epochs: {FEWEST_EPOCHS}"
+    yield f"  batch_size: {batch_size}"
+    yield "  optimizer: {name: adamw, learning_rate: 6e-3, betas: [0.9, 0.99], l2: 0.15}"
     yield "  schedule: {name: cosine, warmup: 100}"
     yield "  average: {window: 1, max_steps: 30}  # members are judged and kept by the mean of their recent weights"
-    yield "  validate_every: 100"
-    yield "  early_stopping: 8  # validations in which no member improves"
+    yield f"  validate_every: {every}"
+    yield f"  early_stopping: {max(4, PATIENCE // every)}  # validations in which no member improves"
