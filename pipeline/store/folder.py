@@ -34,6 +34,7 @@ class RunFolder:
     spec = _File("spec.yaml")
     encoders = _File("encoders.json")
     checkpoint = _File("checkpoint.safetensors")
+    shards = _File("checkpoint.shards")
     tensorboard = _File("tensorboard")
     weights = _File("weights.safetensors")
     metrics = _File("metrics.json")
@@ -124,7 +125,7 @@ class RunFolder:
     def _contents(self) -> list[Path]:
         companions = [self.onnx.with_suffix(each) for each in (".onnx.data", ".signature.json", ".samples.json")]
         results = [self.weights, self.metrics, self.report, self.onnx, *companions]
-        paths = [*results, self.checkpoint, self.tensorboard, self.encoders, self.spec]
+        paths = [*results, self.checkpoint, self.shards, self.tensorboard, self.encoders, self.spec]
         return [path for path in paths if path.exists()]
 
 
