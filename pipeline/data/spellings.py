@@ -26,11 +26,16 @@ _COMBINING_ACCENT = re.compile("[\u0300-\u033f]")  # in UTF-8, those that begin 
 
 def text_bytes(cells: pa.Array) -> memoryview:
     """The UTF-8 bytes of a string array's cells, end to end, without a copy."""
-    _, offsets, content = cells.buffers()
+    content = cells.buffers()[2]
     if not len(cells) or content is None:
         return memoryview(b"")
-    ends = np.frombuffer(offsets, np.int32)
-    return memoryview(content)[ends[cells.offset] : ends[cells.offset + len(cells)]]
+    ends = text_offsets(cells)
+    return memoryview(content)[ends[0] : ends[-1]]
+
+
+def text_offsets(cells: pa.Array) -> np.ndarray:
+    """[cells + 1]: where each cell of a string array starts in its buffer, and where the last ends."""
+    return np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset)
 
 
 def number_key(word: str) -> str | None:

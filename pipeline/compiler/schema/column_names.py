@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -42,6 +43,7 @@ def unescape_dots(name: str) -> str:
     return re.sub(r"(?<=\.)\\(?=\.)", "", name)
 
 
+@lru_cache(maxsize=1 << 12)
 def folded(name: str) -> str:
     """A name without its case and separators: `Tail Number`, `tail_number` and `tailNumber` are one column."""
     return re.sub(r"[\s_\ufeff\u200b]|(?<=\w)-", "", name).casefold()

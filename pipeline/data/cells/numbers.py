@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pipeline.data.cells.scalars import (
     MISSING,
     MISSING_WORDS,
+    empty_as_null,
     is_numeric,
     is_text,
     require_scalars,
@@ -90,7 +91,7 @@ def _parse(cells: pa.Array, notation: Notation) -> pa.Array:
     if all(notation.role_of(mark) == "decimal" for mark in marks):
         pointed = pc.replace_substring(cells, ",", ".") if "," in marks else cells
         with suppress(pa.ArrowInvalid):
-            return pc.if_else(pc.equal(pointed, ""), None, pointed).cast(pa.float64())
+            return empty_as_null(pointed).cast(pa.float64())
         with suppress(pa.ArrowInvalid):
             return pc.if_else(pc.is_in(pointed, pa.array(MISSING_WORDS)), None, pointed).cast(pa.float64())
     # The slow way is taken once for each different cell.

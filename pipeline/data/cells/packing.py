@@ -10,7 +10,7 @@ from pipeline.data.cells.dates import iso_texts
 from pipeline.data.cells.images import pixels
 from pipeline.data.cells.lists import are_lists, holds_lists, is_list, items_of, written_list
 from pipeline.data.cells.numbers import numbers
-from pipeline.data.cells.scalars import cell_text, is_text, texts, to_mask, words
+from pipeline.data.cells.scalars import cell_text, is_text, texts, to_mask, trimmed, words
 from pipeline.data.columns import Column
 from pipeline.data.errors import in_lists, quoted, refuse_any
 from pipeline.data.notation import Notation
@@ -161,7 +161,7 @@ def _joined(array: pa.Array, column: Column) -> pa.Array:
 def _text_rows(array: pa.Array, column: Column, notation: Notation) -> Value:
     written = iso_texts(array, notation) if column.date else texts(_joined(array, column))
     if notation.rule.hashed and not column.date:
-        written = respelled(pc.utf8_trim_whitespace(written), notation.rule.hashed)
+        written = respelled(trimmed(written), notation.rule.hashed)
     counts = pc.binary_length(written).to_numpy().astype(np.int64)
     return Value(column.type, np.frombuffer(text_bytes(written), np.uint8), counts=counts)
 

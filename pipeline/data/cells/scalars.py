@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from pipeline.data.errors import quoted, refuse_any
 from pipeline.data.notation import Notation
+from pipeline.data.spellings import text_bytes, text_offsets
 
 # Where a number or a date is wanted, in lower case. A category `NA` is a category: it may be Namibia.
 MISSING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n")
@@ -74,6 +75,8 @@ def is_numeric(array: pa.Array) -> bool:
 
 def texts(array: pa.Array) -> pa.Array:
     """Strings, exactly as they are; empty for null."""
+    if array.type == pa.string() and not array.null_count:
+        return array
     array = require_scalars(array, "one value")
     if pa.types.is_floating(array.type):
         # By way of text, a float32 0.1 stays 0.1.
@@ -86,9 +89,24 @@ def texts(array: pa.Array) -> pa.Array:
     return array.cast(pa.string()).fill_null("")
 
 
+def trimmed(cells: pa.Array) -> pa.Array:
+    """Strings without spaces around them. A look at their bytes spares most arrays the copy."""
+    signed = np.frombuffer(text_bytes(cells), np.int8)  # what is not ASCII is negative
+    return cells if signed.min(initial=127) > ord(" ") else pc.utf8_trim_whitespace(cells)
+
+
+def empty_as_null(cells: pa.Array) -> pa.Array:
+    """Strings that have no nulls, with null for each empty one. It copies no text."""
+    if not len(cells):
+        return cells
+    ends = text_offsets(cells)
+    is_valid = np.packbits(ends[1:] > ends[:-1], bitorder="little")
+    return pa.StringArray.from_buffers(len(cells), pa.py_buffer(ends), cells.buffers()[2], pa.py_buffer(is_valid))
+
+
 def words(array: pa.Array, notation: Notation) -> pa.Array:
     """Strings without spaces around them; empty for what `data.missing` lists."""
-    found = pc.utf8_trim_whitespace(texts(array))
+    found = trimmed(texts(array))
     marks = notation.missing_words
     return pc.if_else(pc.is_in(found, pa.array(marks)), "", found) if marks else found
 

@@ -17,6 +17,7 @@ from pipeline.ir.values import Tensor, Value
 
 PRIME = 2**41 - 21  # times a code point, it fits in an int64
 _FACTORS = [int.from_bytes(hashlib.sha256(bytes([place])).digest()[:8], "big") % PRIME for place in range(256)]
+_FACTOR_ARRAY = np.array(_FACTORS, np.int64)
 _SPACES = dict.fromkeys(
     [*range(9, 14), 0x20, 0x85, 0xA0, 0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000], 1
 )
@@ -68,9 +69,22 @@ def tokens(ops: EncoderOps, text: Value, declared: Input) -> Tokens:
 
 def fingerprints(ops: EncoderOps, found: Tokens) -> Tensor:
     """[tokens]: a number below `PRIME`. Two different words have the same one about once in 2**41."""
+    if isinstance(found.codes, np.ndarray) and max(found.codes.max(initial=0), found.lengths.max(initial=0)) < 256:
+        return _short_fingerprints(found.codes, found.lengths)
     factors = ops.gather(ops.constant(_FACTORS, "int"), positions(ops, found.lengths) % len(_FACTORS))
     terms = (found.codes + 1) * factors % PRIME
     return ops.scatter_add(terms, ops.segment_ids(found.lengths), ops.size(found.lengths)) % PRIME
+
+
+def _short_fingerprints(codes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The same numbers, faster. With up to 256 codes below 256, a token's sum cannot overflow before its one modulo."""
+    ends = np.cumsum(lengths)
+    firsts = ends - lengths
+    terms = _FACTOR_ARRAY.take(np.arange(len(codes)) - np.repeat(firsts, lengths))
+    terms *= codes + 1
+    totals = np.zeros(len(codes) + 1, np.int64)
+    np.cumsum(terms, out=totals[1:])  # it may wrap around, which leaves its differences exact
+    return (totals[ends] - totals[firsts]) % PRIME
 
 
 def salted(fingerprint: Tensor, column: int) -> Tensor:

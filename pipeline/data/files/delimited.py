@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from pipeline.compiler.schema.column_names import folded
-from pipeline.data.cells.scalars import to_mask
+from pipeline.data.cells.scalars import to_mask, trimmed
 from pipeline.data.chunk import KEPT, Chunk
 from pipeline.data.errors import RowLog, file_error
 from pipeline.data.files.table import EMPTY_ROW, TITLE_LINES, Table
@@ -76,18 +76,20 @@ class Delimited(Table):
         with self._text(newline="") as text:
             for _ in range(self.header_lines):
                 text.readline()
-            while lines := text.readlines(self.chunk_bytes):
-                if columns := self._regular(lines):
-                    starts, widths, used = np.arange(len(lines)), np.full(len(lines), len(columns)), len(lines)
+            while block := text.read(self.chunk_bytes) + text.readline():
+                if columns := self._regular(block):
+                    used = len(columns[0])
+                    starts, widths = np.arange(used), np.full(used, len(columns))
                 else:
-                    columns, starts, widths, used = self._irregular(lines, text, line)
+                    columns, starts, widths, used = self._irregular(_lines(block), text, line)
                 filled = _any_filled(columns, len(starts)) | (widths > len(columns))
                 cells = {
-                    name: columns[position] if name.startswith(KEPT) else pc.utf8_trim_whitespace(columns[position])
+                    name: columns[position] if name.startswith(KEPT) else trimmed(columns[position])
                     for name, position in positions.items()
                 }
                 chunk = Chunk.of(self.file, cells, row + np.cumsum(filled), line + 1 + starts)
                 # A blank line is no row at all, unless the file has one column.
+                lines = [] if filled.all() else _lines(block)
                 empty = [start for start in starts[~filled] if self.width == 1 or not lines[start].isspace()]
                 if empty:
                     log.drop(EMPTY_ROW, len(empty), f"{self.path}:{line + 1 + empty[0]}")
@@ -97,16 +99,17 @@ class Delimited(Table):
                 yield chunk.filter(filled & (widths == len(columns)))
                 row, line = row + int(filled.sum()), line + used
 
-    def _regular(self, lines: list[str]) -> list[pa.Array] | None:
+    def _regular(self, block: str) -> list[pa.Array] | None:
         """The columns, by Arrow's fast parser, if each line is one whole row."""
-        content = "".join(lines).encode()
+        content = block.encode()
         # Arrow keeps the quotes of a cell that has a space before it, and forgives one that is never closed.
-        if self.reading.quotes and (f'{self.delimiter} "'.encode() in content or content.count(b'"') % 2):
+        has_quotes = self.reading.quotes and b'"' in content
+        if has_quotes and (f'{self.delimiter} "'.encode() in content or content.count(b'"') % 2):
             return None
         names = [str(position) for position in range(self.width)]
         try:
             table = arrow_csv.read_csv(
-                io.BytesIO(content),
+                pa.BufferReader(content),
                 arrow_csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
                 arrow_csv.ParseOptions(
                     delimiter=self.delimiter, quote_char=self.reading.quotes and '"', ignore_empty_lines=False
@@ -115,7 +118,9 @@ class Delimited(Table):
             )
         except pa.ArrowInvalid:
             return None
-        return [column.combine_chunks() for column in table.columns] if len(table) == len(lines) else None
+        if has_quotes and len(table) != len(_lines(block)):  # a quoted cell has a line break
+            return None
+        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
 
     def _irregular(
         self, lines: list[str], rest: Iterable[str], before: int
@@ -144,10 +149,14 @@ class Delimited(Table):
         return chunk.problem(index, f"it has {cells} cell{'s' * (cells != 1)}, but {source} {self.width}", fix)
 
 
+def _lines(block: str) -> list[str]:
+    return io.StringIO(block, newline="").readlines()
+
+
 def _any_filled(columns: list[pa.Array], rows: int) -> np.ndarray:
     filled = np.zeros(rows, bool)
     for column in columns:
-        filled |= to_mask(pc.not_equal(pc.utf8_trim_whitespace(column), ""))
+        filled |= to_mask(pc.not_equal(trimmed(column), ""))
         if filled.all():
             break
     return filled
