@@ -21,6 +21,7 @@ from pipeline.runtime.signature import Field
 from pipeline.store.folder import RunFolder
 from pipeline.store.model import Model, load_model, source_files
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
+from pipeline.syntax.urls import as_path, local_copy
 
 # Keys of a spec that a command never looks at, with all that is under them.
 _TRAINING_DATA = ("train", "validation", "test", "cache", "bucket_by_length", "bad_rows", "drop_missing")
@@ -67,7 +68,8 @@ def load_source(path: Path, overrides: Sequence[str], purpose: str) -> Model:
 def open_session(path: Path, device: str, overrides: Sequence[str] = (), threads: int = 0) -> Session:
     """Load an ONNX file, or compile a spec or run folder afresh, so that the answers are those of its weights."""
     if is_onnx(path) and all(assignment.partition("=")[0].strip() in _READING_KEYS for assignment in overrides):
-        session = Session(path, choose_device(device, path), threads)
+        with local_copy(as_path(path), f"{path.name}.data") as file:
+            session = Session(file, choose_device(device, file), threads)
         if overrides:
             session.encoders = replace(session.encoders, reading=overridden(session.encoders.reading, overrides))
         return session

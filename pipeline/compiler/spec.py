@@ -1,6 +1,6 @@
 """A spec: loaded, with overrides applied, and with variables, loops and blocks written out."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from pipeline.syntax.loader import parse_tree, read_tree
 from pipeline.syntax.overrides import Overrides, assignments, is_override, override
 from pipeline.syntax.templates import Expander, escaped
 from pipeline.syntax.tree import Tree, refuse
+from pipeline.syntax.urls import ObjectPath, as_path
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Spec:
     name: str
     block_uses: Uses = field(default_factory=dict)
     imported: Sequence[Path] = ()  # the files that its own `imports` names
+    left_behind: Mapping[str, Path] = field(default_factory=dict)  # by path as written: data that its run moved from
 
     @property
     def inputs(self) -> dict[str, Input]:
@@ -48,9 +50,13 @@ class Spec:
         return self.tree.nearest(keys).head
 
     def path(self, text: str, *keys: str | int) -> Path:
-        """A path written at `keys`: relative to the spec or, if it came from `--set`, to the working directory."""
-        base = Path() if is_override(self.tree.nearest(keys).at) else self.folder
-        return base / Path(text).expanduser()
+        """A URL or path at `keys`: relative to the spec or, if it came from `--set`, to the working directory."""
+        path = as_path(text)
+        if isinstance(path, ObjectPath):
+            return path
+        if is_override(self.tree.nearest(keys).at):
+            return path.expanduser()
+        return self.left_behind.get(text) or as_path(self.folder / path.expanduser())
 
     def resolved(self) -> dict[str, Any]:
         """Plain values that load as the same spec, with no variables, loops or blocks left. Paths are as written."""
@@ -59,7 +65,7 @@ class Spec:
 
 def load_spec(path: str | Path, overrides: Overrides = ()) -> Spec:
     """Read a spec file. Each override is `KEY=VALUE`."""
-    path = Path(path)
+    path = as_path(path)
     return build_spec(read_tree(path), overrides, path.parent, path.stem)
 
 

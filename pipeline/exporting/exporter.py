@@ -23,6 +23,7 @@ from pipeline.runtime.signature import require_model_name
 from pipeline.store.files import UNFINISHED, staged, write_text
 from pipeline.store.model import Model, source_files
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.urls import as_path
 
 if TYPE_CHECKING:
     from pipeline.exporting.verify import Verification
@@ -54,6 +55,7 @@ def export_repository(
     name = require_model_name(options.name or model.spec.name)
     if repository.suffix == ".onnx" or repository.is_file():
         raise PipelineError(f"a Triton repository is a folder, not a file such as {repository}")
+    repository = as_path(repository)
     export, folder = _Export(model, outputs, options, data), repository / name
     signature = export.interface.signature
     if signature.tokenized:

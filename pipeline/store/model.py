@@ -11,11 +11,12 @@ from pipeline.data.files import find_files
 from pipeline.ir.graph import Graph
 from pipeline.store.files import read_json, write_json, write_text
 from pipeline.store.fingerprint import Fingerprint
-from pipeline.store.folder import RunFolder
-from pipeline.store.portable import named_paths, resolved_text
+from pipeline.store.folder import REPLACEMENT, RunFolder
+from pipeline.store.portable import absolute_paths, left_behind, named_paths, resolved_text
 from pipeline.store.weights import Weights, read_weights, weights_for
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
 from pipeline.syntax.overrides import Overrides, is_override
+from pipeline.syntax.urls import ObjectPath, as_path
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def named_weights(spec: Spec) -> Saved | None:
 
 def load_model(path: str | Path, overrides: Overrides = ()) -> Model:
     """`path` is a run folder, or a spec that names its `weights`. Each override is `KEY=VALUE`."""
-    path = Path(path)
+    path = as_path(path)
     folder = RunFolder(path if path.is_dir() else path.parent)
     if path.suffix in (".onnx", ".safetensors"):
         fix = f"Use its run folder, {folder.path}." if folder.is_run else None
@@ -76,7 +77,9 @@ def load_model(path: str | Path, overrides: Overrides = ()) -> Model:
         path = folder.spec  # as `convert` writes it
     if path.is_dir() or (folder.is_run and path == folder.spec):
         folder.require_trained()
-        spec = replace(load_spec(folder.spec, overrides), name=read_json(folder.marker).get("name", "model"))
+        marker = read_json(folder.marker)
+        elsewhere = left_behind(folder.path, marker.get("paths", {}))
+        spec = replace(load_spec(folder.spec, overrides), name=marker.get("name", "model"), left_behind=elsewhere)
         # The run's own `weights` are those that it started from.
         has_other_weights = spec.document.weights and is_override(spec.locate("weights"))
         return model_of(spec, named_weights(spec) if has_other_weights else read_saved(folder.path))
@@ -108,7 +111,9 @@ def source_files(spec: Spec) -> list[Path]:
     if RunFolder(spec.folder).is_run:
         found += RunFolder(spec.folder).model_files
     for path in named_paths(spec):
-        if RunFolder(path).is_run:
+        if isinstance(path, ObjectPath):  # as it is, so that a trained model needs no access to its data's store
+            found.append(path)
+        elif RunFolder(path).is_run:
             found += RunFolder(path).model_files
         else:
             with suppress(PipelineError):  # a trained model's data may be gone
@@ -116,8 +121,12 @@ def source_files(spec: Spec) -> list[Path]:
     return found
 
 
-def write_setup(folder: RunFolder, spec: Spec, encoders: Encoders, fingerprint: Fingerprint | None = None) -> None:
-    """Write all that `load_model` reads but the weights."""
-    folder.write_marker(name=spec.name, fingerprint=asdict(fingerprint) if fingerprint else None)
+def write_setup(
+    folder: RunFolder, spec: Spec, encoders: Encoders, fingerprint: Fingerprint | None = None, relative: bool = True
+) -> None:
+    """Write all that `load_model` reads but the weights. With `relative`, the spec's paths start at the folder."""
+    home = folder.path.parent if folder.path.name == REPLACEMENT else folder.path
+    paths = absolute_paths(spec, home) if relative else {}
+    folder.write_marker(name=spec.name, fingerprint=asdict(fingerprint) if fingerprint else None, paths=paths)
     write_json(folder.encoders, encoders.to_json())
-    write_text(folder.spec, resolved_text(spec))
+    write_text(folder.spec, resolved_text(spec, home if relative else None))

@@ -1,12 +1,16 @@
 """A spec as text that means the same in any folder."""
 
+import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pipeline.compiler.spec import Spec
+from pipeline.store.files import files_matching
 from pipeline.syntax.templates import escaped
 from pipeline.syntax.tree import Tree
+from pipeline.syntax.urls import ObjectPath
 from pipeline.syntax.writer import dump
 
 Keys = tuple[str | int, ...]
@@ -28,11 +32,43 @@ HELD_BY_ENCODERS: list[Keys] = [
 ]
 
 
-def resolved_text(spec: Spec) -> str:
-    """With variables, loops and blocks written out."""
-    plain = _anchored(spec, spec.resolved(), READ_BY_EACH_RUN)
+def resolved_text(spec: Spec, home: Path | None = None) -> str:
+    """With variables, loops and blocks written out. Paths are relative to `home`, or else absolute."""
+    plain = _anchored(spec, spec.resolved(), READ_BY_EACH_RUN, home)
     plain.pop("tune", None)
     return dump(plain)
+
+
+def absolute_paths(spec: Spec, home: Path) -> dict[str, str]:
+    """For each relative path of `resolved_text`, where it leads."""
+    paths = {_path_text(path, home): _path_text(path, None) for path in _named(spec, READ_BY_EACH_RUN)}
+    return {relative: absolute for relative, absolute in paths.items() if relative != absolute}
+
+
+def left_behind(folder: Path, paths: dict[str, str]) -> dict[str, Path]:
+    """Those of `absolute_paths` that lead nowhere from the folder now, but still exist where they were."""
+    found = {relative: Path(absolute) for relative, absolute in paths.items() if _has_match(Path(absolute))}
+    if isinstance(folder, ObjectPath):
+        return found
+    return {relative: path for relative, path in found.items() if not _has_match(folder / relative)}
+
+
+def _has_match(pattern: Path) -> bool:
+    with suppress(OSError):  # such as a folder that this user may not read
+        return pattern.exists() or any(files_matching(pattern))
+    return False
+
+
+def _path_text(path: Path, home: Path | None) -> str:
+    path = path.absolute()
+    if isinstance(path, ObjectPath):
+        return str(path)
+    if ".." in path.parts:  # after a link, it leads to the parent of the link's target
+        after = len(path.parts) - path.parts[::-1].index("..")
+        path = Path(*path.parts[:after]).resolve().joinpath(*path.parts[after:])
+    if home is None or home.resolve().drive != path.drive:
+        return str(path)
+    return Path(os.path.relpath(path, home.resolve())).as_posix()
 
 
 def written_text(spec: Spec, header: str) -> str:
@@ -46,9 +82,11 @@ def written_text(spec: Spec, header: str) -> str:
 
 def named_paths(spec: Spec) -> list[Path]:
     """The files, folders and patterns that a spec names."""
-    patterns = [*READ_BY_EACH_RUN, *HELD_BY_ENCODERS]
-    named = [spec.path(text, *keys) for pattern in patterns for keys, text in _paths(spec.tree, pattern, ())]
-    return [*named, *spec.imported]
+    return [*_named(spec, [*READ_BY_EACH_RUN, *HELD_BY_ENCODERS]), *spec.imported]
+
+
+def _named(spec: Spec, patterns: list[Keys]) -> list[Path]:
+    return [spec.path(text, *keys) for pattern in patterns for keys, text in _paths(spec.tree, pattern, ())]
 
 
 def _with_changes(written: Any, before: Any, after: Any) -> Any:
@@ -61,12 +99,12 @@ def _with_changes(written: Any, before: Any, after: Any) -> Any:
     return after
 
 
-def _anchored(spec: Spec, plain: dict[str, Any], patterns: list[Keys]) -> dict[str, Any]:
+def _anchored(spec: Spec, plain: dict[str, Any], patterns: list[Keys], home: Path | None = None) -> dict[str, Any]:
     for keys, text in (found for pattern in patterns for found in _paths(spec.tree, pattern, ())):
         holder: Any = plain
         for key in keys[:-1]:
             holder = holder[key]
-        holder[keys[-1]] = escaped(str(spec.path(text, *keys).absolute()))
+        holder[keys[-1]] = escaped(_path_text(spec.path(text, *keys), home))
     return plain
 
 

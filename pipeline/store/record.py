@@ -13,6 +13,7 @@ from pipeline.data.splits import SPLITS, files_of
 from pipeline.store.files import read_json
 from pipeline.store.folder import RunFolder
 from pipeline.syntax.diagnostics import PipelineError
+from pipeline.syntax.urls import ObjectPath
 
 BLOCK_BYTES, BLOCKS = 1 << 20, 64  # of a larger file, only this many blocks are read, evenly spread
 
@@ -61,10 +62,12 @@ def data_fingerprints(spec: Spec) -> dict[str, str]:
 
 def fingerprint(paths: list[Path]) -> str:
     digest = hashlib.sha256()
-    for path in filter(Path.is_file, paths):
+    for path in (each for each in paths if each.is_file()):
         size = path.stat().st_size
         digest.update(size.to_bytes(8))
         stride = max(BLOCK_BYTES, (size - BLOCK_BYTES) // (BLOCKS - 1))
+        if isinstance(path, ObjectPath):  # each block is a request, so only the first and the last are read
+            stride = max(BLOCK_BYTES, size - BLOCK_BYTES)
         with path.open("rb") as file:
             for start in range(0, size, stride):
                 file.seek(start)

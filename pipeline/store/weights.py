@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 from pipeline.ir.graph import Graph
 from pipeline.store.files import staged
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, closest
+from pipeline.syntax.urls import local_copy
 
 Weights = dict[str, np.ndarray]
 MOST_LISTED = 20
@@ -20,7 +21,8 @@ def read_weights(path: Path, at: Location | None = None) -> Weights:
     if not path.is_file():
         raise PipelineError(Diagnostic(f"there is no weights file {path}", at))
     try:
-        return {name: array.astype(np.float32, copy=False) for name, array in load_file(path).items()}
+        with local_copy(path) as file:
+            return {name: array.astype(np.float32, copy=False) for name, array in load_file(file).items()}
     except (SafetensorError, TypeError) as error:  # numpy has no bfloat16
         raise PipelineError(Diagnostic(f"cannot read {path} as safetensors weights: {error}", at)) from None
 

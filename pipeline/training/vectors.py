@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, Source
+from pipeline.syntax.urls import local_copy
 
 
 def fill_with_vectors(table: np.ndarray, words: Sequence[str], path: Path, at: Location) -> int:
@@ -40,7 +41,8 @@ def fill_with_vectors(table: np.ndarray, words: Sequence[str], path: Path, at: L
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     try:
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+        opener = gzip.open if path.suffix == ".gz" else open
+        with local_copy(path) as copy, opener(copy, "rt", encoding="utf-8-sig") as file:
             yield from ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
     except (UnicodeError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise PipelineError(f"cannot read {path} as word vectors in UTF-8 text: {error}") from None

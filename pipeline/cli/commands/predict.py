@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import typer
 
 from pipeline.cli.arguments import Device, DeviceOption, OutputsOption, SetOption, split_names
+from pipeline.syntax.urls import as_path
 
 AnyModelArgument = Annotated[
     Path, typer.Argument(metavar="MODEL", help="An ONNX file, a run folder, or a spec that names its weights.")
@@ -44,4 +45,4 @@ def predict(
     if out is None or out == Path("-"):
         sys.stdout.writelines(line.decode() for line in predictions.json_lines())
     else:
-        print(f"Wrote {predictions.write(out):,} rows to {out}.", file=sys.stderr)
+        print(f"Wrote {predictions.write(out):,} rows to {as_path(out)}.", file=sys.stderr)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from pipeline.compiler.schema.inputs import ImageOptions
 from pipeline.data.errors import quoted, refuse_any
+from pipeline.syntax.urls import ObjectPath, as_path
 
 MOST_PIXELS = 100_000_000  # after resizing
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
@@ -24,13 +25,20 @@ def pixels(array: pa.Array, shape: tuple[int, ...], folder: Path, options: Image
         # Parquet files of images often have a struct of `bytes` and `path`.
         cell = cell.get("bytes") or cell.get("path") if isinstance(cell, dict) else cell
         try:
-            found[index] = _decoded(io.BytesIO(cell) if isinstance(cell, bytes) else folder / str(cell), shape, options)
+            found[index] = _decoded(_image_file(cell, folder), shape, options)
         except (OSError, ValueError, Image.DecompressionBombError) as error:
             cause = getattr(error, "strerror", None) or "it is damaged, too large or not an image"
             problems[index] = f"cannot read the image {quoted(cell)}: {cause}" if cell else "is missing"
     wrong = np.array([bool(each) for each in problems])
     refuse_any(wrong, problems.__getitem__, "Paths of images are relative to the data file.")
     return found
+
+
+def _image_file(cell: Any, folder: Path) -> io.BytesIO | Path:
+    if isinstance(cell, bytes):
+        return io.BytesIO(cell)
+    path = as_path(folder / str(cell)) if isinstance(folder, ObjectPath) else folder / str(cell)
+    return io.BytesIO(path.read_bytes()) if isinstance(path, ObjectPath) else path
 
 
 def _decoded(source: Any, shape: tuple[int, ...], options: ImageOptions) -> np.ndarray:

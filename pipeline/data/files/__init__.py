@@ -1,6 +1,5 @@
 """Files of any format to chunks of rows."""
 
-import glob
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,7 +20,9 @@ from pipeline.data.files.parquet import Parquet
 from pipeline.data.files.spreadsheet import Spreadsheet
 from pipeline.data.files.table import Table
 from pipeline.data.notation import ColumnRule
+from pipeline.store.files import files_matching
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
+from pipeline.syntax.urls import as_path
 
 FORMATS: dict[str, type[Table]] = {
     "csv": Delimited,
@@ -36,15 +37,13 @@ _HIDDEN_FOLDER = re.compile(r"\..*|_temporary|_delta_log|_spark_metadata|__MACOS
 
 def find_files(pattern: Path, at: Location | None = None) -> list[Path]:
     """The file itself, a folder's data files, or what a pattern matches; `part-2` comes before `part-10`."""
+    pattern = as_path(pattern)
     if pattern.is_dir():
         found = _files_under(pattern)
     elif pattern.exists():
         return [pattern]
     else:
-        # Folders that exist are taken as they are, though their names have brackets.
-        root = next((parent for parent in pattern.parents if parent.is_dir()), Path())
-        matches = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
-        found = [root / match for match in matches]
+        found = list(files_matching(pattern))
     if not (found := [path for path in found if path.is_file()]):
         beside = [path.name for path in itertools.islice(pattern.parent.glob("*"), 1000) if path != pattern]
         raise PipelineError(

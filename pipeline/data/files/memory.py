@@ -18,6 +18,7 @@ from pipeline.data.files.json_lines import key_values, other_spellings
 from pipeline.data.files.parquet import decoded
 from pipeline.data.files.table import Table
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.urls import as_path
 
 CHUNK_ROWS = 16_384
 _JSON_SCALARS = (str, int, float, bool, type(None))
@@ -60,7 +61,7 @@ Tables: TypeAlias = str | PathLike[str] | ArrowStream | Sequence[Mapping[str, An
 
 def source_of(data: Tables) -> DataSource:
     if isinstance(data, str | PathLike):
-        return Path(data)
+        return as_path(data)
     return data if isinstance(data, Frame) else Frame.of(data)
 
 

@@ -9,17 +9,24 @@ import pyarrow.parquet as pq
 from pipeline.data.chunk import CHUNK_BYTES, Chunk
 from pipeline.data.errors import RowLog
 from pipeline.data.files.table import Table
+from pipeline.syntax.urls import ObjectPath
 
 DECODED_BYTES = 4 * CHUNK_BYTES
 
 
 class Parquet(Table):
     def _header(self, expected: Sequence[str]) -> list[str]:
-        return pq.read_schema(self.path).names
+        with self._open() as file:
+            return file.schema_arrow.names
+
+    def _open(self) -> pq.ParquetFile:
+        if isinstance(self.path, ObjectPath):  # a request for each few pages would be slow
+            return pq.ParquetFile(self.path.open_native(), pre_buffer=True)
+        return pq.ParquetFile(self.path, buffer_size=CHUNK_BYTES // 16, pre_buffer=False)
 
     def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]:
         names = list(dict.fromkeys(self.names[position] for position in positions.values()))
-        with pq.ParquetFile(self.path, buffer_size=CHUNK_BYTES // 16, pre_buffer=False) as file:
+        with self._open() as file:
             first = 1
             for group in range(file.num_row_groups):
                 size = _rows_per_chunk(file.metadata.row_group(group))

@@ -11,6 +11,7 @@ from pipeline.data.cells.scalars import cell_text
 from pipeline.data.chunk import Chunk
 from pipeline.data.errors import RowLog, file_error
 from pipeline.data.files.table import EMPTY_ROW, TITLE_LINES, Table
+from pipeline.syntax.urls import local_copy
 
 CHUNK_CELLS = 200_000
 
@@ -22,7 +23,7 @@ class Spreadsheet(Table):
         from python_calamine import CalamineError, CalamineWorkbook
 
         try:
-            with CalamineWorkbook.from_path(self.path) as book:
+            with local_copy(self.path) as file, CalamineWorkbook.from_path(file) as book:
                 sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
         except CalamineError as error:
             raise file_error(self.path, f"cannot read the spreadsheet: {error}") from None

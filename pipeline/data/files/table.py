@@ -20,6 +20,7 @@ from pipeline.data.cells.scalars import from_python
 from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk, File, row_problem
 from pipeline.data.errors import RowLog, file_error, in_file, listing, quoted
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, closest
+from pipeline.syntax.urls import REQUEST_BYTES, ObjectPath
 
 TITLE_LINES = 50  # in which a header is looked for
 EMPTY_ROW = "in which every cell is empty"
@@ -97,7 +98,10 @@ class Table(ABC):
         return Diagnostic(message, in_file(self.path), notes, fix, code="no-column")
 
     def _bytes(self) -> pa.NativeFile:
-        return pa.input_stream(str(self.path), COMPRESSIONS.get(self.path.suffix.lower()))
+        compression = COMPRESSIONS.get(self.path.suffix.lower())
+        if isinstance(self.path, ObjectPath):
+            return pa.input_stream(self.path.open_native(), compression, REQUEST_BYTES)
+        return pa.input_stream(str(self.path), compression)
 
     def _text(self, newline: str | None = None) -> io.TextIOWrapper:
         is_utf8 = codecs.lookup(self.reading.encoding).name == "utf-8"
