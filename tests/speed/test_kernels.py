@@ -88,7 +88,7 @@ def test_a_table_stepped_by_kernels_ends_where_a_dense_one_does(optimizer):
     spec = parse_spec(f"""
         inputs: {{bag: {{type: sparse, size: 200000, values: true}}, label: {{type: ids, size: 2}}}}
         layers:
-          pairs: {{op: factorization_machine, input: bag, factors: 4}}
+          pairs: {{op: factorization_machine, input: bag, factors: 20}}
           linear: {{op: fc, input: bag, size: 1}}
           guess: {{op: add, input: [pairs, linear], act: sigmoid}}
           cost: {{op: binary_cross_entropy, input: guess, label: label}}

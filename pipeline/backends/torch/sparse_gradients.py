@@ -16,13 +16,16 @@ def distinct_ids(ids: Tensor) -> tuple[Tensor, Tensor]:
         return torch.unique(ids, return_inverse=True)
     count = ids.numel()
     bits = count.bit_length()
-    keys = np.sort(ids.long().numpy().ravel() << bits | np.arange(count))  # an id, then its place among the ids
+    keys = ids.long().numpy().ravel() << bits
+    keys |= np.arange(count)  # an id, then its place among the ids
+    keys.sort()
     ordered = keys >> bits
     is_new = np.ones(count, bool)
     np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
     places = np.empty(count, np.int64)
-    places[keys & (1 << bits) - 1] = is_new.cumsum() - 1
-    return torch.from_numpy(ordered[is_new]), torch.from_numpy(places).view(ids.shape)
+    keys &= (1 << bits) - 1
+    places[keys] = is_new.astype(np.int64).cumsum() - 1
+    return torch.from_numpy(ordered.compress(is_new)), torch.from_numpy(places).view(ids.shape)
 
 
 class _TableRows(torch.autograd.Function):

@@ -9,7 +9,7 @@ import numpy as np
 from pipeline.backends.torch.kernels.jit import kernel
 from pipeline.backends.torch.kernels.simd import LANES, load, prefetch, store
 
-PREFETCH_DISTANCE = 12  # entries
+PREFETCH_DISTANCE = 24  # entries
 inline = numba.njit(forceinline=True)
 
 
@@ -20,7 +20,7 @@ def prefetch_row(table: np.ndarray, ids: np.ndarray, entry: int) -> None:
 
 
 @inline
-def _place(matrix: np.ndarray, row: int, column: int) -> int:
+def place_of(matrix: np.ndarray, row: int, column: int) -> int:
     return np.int64(matrix.ctypes.data) // 4 + row * matrix.shape[1] + column
 
 
@@ -43,11 +43,11 @@ def sums(
     for row, count in enumerate(counts):
         start, stop, square = stop, stop + count, np.float32(0)
         for k in range(0, width - LANES + 1, LANES):
-            to = _place(totals, row, k)
+            to = place_of(totals, row, k)
             lane_totals = lane_squares = load(to)
             for entry in range(start, stop):
                 prefetch_row(table, ids, entry)
-                terms = load(_place(table, ids[entry], k)) * _value(values, entry)
+                terms = load(place_of(table, ids[entry], k)) * _value(values, entry)
                 lane_totals, lane_squares = lane_totals + terms, lane_squares + terms * terms
             store(to, lane_squares)  # to add up its lanes
             for lane in range(LANES):
@@ -76,12 +76,12 @@ def table_gradient(
     for row, count in enumerate(counts):
         start, stop, twice = stop, stop + count, to_squares[row, 0] * np.float32(2)
         for k in range(0, width - LANES + 1, LANES):
-            to_lanes = load(_place(to_totals, row, k))
+            to_lanes = load(place_of(to_totals, row, k))
             for entry in range(start, stop):
                 prefetch_row(table, ids, entry)
                 prefetch_row(found, ids, entry)
-                value, to = _value(values, entry), _place(found, ids[entry], k)
-                to_terms = to_lanes + load(_place(table, ids[entry], k)) * (twice * value)
+                value, to = _value(values, entry), place_of(found, ids[entry], k)
+                to_terms = to_lanes + load(place_of(table, ids[entry], k)) * (twice * value)
                 store(to, load(to) + to_terms * value)
         for k in range(width - width % LANES, width):
             to_total = to_totals[row, k]

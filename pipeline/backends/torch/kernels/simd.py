@@ -127,6 +127,17 @@ def _arithmetic(function: Callable[..., Any], instruction: str) -> None:
 _arithmetic(operator.add, "fadd")
 _arithmetic(operator.sub, "fsub")
 _arithmetic(operator.mul, "fmul")
+_arithmetic(operator.truediv, "fdiv")
+
+
+@intrinsic
+def sqrt(typing: Any, x: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+        kind = ir.FunctionType(VECTOR, [VECTOR])
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32"), given)
+
+    return vector(vector), emit
+
 
 # tanh(x) = x * P(x²) / Q(x²) on |x| <= 8.7: a minimax fit, with a relative error of 2e-8 before rounding.
 TANH_LIMIT = 8.7

@@ -25,7 +25,9 @@ def _on_cpu(
 ) -> None:
     from pipeline.backends.torch.kernels import cpu_adagrad
 
-    arrays = table.detach().numpy(), squares.numpy(), rows.numpy(), grad.numpy()
+    if not (table.is_contiguous() and squares.is_contiguous()):
+        raise ValueError("a table and its sums of squares must be contiguous")
+    arrays = table.detach().numpy(), squares.numpy(), rows.numpy(), grad.contiguous().numpy()
     steps = None if decay_steps is None else decay_steps.numpy()
     cpu_adagrad.step(*arrays, steps, np.array(settings, np.float32))
 

@@ -1,12 +1,20 @@
 """`pipeline::sparse_sums`: `Ops.sparse_moments`.
 
 Row `i` has the next `counts[i]` entries. An entry's term is the table's row for its id, times its value if it has one.
+The results are each row's sum of terms [rows, width], and the sum of all their squares [rows, 1].
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor
+
+# Not `custom_op`, whose wrappers take longer than these kernels do.
+OPERANDS = "Tensor table, Tensor ids, Tensor counts, Tensor? values"
+torch.library.define("pipeline::sparse_sums", f"({OPERANDS}) -> (Tensor, Tensor)")
+torch.library.define("pipeline::sparse_sums_backward", f"(Tensor to_totals, Tensor to_squares, {OPERANDS}) -> Tensor")
+sparse_sums = torch.ops.pipeline.sparse_sums.default
+table_gradient = torch.ops.pipeline.sparse_sums_backward.default
 
 
 def _owners(ids: Tensor, counts: Tensor) -> Tensor:
@@ -39,9 +47,8 @@ def table_gradient_by_torch(
     return table.new_zeros(table.shape).index_add_(0, ids, _scaled(to_terms, values))
 
 
-@torch.library.custom_op("pipeline::sparse_sums", mutates_args=(), device_types="cpu")
-def sparse_sums(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
-    """For each row, the sum of its terms [rows, width], and of all their squares [rows, 1]."""
+@torch.library.impl("pipeline::sparse_sums", "cpu")
+def _sums_on_cpu(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
     from pipeline.backends.torch.kernels import cpu_sparse
 
     totals, squares = table.new_zeros(len(counts), table.shape[1]), table.new_empty(len(counts), 1)
@@ -49,8 +56,8 @@ def sparse_sums(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | Non
     return totals, squares
 
 
-@torch.library.custom_op("pipeline::sparse_sums_backward", mutates_args=(), device_types="cpu")
-def table_gradient(
+@torch.library.impl("pipeline::sparse_sums_backward", "cpu")
+def _table_gradient_on_cpu(
     to_totals: Tensor, to_squares: Tensor, table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None
 ) -> Tensor:
     from pipeline.backends.torch.kernels import cpu_sparse
@@ -73,12 +80,12 @@ def _checked_arrays(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor |
     return [id_array, count_array, value_array, table.detach().contiguous().numpy()]
 
 
-@sparse_sums.register_fake
+@torch.library.register_fake(sparse_sums)
 def _(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
     return table.new_empty(counts.shape[0], table.shape[1]), table.new_empty(counts.shape[0], 1)
 
 
-@table_gradient.register_fake
+@torch.library.register_fake(table_gradient)
 def _(to_totals: Tensor, to_squares: Tensor, table: Tensor, *_: Any) -> Tensor:
     return table.new_empty(table.shape)
 
@@ -96,7 +103,7 @@ def _backward(ctx: Any, to_totals: Tensor, to_squares: Tensor) -> tuple[Tensor |
     return to_table, None, None, to_values
 
 
-sparse_sums.register_kernel("cuda", sparse_sums_by_torch)
-table_gradient.register_kernel("cuda", table_gradient_by_torch)
-sparse_sums.register_autograd(_backward, setup_context=_save)
-sparse_sums.register_autocast("cuda", torch.float32)
+torch.library.impl("pipeline::sparse_sums", "cuda", sparse_sums_by_torch)
+torch.library.impl("pipeline::sparse_sums_backward", "cuda", table_gradient_by_torch)
+torch.library.register_autograd(sparse_sums, _backward, setup_context=_save)
+torch.library.register_autocast(sparse_sums, "cuda", torch.float32)
