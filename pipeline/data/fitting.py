@@ -12,6 +12,7 @@ from pipeline.compiler.schema.column_names import range_ends
 from pipeline.compiler.schema.inputs import Input, Subwords, Vocabulary
 from pipeline.compiler.spec import Spec
 from pipeline.data.cache import Cache
+from pipeline.data.chunk import Chunk
 from pipeline.data.conventions import with_conventions
 from pipeline.data.encoders import Encoders, OutputClasses, make_encoder
 from pipeline.data.encoders.base import Encoder, Fitted
@@ -21,8 +22,10 @@ from pipeline.data.errors import RowLog
 from pipeline.data.files import open_table
 from pipeline.data.notation import missing_numbers
 from pipeline.data.reader import Reader
-from pipeline.data.splits import files_of, no_training_rows, split_training_files
+from pipeline.data.shares.passes import converted_rows
+from pipeline.data.splits import files_of, no_training_rows
 from pipeline.ir.graph import Graph
+from pipeline.ir.values import Value
 from pipeline.syntax.diagnostics import Location, PipelineError, suggest
 from pipeline.syntax.tree import refuse
 
@@ -51,15 +54,11 @@ def fit_encoders(
 def _fitted(spec: Spec, encoders: Encoders, limit: int | None) -> Encoders:
     learners = _learners(encoders)
     reader, log = Reader(encoders, learners), RowLog(spec.data.bad_rows)
-    # A label's classes are a list of what exists, not a statistic, so a rare one counts wherever its rows fall.
-    labels = Reader(encoders, [name for name, encoder in learners.items() if encoder.declared.classes == "auto"])
     rows = 0
-    for split, chunk in split_training_files(spec, reader, log, limit):
-        observers = reader if split == "train" else labels
-        for valid, raw in observers.pack(chunk, log) if observers.inputs else ():
-            rows += len(valid) * (split == "train")
-            for encoder in observers.inputs.values():
-                encoder.observe([raw[column] for column in encoder.columns])
+    for split, (count, columns) in converted_rows(spec, "train", reader, _observed, log, limit):
+        rows += count * (split == "train")
+        for name, raw in columns.items():
+            learners[name].observe(raw)
     if not rows:
         raise no_training_rows(spec, log)
     fitted = {name: encoder.fit() for name, encoder in learners.items() if not encoder.declared.vocabulary_owner}
@@ -90,6 +89,16 @@ def _with_shared_words(inputs: dict[str, Encoder], trained: Container[str] = ())
         if given.words != inputs[target].fitted.words:
             inputs[target] = inputs[target].with_fitted(words=given.words, unknown=given.unknown)
     return inputs
+
+
+def _observed(reader: Reader, split: str, chunk: Chunk, log: RowLog) -> Iterator[tuple[int, dict[str, list[Value]]]]:
+    """The number of valid rows, and the raw columns of each input that learns from this split."""
+    if split != "train":
+        # A label's classes are a list of what exists, not a statistic, so a rare one counts wherever its rows fall.
+        labels = [name for name, encoder in reader.inputs.items() if encoder.declared.classes == "auto"]
+        reader = Reader(reader.encoders, labels)
+    for valid, raw in reader.pack(chunk, log) if reader.inputs else ():
+        yield len(valid), {name: [raw[column] for column in each.columns] for name, each in reader.inputs.items()}
 
 
 def _require_columns(spec: Spec, encoders: Encoders, graph: Graph) -> None:

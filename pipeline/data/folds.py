@@ -26,9 +26,9 @@ def _hashed(key: str, start: int, stop: int) -> int:
 class RandomSplit:
     """A split by `fraction` or by `folds`, over the chunks of one pass."""
 
-    def __init__(self, name: str, rule: Split) -> None:
+    def __init__(self, name: str, rule: Split, seen: Counter[str] | None = None) -> None:
         self.name, self.rule = name, rule
-        self._seen: Counter[str] = Counter()  # the rows so far, by stratum
+        self.seen: Counter[str] = Counter(seen)  # the rows so far, by stratum
 
     def holds_out(self, chunk: Chunk) -> np.ndarray:
         """Which rows. For a fraction, each row or group gets a number from 0 to 1, and test takes the lowest."""
@@ -47,14 +47,14 @@ class RandomSplit:
     def _positions(self, chunk: Chunk) -> np.ndarray:
         """Each row's place among those of its stratum."""
         if not self.rule.stratify:
-            self._seen[""] += len(chunk)
-            return np.arange(self._seen[""] - len(chunk), self._seen[""])
+            self.seen[""] += len(chunk)
+            return np.arange(self.seen[""] - len(chunk), self.seen[""])
         keys, indices = _keys(chunk, self.rule.stratify)
         counts, starts = np.bincount(indices, minlength=len(keys)), []
         for key, count in zip(keys, counts.tolist(), strict=True):
             # Each stratum starts at a place of its own, or the first rows of all would go to one side.
-            starts.append(self._seen[key] + _hashed(key, 0, 2) * (self.rule.folds or 1))
-            self._seen[key] += count
+            starts.append(self.seen[key] + _hashed(key, 0, 2) * (self.rule.folds or 1))
+            self.seen[key] += count
         rank = np.argsort(np.argsort(indices, kind="stable"))
         return rank + (np.array(starts, np.int64) - counts.cumsum() + counts)[indices]
 

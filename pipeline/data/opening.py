@@ -1,7 +1,9 @@
 """Opening data for a model: the splits of a spec, a file to evaluate on, or a file to predict."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,9 @@ from pydantic import TypeAdapter
 
 from pipeline.compiler.data import label_leaks
 from pipeline.compiler.spec import Spec
+from pipeline.data.batch import Batch
 from pipeline.data.cache import Cache
-from pipeline.data.chunk import KEPT
+from pipeline.data.chunk import KEPT, Chunk
 from pipeline.data.dataset import Dataset
 from pipeline.data.drift import ColumnCounts, ColumnDrift, ColumnProfile, Profile, Profiler
 from pipeline.data.encoders import Encoders
@@ -19,7 +22,8 @@ from pipeline.data.errors import RowLog, file_error, listing, quoted
 from pipeline.data.files import find_sources
 from pipeline.data.files.memory import DataSource, source_of
 from pipeline.data.reader import Reader, Rows
-from pipeline.data.splits import SPLITS, files_of, no_training_rows, split_training_files
+from pipeline.data.shares.passes import converted_rows
+from pipeline.data.splits import SPLITS, files_of, no_training_rows
 from pipeline.data.spool import Spool
 from pipeline.ir.graph import Graph, Pairing
 from pipeline.layers.retrieval import ItemScores
@@ -43,25 +47,26 @@ class Splits:
 def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None = None) -> Splits:
     """Every row is checked and encoded now, once. `limit` reads only the first rows of each split's files."""
     reader = Reader(encoders, graph.inputs, graph.pairings)
-    training_reader = _training_reader(spec, encoders, graph)
-    files = {split: files_of(spec, split) for split in SPLITS}
+    encoded = partial(_encoded, _training_history(spec, encoders, graph))
+    for split in SPLITS:
+        files_of(spec, split)  # a missing file is reported before any is read
 
     def encode(spools: dict[str, Spool]) -> dict[str, Any]:
         log, profilers = RowLog(spec.data.bad_rows), {split: Profiler() for split in SPLITS}
         labels = [name for name in graph.inputs if encoders[name].declared.classes == "auto"]
         trained = {name: np.zeros(encoders[name].size, bool) for name in labels}
-        for split, chunk in split_training_files(spec, reader, log, limit):
-            log.counts = profilers[split]
-            for batch in (training_reader if split == "train" else reader).encode(chunk, log):
-                spools[split].add(batch)
-                for name in labels if split == "train" else ():
-                    trained[name][batch.arrays.get(name, batch.arrays.get(f"{name}.ids"))] = True
+        for split, batch in converted_rows(spec, "train", reader, encoded, log, limit, profilers):
+            spools[split].add(batch)
+            for name in labels if split == "train" else ():
+                trained[name][batch.arrays.get(name, batch.arrays.get(f"{name}.ids"))] = True
         for name, has_rows in trained.items():
             if absent := [quoted(encoders[name].names[id]) for id in np.flatnonzero(~has_rows)]:
                 log.warn(f"no training row has the class {listing(absent)} of `{name}`, so the model cannot learn it")
-        for split in SPLITS:
-            log.counts = profilers[split]
-            _fill(spools[split], reader, files[split] if split != "train" else [], log, limit)
+        for split in SPLITS[1:]:
+            for _, batch in converted_rows(spec, split, reader, encoded, log, limit, profilers):
+                spools[split].add(batch)
+        for spool in spools.values():
+            spool.finish()
         if not len(spools["train"].blocks):
             raise no_training_rows(spec, log)
         profile = profilers["train"].to_profile()
@@ -91,13 +96,20 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
     return Splits(train, validation, test, tuple(warnings), report["bad_rows"], profile)
 
 
-def _training_reader(spec: Spec, encoders: Encoders, graph: Graph) -> Reader:
+def _training_history(spec: Spec, encoders: Encoders, graph: Graph) -> int:
     """A history that serves only as `exclude`, and so may be very long, is cut short where no metric will read it."""
-    reader = Reader(encoders, graph.inputs, graph.pairings)
+    inputs = set(graph.inputs)
     if spec.data.validation or spec.data.test:
         read = {name for node in graph.nodes.values() if not isinstance(node.layer, ItemScores) for name in node.reads}
-        reader.longest_history = Reader(encoders, read & graph.inputs.keys()).longest_history
-    return reader
+        inputs &= read
+    return Reader(encoders, inputs).longest_history
+
+
+def _encoded(training_history: int, reader: Reader, split: str, chunk: Chunk, log: RowLog) -> Iterator[Batch]:
+    if split == "train" and training_history != reader.longest_history:
+        reader = copy(reader)
+        reader.longest_history = training_history
+    return reader.encode(chunk, log)
 
 
 def _stored(diagnostic: Diagnostic) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Which files a spec names, and which rows of its training files are held out."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -54,7 +54,17 @@ def split_training_files(
     starts = held_out_starts(spec, reader, limit)
     last = {name: rule.last for name, rule in rules.items() if rule.last}
     random = {name: RandomSplit(name, rule) for name, rule in rules.items()}
-    for chunk in reader.chunks(paths, log, limit, also=columns, last=last):
+    yield from split_chunks(reader.chunks(paths, log, limit, also=columns, last=last), rules, starts, random, log)
+
+
+def split_chunks(
+    chunks: Iterator[Chunk],
+    rules: Mapping[str, Split],
+    starts: Mapping[str, float],
+    random: Mapping[str, RandomSplit],
+    log: RowLog,
+) -> Iterator[tuple[str, Chunk]]:
+    for chunk in chunks:
         chunk, when = chunk.valid_rows(lambda rows: {name: _times(rows, rules[name]) for name in starts}, log)
         free = np.ones(len(chunk), bool)
         for name, rule in rules.items():
@@ -63,7 +73,7 @@ def split_training_files(
                 reach = chunk.cells[REACH].to_numpy() if REACH in chunk.cells else when[name]
                 barred = (when[name] >= starts[name] - rule.gap) | (reach >= starts[name])
                 log.drop(f"in the gap before the {name} rows", int((free & barred & ~held).sum()))
-            elif name in last:
+            elif rule.last:
                 held = barred = to_mask(chunk.cells[HELD + name])
             else:
                 held = barred = _matching(chunk, rule) if rule.where else random[name].holds_out(chunk)

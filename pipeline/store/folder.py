@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from pipeline.store.files import UNFINISHED, read_json, write_json
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.urls import as_path
 
 FORMAT = 1
 LOCK = ".lock"
@@ -75,7 +76,7 @@ class RunFolder:
             self._adopt_replacement()  # a run was killed while its files were moving in
         if self.is_run:
             self.require_readable()
-        elif foreign := self._contents():
+        elif foreign := self.contents():
             message = f"{self.path} is not a run folder, and a run would replace its {foreign[0].name}"
             raise PipelineError(Diagnostic(message, fix="Choose another `--out`."))
         if self.holds_work and not (resume or overwrite):
@@ -101,7 +102,7 @@ class RunFolder:
             yield self
             return
         yield self._replacement
-        for path in self._contents():
+        for path in self.contents():
             if path.is_dir() or not (self._replacement.path / path.name).exists():
                 _remove(path)
         self.weights.unlink()  # so that the old weights never stand beside the new encoders
@@ -116,13 +117,14 @@ class RunFolder:
     def clear(self) -> None:
         """Files that a run does not write stay."""
         shutil.rmtree(self._replacement.path, ignore_errors=True)
-        for path in self._contents():
+        for path in self.contents():
             _remove(path)
 
     def write_marker(self, **fields: Any) -> None:
         write_json(self.marker, {"format": FORMAT, **fields, "written_by": f"pipeline-nn {version('pipeline-nn')}"})
 
-    def _contents(self) -> list[Path]:
+    def contents(self) -> list[Path]:
+        """The files and folders that a run has written, but for the marker."""
         companions = [self.onnx.with_suffix(each) for each in (".onnx.data", ".signature.json", ".samples.json")]
         results = [self.weights, self.metrics, self.report, self.onnx, *companions]
         paths = [*results, self.checkpoint, self.shards, self.tensorboard, self.encoders, self.spec]
@@ -161,7 +163,7 @@ def locked(path: Path) -> Iterator[None]:
     if path.exists() and not path.is_dir():
         raise PipelineError(Diagnostic(f"{path} is a file, not a folder", fix="Choose another `--out`."))
     is_new = not path.exists()
-    path.mkdir(parents=True, exist_ok=True)
+    as_path(path).mkdir(parents=True, exist_ok=True)  # it refuses a URL
     lock = FileLock(path / LOCK)
     try:
         lock.acquire(blocking=False)

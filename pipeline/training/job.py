@@ -10,12 +10,13 @@ from pipeline.backends.torch.module import Network
 from pipeline.compiler.ensembles import trained_ensemble
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.training import check_training
-from pipeline.data import Dataset, Encoders, Splits, open_splits
+from pipeline.data import Dataset, Encoders, Splits
 from pipeline.ir.graph import Graph
 from pipeline.store.files import write_json
 from pipeline.store.fingerprint import Fingerprint
 from pipeline.store.folder import RunFolder
 from pipeline.store.history import Evaluation, History
+from pipeline.store.mirror import Mirror
 from pipeline.store.model import Model, fitted_graph, read_encoders, write_setup
 from pipeline.store.scores import Scores, figure_text
 from pipeline.store.weights import write_tensors
@@ -33,6 +34,7 @@ from pipeline.training.loop import Loop
 from pipeline.training.memory import reporting_out_of_memory
 from pipeline.training.monitor import Monitor
 from pipeline.training.progress import Display
+from pipeline.training.reading import shared_reading
 from pipeline.training.schedule import RunLength
 from pipeline.training.start import InitialWeights
 from pipeline.training.trainer import Trainer
@@ -57,6 +59,7 @@ class Job:
     resume_from: RunFolder | None = None  # it has a checkpoint, and may be `folder` itself
     unfitted_graph: Graph | None = None  # the spec's, checked before fitting; workers need none
     is_trial: bool = False  # only its validation figures are wanted
+    mirror: Mirror | None = None  # if the run folder is in an object store
 
 
 @dataclass(frozen=True)
@@ -83,11 +86,12 @@ def run_job(
     Training ends when `on_evaluation` returns true in any process.
     """
     spec, folder = job.spec, job.folder
-    initial, encoders = _set_up(job, display) if process_group.is_main else (None, None)
-    encoders = Encoders.from_json(process_group.broadcast_object(encoders and encoders.to_json()))
-    graph = fitted_graph(spec, encoders)
-    advice = check_training(spec, graph)
-    splits = open_splits(spec, encoders, evaluation_graph(graph), job.limit)
+    with shared_reading(spec, job.limit, process_group) as reading:
+        initial, encoders = reading.on_main(partial(_set_up, job, display)) or (None, None)
+        encoders = Encoders.from_json(process_group.broadcast_object(encoders and encoders.to_json()))
+        graph = fitted_graph(spec, encoders)
+        advice = check_training(spec, graph)
+        splits = reading.open_splits(spec, encoders, evaluation_graph(graph), job.limit)
     encoders = replace(encoders, profile=splits.profile)
     for warning in (*graph.warnings, *advice, *splits.warnings):
         display.say(warning)
@@ -120,7 +124,9 @@ def run_job(
     is_fine_tuning = initial and initial.has_parent and length.steps and not job.is_trial
     before = _score_before_training(graph, trainer, splits, display) if is_fine_tuning else {}
     events = Events(folder.tensorboard if process_group.is_main and not job.is_trial else None)
-    Loop(state, splits, monitor, folder.checkpoint, events, display, items, on_evaluation).run()
+    upload = partial(_upload, job, process_group)
+    upload()  # a store that takes no writes is found now, and not at the first checkpoint
+    Loop(state, splits, monitor, folder.checkpoint, events, display, items, on_evaluation, upload).run()
 
     splits = replace(splits, test=None) if job.is_trial else splits
     if ensemble:
@@ -139,6 +145,12 @@ def run_job(
         write_tensors(folder.weights, model.weights)
         write_json(folder.metrics, _metrics(result, splits) | before)
     return result
+
+
+def _upload(job: Job, process_group: ProcessGroup) -> None:
+    if job.mirror and process_group.is_main:
+        job.mirror.upload()
+    process_group.barrier()
 
 
 def _set_up(job: Job, display: Display) -> tuple[InitialWeights | None, Encoders]:
@@ -258,7 +270,7 @@ def _start_folder(job: Job, encoders: Encoders, splits: Splits, has_folds: bool)
         job.folder.clear()
     scores_by_position = ("test" in job.spec.data.held_out or has_folds) and not job.is_trial
     fingerprint = Fingerprint.of(job.spec, splits.train) if scores_by_position else None
-    write_setup(job.folder, job.spec, encoders, fingerprint)
+    write_setup(job.folder, job.spec, encoders, fingerprint, relative=not job.mirror)
     return fingerprint
 
 

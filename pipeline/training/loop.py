@@ -45,7 +45,9 @@ class Loop:
         display: Display,
         items: ItemStatistics,
         on_evaluation: Callable[[Evaluation], bool],
+        on_checkpoint: Callable[[], None],
     ) -> None:
+        self.on_checkpoint = on_checkpoint
         self.on_evaluation, self._is_stopped = on_evaluation, False
         self.state, self.splits, self.monitor = state, splits, monitor
         self.checkpoint, self.events, self.display, self.items = checkpoint, events, display, items
@@ -203,5 +205,6 @@ class Loop:
             kept = f"The checkpoint of step {self._saved_step:,} is intact." if self.checkpoint.exists() else ""
             message = f"cannot write {self.checkpoint}: {error.strerror}"
             raise PipelineError(Diagnostic(message, notes=(kept,), fix="Make room, then add `--resume`.")) from None
+        self.on_checkpoint()
         self._saved_step, self._saved_at = self.trainer.done.steps, time.monotonic()
         self._saving_takes = self._saved_at - started

@@ -1,0 +1,92 @@
+"""Helpers that are processes of this machine, so that one training process reads with all cores."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from pipeline.compiler.spec import Spec
+from pipeline.data.shares.tasks import FileTask, Worker
+from pipeline.data.splits import files_of
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+
+HELPER_BYTES = 16 << 20  # of files for each process, which takes a second or two to start
+MOST_PROCESSES = 16  # about as many as the main process can keep up with
+
+
+class LocalHelper:
+    """It ends by itself when its standard input closes, so it does not outlive the main process."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = Path(tempfile.mkdtemp(dir=folder))
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, self._folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,  # Ctrl-C is for the main process
+        )
+        self._tasks = 0
+
+    def start(self, task: FileTask) -> None:
+        assert self._process.stdin
+        self._tasks += 1
+        self._result.with_suffix(".task").write_bytes(pickle.dumps(task))  # a pipe would block while it starts
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(os.fsencode(self._result.name) + b"\n")
+            self._process.stdin.flush()
+
+    def finish(self) -> IO[bytes]:
+        assert self._process.stdout
+        if not self._process.stdout.readline():
+            message = f"a process that reads the data has ended with code {self._process.wait()}"
+            raise PipelineError(Diagnostic(message, fix="To read in one process, set OMP_NUM_THREADS=1."))
+        return self._result.open("rb")
+
+    @property
+    def _result(self) -> Path:
+        """Two files take turns: one is read while the other is written."""
+        return self._folder / str(self._tasks % 2)
+
+    def end(self) -> None:
+        self._process.kill()
+        with suppress(BrokenPipeError):
+            self._process.communicate()
+
+
+@contextmanager
+def local_helpers(spec: Spec, folder: Path) -> Iterator[list[LocalHelper]]:
+    """One for each further core, as far as the training files are many and large enough."""
+    paths = files_of(spec, "train")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else pa.cpu_count()
+    count = min(cores, pa.cpu_count(), len(paths), MOST_PROCESSES)  # Arrow's count follows OMP_NUM_THREADS
+    if count > 1:
+        count = min(count, sum(path.stat().st_size for path in paths) // HELPER_BYTES)
+    with ExitStack() as cleanup:
+        helpers = []
+        for _ in range(count - 1):
+            helpers.append(LocalHelper(folder))
+            cleanup.callback(helpers[-1].end)
+        yield helpers
+
+
+def _serve(folder: Path) -> None:
+    replies = os.dup(sys.stdout.fileno())
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # an encoder from another package may print
+    worker = Worker(folder)
+    for line in sys.stdin:
+        result = folder / line.strip()
+        with result.open("wb") as file:
+            worker.run(pickle.loads(result.with_suffix(".task").read_bytes()), file)
+        os.write(replies, b"\n")
+
+
+if __name__ == "__main__":
+    _serve(Path(sys.argv[1]))
