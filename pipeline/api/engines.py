@@ -31,7 +31,7 @@ _READING_KEYS = {f"data.{key}" for key in Reading.model_fields}  # these can be 
 _UNUSED_KEYS = {
     "predict": _TRAINING_KEYS,
     "serve": (*_TRAINING_KEYS, *_FILE_KEYS),
-    "forecast": tuple(key for key in _TRAINING_KEYS if key != "data.drop_missing"),
+    "forecast": _TRAINING_KEYS,
     "backtest": ("train", "tune", "init"),
 }
 
@@ -51,10 +51,10 @@ def is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx" and not path.is_dir()
 
 
-def unused_overrides(overrides: Sequence[str], command: str) -> Iterator[Diagnostic]:
+def unused_overrides(overrides: Sequence[str], command: str, but: Sequence[str] = ()) -> Iterator[Diagnostic]:
     """A warning for each `--set` that cannot change the answers of a command."""
     for key in (assignment.partition("=")[0].strip() for assignment in overrides):
-        is_unused = any(key == unused or key.startswith(f"{unused}.") for unused in _UNUSED_KEYS[command])
+        is_unused = any(f"{key}.".startswith(f"{each}.") for each in _UNUSED_KEYS[command] if each not in but)
         if is_unused and key != "train.precision":  # it allows TF32
             yield Diagnostic(f"`--set {key}` has no effect on `{command}`", severity="warning", code="no-effect")
 

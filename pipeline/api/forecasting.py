@@ -54,7 +54,7 @@ def forecast(
     later = None if future is None else find_sources(source_of(future))
     batches = forecaster.batches(history, later, log)
     answers = [AnswerBatch({}, forecaster.columns(rows, ready.run(rows))) for rows in batches]
-    for note in (*unused_overrides(overrides, "forecast"), *ready.warnings, *log.close()):
+    for note in (*unused_overrides(overrides, "forecast", but=["data.drop_missing"]), *ready.warnings, *log.close()):
         print(note, file=sys.stderr)
     files = [each for each in (*history, *(later or ()), *ready.sources) if isinstance(each, Path)]
     return Predictions((), answers, lambda: files)

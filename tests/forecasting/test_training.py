@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import pipeline
+from tests.forecasting.series import write
 
 EXAMPLE_DATA = Path(__file__).parents[2] / "specs/data/chicago.csv.gz"
 DAYS = [date(2023, 1, 2) + timedelta(day) for day in range(200)]
@@ -78,3 +79,48 @@ def test_the_spec_of_init_learns_what_is_known_ahead(cli):
     Path("plans.csv").write_text("when,promo\n2023-07-21,0\n2023-07-22,1\n2023-07-23,0\n")
     found = pipeline.forecast("run/model.onnx", "history.csv", future="plans.csv").to_arrow()
     np.testing.assert_allclose(found["p50"], np.outer([20, 40, 60], [1, 2, 1]).ravel(), rtol=0.3)
+
+
+BY_SERIES = """
+inputs:
+  history: {type: dense, from: y, window: 2}
+  future: {type: dense, from: y, window: 1, ahead: 1}
+  level: {type: dense, from: shop, moments_of: y}
+layers:
+  scaled: {op: standardize, input: history, moments: level}
+  mixed: {op: mix_steps, input: scaled, length: 1}
+  scores: {op: fc, input: mixed, size: 2}
+  forecast: {op: negative_binomial, input: scores, moments: level}
+  cost: {op: negative_binomial_nll, input: forecast, label: future}
+  moments: {op: activation, input: level, act: abs}
+data:
+  train: history.csv
+  series: {time: t, group: shop, every: 1}
+  test: {start: 200}
+train: {epochs: 4, batch_size: 16, optimizer: {name: adam, learning_rate: 0.05}, schedule: cosine}
+"""
+
+
+def test_counts_scaled_by_the_training_rows_of_their_series(cli):
+    counts = np.random.default_rng(0).poisson([[5], [500]], (2, 220))
+    rows = (f"{shop},{step},{count}" for shop, own in zip("ab", counts, strict=True) for step, count in enumerate(own))
+    write(BY_SERIES, "\n".join(["shop,t,y", *rows]))
+    cli("run", "spec.yaml", "--out", "run")
+    Path("new.csv").write_text("shop,t,y\na,0,4\na,1,6\nb,0,490\nb,1,510\nc,0,1\nc,1,1\n")
+    result = cli("predict", "run/model.onnx", "--data", "new.csv", "--outputs", "moments")
+    trained = counts[:, :199]  # the horizon of the next step is in the test period
+    wanted = [[each.mean(), each.std()] for each in (*trained, trained)]
+    np.testing.assert_allclose([json.loads(line)["moments"] for line in result.out.splitlines()[::2]], wanted, 0.01)
+    assert "taken as unknown: `shop` (2 of 6)" in result.err
+    a, b, _ = pipeline.forecast("run", "new.csv")
+    assert [a["mean"], b["mean"]] == pytest.approx([5, 500], rel=0.15)
+    assert all(a[name] == round(a[name]) for name in ("p10", "p50", "p90")) and a["p10"] < a["p50"] < a["p90"]
+
+
+@pytest.mark.slow
+def test_the_first_spec_for_the_stations_of_chicago(cli):
+    options = "--horizon", 14, "--known", "holiday,temp", "--set", "data.test.start=2016-01-01"
+    cli("init", EXAMPLE_DATA, "--target", "riders", *options)
+    cli("run", "spec.yaml", "--out", "run")
+    scores = pipeline.backtest("run").overall
+    assert scores["mae"] <= 0.7 * scores["naive_mae"] and 0.76 <= scores["coverage"] <= 0.84

@@ -22,7 +22,7 @@ from pipeline.syntax.templates import escaped
 from pipeline.syntax.writer import dump
 
 SERIES_KEYS = ("series", "validation", "test")  # of `data`
-TRAINING_STEPS = 1500
+TRAINING_STEPS = 1000
 _USED_ROLES = ("number", "amount", "category")
 
 
@@ -45,7 +45,8 @@ class _Plan:
     horizon: int
     window: int
     season: int
-    held_out: float  # the share of validation, and of test
+    validation: float  # shares of the rows
+    test: float
 
 
 def forecaster(
@@ -89,15 +90,19 @@ def _only_date(found: Survey, path: Path) -> str:
 
 
 def _planned(guess: SeriesGuess, time: str, known: list[str], task: ForecastTask, season: int, path: Path) -> _Plan:
-    """Each held-out period is at least two horizons long, and a window takes at most half of what is left."""
+    """Each held-out period is at least two horizons long, and a window takes at most half of what is left.
+
+    Errors vary with the time of year, so the band is calibrated on a whole year where there are four.
+    """
     horizon, length = task.horizon, min(guess.steps, guess.rows // guess.count)
-    held_out = max(0.1, math.ceil(200 * horizon / length) / 100)
-    room = int(length * (1 - 2 * held_out)) - horizon
+    test, years = max(0.1, math.ceil(200 * horizon / length) / 100), _days(guess) / 365
+    validation = max(test, math.ceil(100 / years) / 100) if years >= 4 else test
+    room = int(length * (1 - validation - test)) - horizon
     window = task.window or min(max(4 * horizon, 2 * season), room // 2)
     if not 2 <= window <= room:
         message = f"series of about {length:,} steps are too short to train, validate and test on with this horizon"
         raise file_error(path, message, f"They need about {5 * horizon + (task.window or 4):,} steps or more.")
-    return _Plan(guess, time, known, horizon, window, season, held_out)
+    return _Plan(guess, time, known, horizon, window, season, validation, test)
 
 
 def _notes(found: Survey, plan: _Plan) -> Iterator[str]:
@@ -116,13 +121,18 @@ def _features(found: Survey, plan: _Plan) -> list[ColumnGuess]:
     return [each for each in found.guesses if each.role in _USED_ROLES and each.column not in keys]
 
 
+def _days(series: SeriesGuess) -> float:
+    """From the first date to the last; 0 if the times are numbers."""
+    times = list(map(seconds, series.dates)) or [0]
+    return (max(times) - min(times)) / SECONDS["d"]
+
+
 def _calendar_parts(series: SeriesGuess) -> list[str]:
     """The parts of the date that have a cycle longer than a step, of which the rows span two."""
     if not series.every or len(series.dates) < 2:
         return []
-    times = list(map(seconds, series.dates))
-    days = (max(times) - min(times)) / SECONDS["d"]
-    step = days / (len(times) - 1)
+    days = _days(series)
+    step = days / (len(series.dates) - 1)
     cycles = {"hour": 1, "weekday": 7, "month": 365}
     return [part for part, cycle in cycles.items() if step < 0.9 * cycle and days >= 2 * cycle - 1.1 * step]
 
@@ -171,7 +181,7 @@ def _lines(table: SurveyedTable, plan: _Plan) -> Iterator[str]:
     for each in (each for each in found.guesses if each.column not in used):
         yield f"  # Not used: {quoted(each.column)} ({each.reason or 'it is neither a number nor a category'})."
     yield from _layers(plan, [name for name, _, _ in inputs], [name for name, _ in known])
-    yield from data_section(table, dict.fromkeys(["validation", "test"], plan.held_out), "The latest rows.")
+    yield from data_section(table, {"validation": plan.validation, "test": plan.test}, "The latest rows.")
     yield from _training(plan)
 
 
@@ -201,7 +211,7 @@ def _layers(plan: _Plan, past: Sequence[str], known: Sequence[str]) -> Iterator[
 
 def _training(plan: _Plan) -> Iterator[str]:
     series = plan.series
-    samples = max(1, series.rows * (1 - 2 * plan.held_out) - series.count * (plan.window + plan.horizon))
+    samples = max(1, series.rows * (1 - plan.validation - plan.test) - series.count * (plan.window + plan.horizon))
     batch_size = 32 if samples < 5_000 else 128 if samples < 500_000 else 512
     epochs = min(100, max(3, round(TRAINING_STEPS * batch_size / samples)))
     yield f"\ntrain:\n  epochs: {epochs}\n  batch_size: {batch_size}\n  optimizer: {{name: adam, learning_rate: 3e-3}}"

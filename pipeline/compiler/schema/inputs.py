@@ -140,6 +140,8 @@ class Input(Options):
     interquartile range, and then bends outliers smoothly to within ±3."""
     quantiles: Annotated[int, Field(ge=1, le=10_000)] | None = None
     """In place of `standardize`: a rank from 0 to 1, linear within this many equally full bins of the training rows."""
+    moments_of: str | None = None
+    """Give the mean and the deviation of this column over the training rows of the series that `from` names."""
 
     vocabulary: FileName | Words | Vocabulary | None = Field(None, examples=["auto"])
     """Give each category or token an id, with one more for unknown ones: `auto`, a file, a list or a mapping."""
@@ -170,6 +172,12 @@ class Input(Options):
             raise ValueError("has both `size` and `shape`; give one")
         if self.history and (self.window or self.ahead):
             raise ValueError("has `history`, so it cannot have `window` or `ahead`")
+        if self.moments_of:
+            defaults = Input.model_fields
+            others = [key for key, value in self if value != defaults[key].default]
+            if self.type != "dense" or self.part_count > 1 or set(others) - {"type", "columns", "moments_of"}:
+                raise ValueError("has `moments_of`, which goes only with `type: dense` and one column in `from`")
+            return self
         if self.encoder:
             if given := [key for key in _ENCODING_OPTIONS if getattr(self, key) != Input.model_fields[key].default]:
                 raise ValueError(f"has `encoder`, which replaces `{given[0]}`; give one")
@@ -325,6 +333,8 @@ class Input(Options):
         return [len(self.classes)] if isinstance(self.classes, list) else []
 
     def _implied_size(self) -> int | None:
+        if self.moments_of:
+            return 2
         if self.hash or self.has_header_range or self.encoder:
             return self.hash
         if self.type != "dense":

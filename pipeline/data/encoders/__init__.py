@@ -13,6 +13,7 @@ from pipeline.compiler.schema.inputs import ImageOptions, Input
 from pipeline.data.drift import ColumnProfile
 from pipeline.data.encoders.base import Encoder, Fitted
 from pipeline.data.encoders.discrete import BucketIds, DateIds, HashedIds
+from pipeline.data.encoders.moments import CategoryMoments
 from pipeline.data.encoders.numbers import Numbers
 from pipeline.data.encoders.pixels import NormalizedPixels
 from pipeline.data.encoders.subwords import SubwordIds
@@ -39,6 +40,8 @@ _BY_OPTION = {
 def make_encoder(name: str, declared: Input, fitted: Fitted) -> Encoder:
     if declared.encoder:
         return encoder_plugin(declared.encoder.name)(name, declared, fitted)
+    if declared.moments_of:
+        return CategoryMoments(name, declared, fitted)
     if declared.type != "dense":
         return _BY_OPTION.get(declared.id_maker or "", Encoder)(name, declared, fitted)
     if isinstance(declared.image, ImageOptions) and declared.image.normalizes:

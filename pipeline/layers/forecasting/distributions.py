@@ -21,6 +21,7 @@ from pipeline.ir.values import Tensor, Value
 from pipeline.layers.forecasting.series import check_moments, mean_and_deviation
 
 LEAST_SPREAD = 1e-5  # keeps a likelihood finite
+LEAST_COUNT_SCALE = 0.1  # so that a window of zeros can be followed by a count
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 
 
@@ -106,13 +107,13 @@ class NegativeBinomial(DistributionLayer, op="negative_binomial", traits=PURE):
     """The mean `m` and the dispersion `a` of a count whose variance is `m + a m²`.
 
     Train it with `negative_binomial_nll`.
-    With `moments`, `m` is multiplied by `1 + |mean|`, and `a` is divided by the root of that.
+    With `moments`, `m` is multiplied by their mean, or by 0.1 if that is more, and `a` is divided by the root of that.
     """
 
     def forward(self, ops: Ops, weights: Weights, input: Value, moments: Value | None = None) -> Value:
         center, dispersion = ops.split(ops.apply("softplus", flat(ops, input)), [1, 1], 1)
         if moments:
-            scale = ops.apply("abs", mean_and_deviation(ops, moments, input)[0]) + 1
+            scale = ops.maximum(mean_and_deviation(ops, moments, input)[0], LEAST_COUNT_SCALE)
             center, dispersion = center * scale, dispersion / ops.apply("sqrt", scale)
         return input.with_data(ops.concat([center, dispersion], 1) + LEAST_SPREAD)
 
