@@ -15,7 +15,7 @@ from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
 from pipeline.syntax.tree import Tree
 
 KIND_WORDS = {"dense": "dense values", "ids": "ids", "sparse": "sparse rows", "metric": "a metric"}
-ONE_VOCABULARY = "For a word to have one id in both, give both the same `vocabulary` file or list, or the same `hash`."
+ONE_VOCABULARY = "For a word to have one id in both, give one `vocabulary: {of: THE_OTHER}`, or both the same `hash`."
 OPTIMIZER_SETTINGS = ("learning_rate", "momentum", "l1", "l2", "clip", "update")
 
 
