@@ -5,8 +5,9 @@ from typing import Annotated
 
 import typer
 
+from converters.core import destination
 from converters.core.conversion import Conversion, converting
-from converters.core.notes import ConversionError
+from converters.core.notes import ConversionError, Notes
 from converters.huggingface.checkpoint import Checkpoint
 from converters.huggingface.draft import SpecDraft
 from converters.huggingface.sentences import SentenceModules
@@ -16,7 +17,7 @@ from pipeline.compiler.checker import check
 from pipeline.compiler.spec import parse_spec
 from pipeline.store.files import write_text
 from pipeline.store.weights import weights_for
-from pipeline.syntax.diagnostics import PipelineError
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.syntax.writer import dump
 
 _IMAGE_ARCHITECTURES = {"resnet": convert_resnet, "vit": convert_vit}
@@ -32,10 +33,20 @@ def convert(
 ) -> None:
     """Turn a pretrained BERT, DistilBERT, RoBERTa, XLM-R, MPNet, ResNet or ViT into a spec."""
     with converting(out, inputs=[path for path in Path(model).glob("*") if path.is_file()]) as conversion:
-        write_converted(model, conversion, pairs)
+        _write_converted(model, conversion, pairs)
 
 
-def write_converted(model: str, conversion: Conversion, pairs: bool = False) -> None:
+def convert_for_init(model: str, out: Path) -> None:
+    """What `pipeline init --pretrained` calls. It prints nothing."""
+    try:
+        with destination.staging(out) as stage:
+            _write_converted(model, Conversion(stage, Notes()), pairs=False)
+            destination.publish(stage, out, inputs=[])
+    except ConversionError as error:
+        raise PipelineError(Diagnostic(error.note.message, notes=error.note.hints)) from None
+
+
+def _write_converted(model: str, conversion: Conversion, pairs: bool) -> None:
     draft = _draft(Checkpoint.open(model), pairs)
     _require_fitting_weights(draft)
     if unused := draft.tensors.left_over():

@@ -9,6 +9,7 @@ from typing import Literal
 from pipeline.api.starter.advice import proposed_splits, uneven_classes
 from pipeline.api.starter.ensemble import table_ensemble, why_no_ensemble
 from pipeline.api.starter.forecaster import SERIES_KEYS, ForecastTask, forecaster
+from pipeline.api.starter.pretrained import PretrainedEncoder, fine_tuning
 from pipeline.api.starter.small import small_network
 from pipeline.api.starter.writing import SurveyedTable, refuse_existing
 from pipeline.compiler.checker import check
@@ -33,8 +34,14 @@ def init_spec(
     *,
     preset: Literal["accurate", "fast"] | None = None,
     forecast: ForecastTask | None = None,
+    pretrained: str | None = None,
 ) -> Path:
-    """Write a spec that predicts the column `target` from the others. `overrides` set keys of `data`."""
+    """Write a spec that predicts the column `target` from the others. `overrides` set keys of `data`.
+
+    `pretrained` is a model to fine-tune: a name on the hub, a checkpoint's folder, or a converted one.
+    """
+    if pretrained and (preset or forecast):
+        raise PipelineError("`--pretrained` chooses the network, so it cannot go with `--preset` or `--horizon`")
     data, out = Path(data), Path(out)
     sources = find_files(data)
     require_not_input(out, sources)
@@ -49,9 +56,14 @@ def init_spec(
         raise file_error(data, f"there is no column to predict `{target}` from", reasons or None)
     train = Path(os.path.relpath(data.resolve(), out.parent.resolve())).as_posix()
     table = SurveyedTable(found, train, options.plain())
-    lines, notes = forecaster(table, forecast, data, reading) if forecast else lines_for_preset(table, preset)
+    if forecast:
+        lines, notes = forecaster(table, forecast, data, reading)
+    elif pretrained:
+        lines, notes = fine_tuning(table, PretrainedEncoder.open(pretrained, out.parent)), _advice(table)
+    else:
+        lines, notes = lines_for_preset(table, preset)
     text = "\n".join(lines) + "\n"
-    graph = check(parse_spec(text, name=str(out)))
+    graph = check(parse_spec(text, folder=out.parent, name=str(out)))
     write_text(out, text, sources)
     for warning in (*graph.warnings, *notes):
         print(warning, file=sys.stderr)
@@ -60,12 +72,16 @@ def init_spec(
 
 def lines_for_preset(table: SurveyedTable, preset: str | None) -> tuple[Iterator[str], list[str]]:
     """The lines of a spec, and what the user should be told."""
-    notes = [*uneven_classes(table.survey), *proposed_splits(table.survey, table.options)]
+    notes = _advice(table)
     if preset == "fast":
         return small_network(table), notes
     if reason := why_no_ensemble(table.survey):
         return small_network(table), [f"The spec has one small network, because {reason}.", *notes]
     return table_ensemble(table), notes
+
+
+def _advice(table: SurveyedTable) -> list[str]:
+    return [*uneven_classes(table.survey), *proposed_splits(table.survey, table.options)]
 
 
 def _data_options(overrides: Sequence[str]) -> Tree:

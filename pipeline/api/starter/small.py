@@ -33,7 +33,7 @@ _INPUTS: dict[str, tuple[str, str, dict[str, Any], str]] = {
 _SHARING_AN_INPUT = ("number", "amount", "category")
 
 
-def _features(guesses: Sequence[ColumnGuess]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def feature_inputs(guesses: Sequence[ColumnGuess]) -> Iterator[tuple[str, str, dict[str, Any]]]:
     """Each input's name, comment and options."""
     for role, (name, type, options, comment) in _INPUTS.items():
         same = [guess for guess in guesses if guess.role == role]
@@ -48,7 +48,7 @@ def _features(guesses: Sequence[ColumnGuess]) -> Iterator[tuple[str, str, dict[s
 def small_network(table: SurveyedTable) -> Iterator[str]:
     """The lines of the spec."""
     found = table.survey
-    features = list(_features(found.guesses))
+    features = list(feature_inputs(found.guesses))
     yield from heading(found)
     yield "\nvars: {hidden: 64, dropout: 0.1}  # to try others: --set hidden=128\n\ninputs:"
     for name, comment, declared in features:
@@ -57,11 +57,11 @@ def small_network(table: SurveyedTable) -> Iterator[str]:
     yield "\nlayers:"
     images = [name for name, _, declared in features if "image" in declared]
     for name in images:
-        yield from entries(_image_layers(name))
+        yield from entries(image_layers(name))
     names = ", ".join(f"{name}_features" if name in images else name for name, _, _ in features)
     yield f"  first: {{op: fc, input: [{names}], size: $hidden, act: relu, dropout: $dropout}}"
     yield "  second: {op: fc, input: first, size: $hidden, act: relu}"
-    yield from _answer(found)
+    yield from answer_layers(found, "second")
     comment = "For related rows: {fraction: 0.1, group: COLUMN}, or time: COLUMN."
     yield from data_section(table, {"validation": 0.1, "test": 0.1}, comment)
     yield from split_comments(table)
@@ -70,7 +70,7 @@ def small_network(table: SurveyedTable) -> Iterator[str]:
     yield f"  early_stopping: {max(2, epochs // 7)}  # epochs without a better validation loss"
 
 
-def _image_layers(name: str) -> dict[str, Any]:
+def image_layers(name: str) -> dict[str, Any]:
     halving = {"kernel": 3, "stride": 2, "padding": "same", "act": "relu"}
     return {
         f"{name}_fine": {"op": "conv", "input": name, "channels": 16, **halving},
@@ -79,14 +79,15 @@ def _image_layers(name: str) -> dict[str, Any]:
     }
 
 
-def _answer(found: Survey) -> Iterator[str]:
+def answer_layers(found: Survey, hidden: str) -> Iterator[str]:
+    """The prediction from the layer `hidden`, with its loss and metrics."""
     target = found.target
     if target.classes:
         size = len(target.classes) if found.is_whole else {"of": "target"}
-        yield from entries({"prediction": {"op": "fc", "input": "second", "size": size, "act": "softmax"}})
+        yield from entries({"prediction": {"op": "fc", "input": hidden, "size": size, "act": "softmax"}})
     else:
         by, plus = float(f"{target.deviation or 1:.4g}"), float(f"{target.mean:.7g}")
-        yield from entries({"score": {"op": "fc", "input": "second", "size": 1}})
+        yield from entries({"score": {"op": "fc", "input": hidden, "size": 1}})
         scale = {"op": "scale", "input": "score", "by": by, "plus": plus}
         yield from entries({"prediction": scale}, "The target's spread and mean, so that predictions are in its units.")
     loss = "cross_entropy" if target.classes else "squared_error"

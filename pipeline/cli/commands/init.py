@@ -37,6 +37,9 @@ def init(
         typer.Option(metavar="A,B", help="The columns of its series. By default, they are found."),
     ] = None,
     known: Annotated[str | None, typer.Option(metavar="A,B", help="The columns that it knows ahead.")] = None,
+    pretrained: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Fine-tune this model of the hub, or the one in this folder.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
 ) -> None:
     """Write a commented spec for a table, or copy an example."""
@@ -48,11 +51,20 @@ def init(
         raise typer.BadParameter("--horizon writes a forecaster, which has no --preset")
     if not horizon and (window or time or group or known):
         raise typer.BadParameter("--window, --time, --group and --known need --horizon")
-    if example and not (data or target or overrides or preset or horizon):
+    if example and not (data or target or overrides or preset or horizon or pretrained):
         spec = copy_example(example, out or ".", force)
     elif data and target and not example:
         task = ForecastTask(horizon, window, time, split_names(group), split_names(known) or ()) if horizon else None
-        spec = init_spec(data, target, out or "spec.yaml", overrides or (), force, preset=preset, forecast=task)
+        spec = init_spec(
+            data,
+            target,
+            out or "spec.yaml",
+            overrides or (),
+            force,
+            preset=preset,
+            forecast=task,
+            pretrained=pretrained,
+        )
     else:
         raise typer.BadParameter(f"give DATA and --target COLUMN, or --example with one of: {', '.join(examples())}")
     print(spec)
