@@ -1,4 +1,4 @@
-"""Write like runs of a Python function as uses of a block, if that expands to exactly the entries that they made."""
+"""Write similar calls of a Python function as uses of one block, if the block expands to exactly the same entries."""
 
 import re
 from collections import Counter

@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from pipeline.api.engines import is_onnx, load_source
-from pipeline.exporting import ExportOptions, ExportReport, export_model, export_repository
+from pipeline.exporting.exporter import export_model, export_repository
+from pipeline.exporting.options import ExportOptions
+from pipeline.exporting.report import ExportReport
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.syntax.overrides import Overrides, assignments
 

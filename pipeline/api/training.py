@@ -13,7 +13,9 @@ from pipeline.compiler.checker import check
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.training import require_trainable
 from pipeline.data.files.memory import Tables
-from pipeline.exporting import ExportOptions, ExportReport, export_model
+from pipeline.exporting.exporter import export_model
+from pipeline.exporting.options import ExportOptions
+from pipeline.exporting.report import ExportReport
 from pipeline.store.files import write_text
 from pipeline.store.folder import RunFolder, default_folder, locked
 from pipeline.store.model import Model

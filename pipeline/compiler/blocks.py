@@ -26,7 +26,7 @@ Uses = dict[str, tuple[str, str]]  # for each layer that a block wrote: the oute
 
 
 class _Argument(str):
-    """A text from outside a block, which never names one of the block's own layers."""
+    """A string passed to a block. It is not renamed, even if one of the block's own layers has that name."""
 
     __slots__ = ()
 

@@ -22,7 +22,7 @@ def sections_of(file: Tree) -> dict[str, Tree]:
 
 
 class Importer:
-    """Gives each file's blocks. A block sees the variables, blocks and imports of its own file, and the library."""
+    """Loads imported files. A block sees the variables, blocks and imports of its own file, and the library."""
 
     def __init__(self, spec: Path) -> None:
         self.chain = [spec.resolve()]  # the files being read, each imported by the one before it

@@ -26,7 +26,8 @@ def size_references(tree: Tree) -> Iterator[Tree]:
         yield tree
     elif isinstance(tree.value, dict):
         for key, each in tree.value.items():
-            yield from size_references(each) if key not in ("layers", "each", "weights") else ()
+            if isinstance(each.value, (list, dict)) and key not in ("layers", "each", "weights"):
+                yield from size_references(each)
 
 
 def parse_layer(name: str, tree: Tree, types: Mapping[str, Type]) -> Layer:

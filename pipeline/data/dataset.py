@@ -2,7 +2,6 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from pipeline.data.batch import Batch, concatenate, offsets_of
 from pipeline.data.drift import ColumnDrift
+from pipeline.data.prefetch import prefetch
 from pipeline.data.spool import Spool
 from pipeline.syntax.diagnostics import Diagnostic
 
@@ -50,7 +50,8 @@ class Dataset:
             windows = [blocks] if is_resident else _windows(blocks, spool.block_bytes, WINDOW_BYTES)
         starts = offsets_of(np.array([spool.blocks[window, 0].sum() for window in windows], np.int64)).tolist()
         passed = bisect_right(starts[1:], skipped)
-        read = [self._whole] * (1 - passed) if is_resident else _prefetched(map(spool.read, windows[passed:]))
+        # The thread only reads. Shuffling there would take a core from torch's threads.
+        read = [self._whole] * (1 - passed) if is_resident else prefetch(map(spool.read, windows[passed:]), ahead=1)
         for number, rows in enumerate(read, passed):
             before = starts[number]
             first = max(0, skipped - before)
@@ -84,18 +85,6 @@ def _bucket(order: np.ndarray, steps: np.ndarray, size: int, random: np.random.G
         pool = whole[start : start + size * BUCKET_BATCHES]
         pool[:] = pool[np.argsort(steps[pool], kind="stable")]
     whole[:] = random.permutation(whole.reshape(-1, size)).ravel()
-
-
-def _prefetched(windows: Iterator[Batch]) -> Iterator[Batch]:
-    """Read one window ahead on a thread. It does not shuffle, which would take a core from torch's threads."""
-    thread = ThreadPoolExecutor(1, "pipeline-prefetch")
-    try:
-        coming = thread.submit(next, windows, None)
-        while (window := coming.result()) is not None:
-            coming = thread.submit(next, windows, None)
-            yield window
-    finally:
-        thread.shutdown(cancel_futures=True)
 
 
 def _cut(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:

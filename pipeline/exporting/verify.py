@@ -27,7 +27,7 @@ class Verification:
 
 
 class Reference:
-    """What torch computes, layer by layer as the spec has them."""
+    """Computes the expected outputs on torch, layer by layer as the spec has them."""
 
     def __init__(self, graph: Graph, weights: Mapping[str, np.ndarray]) -> None:
         self.network = Network(graph, weights, optimize=False).eval()

@@ -23,7 +23,7 @@ from pipeline.store.model import Model
 
 @dataclass(frozen=True)
 class Written:
-    """The network that a file holds."""
+    """The graph and weights that were written to a file."""
 
     graph: Graph
     weights: Mapping[str, np.ndarray]

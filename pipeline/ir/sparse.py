@@ -26,7 +26,8 @@ def as_sparse(ops: Ops, value: Value) -> Value:
 def join(ops: Ops, parts: Sequence[tuple[int, Value]]) -> Value:
     """The entries of several sparse values, row by row, each with its ids shifted by its offset."""
     shifted = [Entries(part.data + offset if offset else part.data, part.counts, part.values) for offset, part in parts]
-    first, (ids, counts, values) = parts[0][1], ops.join_entries(shifted) if parts[1:] else shifted[0]
+    ids, counts, values = ops.join_entries(shifted) if len(parts) > 1 else shifted[0]
+    _, first = parts[0]
     return Value(first.type, ids, first.lengths, counts, values)
 
 

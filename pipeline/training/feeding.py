@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from pipeline.backends.torch.module import Network
 from pipeline.backends.torch.placement import is_gpu
-from pipeline.backends.torch.prefetch import prefetch
+from pipeline.data.prefetch import prefetch
 
 Arrays = TypeVar("Arrays", Mapping[str, Any], Mapping[str, Any] | None)  # None is an empty shard of a batch
 

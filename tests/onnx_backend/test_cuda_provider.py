@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from pipeline.data import sample_rows
-from pipeline.exporting import ExportOptions
 from pipeline.exporting.interface import interface_of
+from pipeline.exporting.options import ExportOptions
 from pipeline.exporting.writer import write_model
 from pipeline.runtime.packed import take
 from pipeline.store.model import load_model

@@ -4,7 +4,7 @@ from pathlib import Path
 import orjson
 import pytest
 
-from pipeline.exporting import export_model
+from pipeline.exporting.exporter import export_model
 from pipeline.store.model import Model
 from tests.serving import models
 

@@ -8,7 +8,8 @@ import onnx
 import onnxruntime
 import pytest
 
-from pipeline.exporting import ExportOptions, export_model
+from pipeline.exporting.exporter import export_model
+from pipeline.exporting.options import ExportOptions
 from pipeline.runtime import devices, probe
 from pipeline.runtime.devices import CPU, CUDA, choose_device, fused_cells, has_gpu
 from pipeline.runtime.session import Session

@@ -9,7 +9,9 @@ import pytest
 
 from pipeline.backends.onnx import model as onnx_model
 from pipeline.backends.onnx.network import OnnxNetworkOps
-from pipeline.exporting import ExportOptions, export_model, verify
+from pipeline.exporting import verify
+from pipeline.exporting.exporter import export_model
+from pipeline.exporting.options import ExportOptions
 from pipeline.runtime.session import RunError, Session
 from pipeline.runtime.signature import NUMPY_TYPES
 from pipeline.store.weights import write_tensors

@@ -6,7 +6,7 @@ import pytest
 from pipeline.api.inference import predict
 from pipeline.compiler.checker import check
 from pipeline.compiler.spec import parse_spec
-from pipeline.exporting import export_model
+from pipeline.exporting.exporter import export_model
 from pipeline.runtime.cost import Cost
 from pipeline.runtime.grouping import GROUP_BYTES, excessive_cost, length_groups, run_by_length, sample_sizes
 from pipeline.runtime.session import Session

@@ -1,5 +1,7 @@
 import csv
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow.parquet
@@ -203,3 +205,10 @@ def test_a_file_that_is_not_an_export_is_named(cli, plain, tmp_path):
     (tmp_path / "cut.onnx").write_bytes(plain.path.read_bytes()[:999])
     assert "cannot load cut.onnx" in cli("predict", "cut.onnx", "--data", plain.data, code=1).err
     assert "No such file" in cli("predict", "none.onnx", "--data", plain.data, code=1).err
+
+
+def test_a_finished_file_needs_nothing_that_writes_one(tmp_path, plain):
+    arguments = ["predict", str(plain.path), "--data", str(plain.data), "-o", str(tmp_path / "out.jsonl")]
+    script = f"import sys, pipeline.cli; assert not pipeline.cli.main({arguments}); pipeline.serve; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not {"torch", "onnx", "onnx_ir"} & set(loaded)

@@ -15,8 +15,8 @@ from torch.utils._pytree import tree_leaves
 import pipeline
 from pipeline.backends.torch.module import Network
 from pipeline.backends.torch.precision import matmul_precision
-from pipeline.backends.torch.prefetch import prefetch
 from pipeline.backends.torch.program import RecordedProgram
+from pipeline.data.prefetch import prefetch
 from pipeline.ir.layer import Layer
 from pipeline.ir.options import Ref
 from tests.layers.test_every_layer import EXAMPLES

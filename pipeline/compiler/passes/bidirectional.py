@@ -16,7 +16,7 @@ DIRECTIONS = ("forward", "reverse")
 
 
 class Bidirectional(Layer):
-    """Both layers' states, as its further results. Its weights' roles are `DIRECTION.ROLE`."""
+    """Runs a forward and a backward recurrent layer at once, as two parts. Its weights' roles are `DIRECTION.ROLE`."""
 
     op = "bidirectional"
 
@@ -24,16 +24,15 @@ class Bidirectional(Layer):
     recurrent: Recurrent  # either of the two
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
-        (x, first), (_, second) = (
-            self.recurrent.operands(ops, weights_of(direction, weights), input) for direction in DIRECTIONS
-        )
+        x, first = self.recurrent.operands(ops, weights_of(DIRECTIONS[0], weights), input)
+        _, second = self.recurrent.operands(ops, weights_of(DIRECTIONS[1], weights), input)
         states = ops.recur_bidirectional(self.recurrent.cell, x, steps_per_sample(ops, input), first, second)
         parts = {direction: input.with_data(each) for direction, each in zip(DIRECTIONS, states, strict=True)}
         return replace(parts["forward"], parts=parts)
 
 
 class Direction(Layer):
-    """What one of the two layers gave before they were joined."""
+    """Selects the forward or the backward result of a `Bidirectional` node."""
 
     op = "direction"
 

@@ -28,8 +28,8 @@ class FinalState(Computation):
         return self.recurrent.traits | self.pool.traits
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
-        layer, (x, cell_weights) = self.recurrent, self.recurrent.operands(ops, weights, input)
-        lengths = steps_per_sample(ops, input)
+        layer, lengths = self.recurrent, steps_per_sample(ops, input)
+        x, cell_weights = layer.operands(ops, weights, input)
         return Value(input.type, ops.recur(layer.cell, x, lengths, cell_weights, layer.reverse, final=True))
 
     def finish(self, ops: Ops, value: Value) -> Value:

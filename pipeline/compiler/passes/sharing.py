@@ -14,7 +14,7 @@ from pipeline.ir.values import Value
 
 
 class Same(Computation, traits=PURE):
-    """Another name for a value."""
+    """An alias: it passes its input on unchanged, under another name."""
 
     op = "same"
     takes_dense_parts = True

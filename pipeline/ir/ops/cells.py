@@ -11,7 +11,7 @@ from pipeline.ir.values import Tensor
 
 @dataclass(frozen=True)
 class CellWeights:
-    """With H the cell's size and G its count of gates."""
+    """A cell's weights. In the shapes, H is the cell's size and G its number of gates."""
 
     input: Tensor | None  # [in, G*H]; None when the input is already G*H wide
     recurrent: Tensor  # [H, G*H]

@@ -66,7 +66,7 @@ def _boot_role(memory: str) -> str:
 
 @dataclass(frozen=True)
 class Body:
-    """One step, checked. Its inputs are the step's own values, the memories, and values from outside."""
+    """The typed graph of one step. Its inputs are the step's own values, the memories, and values from outside."""
 
     graph: Graph
     memories: Mapping[str, Memory]

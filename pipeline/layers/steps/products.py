@@ -19,7 +19,7 @@ Term = tuple[Ref, str, bool]  # an input, the role of its matrix, and whether th
 
 
 class Products(Computation, traits=PURE):
-    """Some of a layer's products, plus the sums of others."""
+    """Multiplies some of a layer's inputs by their matrices, and adds partial sums that were computed earlier."""
 
     op = "products"
     takes_dense_parts = True

@@ -21,7 +21,7 @@ def run_nodes(ops: Ops, weights: Weights, nodes: Iterable[Node], known: dict[str
 
 
 class Walk:
-    """One batch. `fixed` holds values with a sample for each sequence, and `steps` those with one for each step."""
+    """Runs a step network on one batch. `fixed` holds the values per sequence, and `steps` the values per step."""
 
     def __init__(self, ops: Ops, weights: Weights, plan: StepSchedule, lengths: Tensor, reverse: bool) -> None:
         self.ops, self.weights, self.plan, self.lengths, self.reverse = ops, weights, plan, lengths, reverse

@@ -19,7 +19,7 @@ FEWEST_SEQUENCES = 24  # in a task cut for the cache
 
 
 class _Job:
-    """One batch: its weights padded to whole vectors, and its sequences shared out among tasks."""
+    """The kernels' operands for a batch: weights padded to whole vectors, and sequences divided among tasks."""
 
     def __init__(
         self, x: Tensor, input_weight: Tensor | None, weight: Tensor, schedule: Tensor, settings: CellSettings
