@@ -35,6 +35,23 @@ except ImportError as error:
 TARGET, OUTPUT = "(target)", "prediction"
 
 
+class _ExportedModel:
+    """An ONNX file's bytes, which can be pickled, and their session, which is loaded on first use."""
+
+    def __init__(self, content: bytes, device: str) -> None:
+        self.content, self.device = content, device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.content, self.device)
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            path = Path(scratch, "model.onnx")
+            path.write_bytes(self.content)
+            return Predictor(path, device=self.device)
+
+
 class _NetworkEstimator(BaseEstimator):
     def __init__(
         self,
@@ -74,7 +91,7 @@ class _NetworkEstimator(BaseEstimator):
             data = _with_column(features, cells)
             self.scores_ = train(spec, out, data=data, device=self.device, overwrite=True, quiet=True).scores
             self.onnx_ = RunFolder(out).onnx.read_bytes()
-        self.__dict__.pop("_predictor", None)
+        self._model = _ExportedModel(self.onnx_, self.device)
         return self
 
     def _spec(self, features: Frame, target: Target) -> str:
@@ -96,19 +113,9 @@ class _NetworkEstimator(BaseEstimator):
         names = getattr(self, "feature_names_in_", [f"x{number}" for number in range(self.n_features_in_)])
         return replace(frame, names=list(names))
 
-    @cached_property
-    def _predictor(self) -> Predictor:
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            path = Path(scratch, "model.onnx")
-            path.write_bytes(self.onnx_)
-            return Predictor(path, device=self.device)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in super().__getstate__().items() if key != "_predictor"}
-
     def _answers(self, X: Any) -> Predictions:
         check_is_fitted(self, "onnx_")
-        return self._predictor.predict(self._frame(X, reset=False))
+        return self._model.predictor.predict(self._frame(X, reset=False))
 
 
 def _with_column(frame: Frame, target: pa.Array) -> Frame:
@@ -131,7 +138,7 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         answers = self._answers(X)
-        classes = self._predictor.classes(OUTPUT)
+        classes = self._model.predictor.classes(OUTPUT)
         chances = answers[OUTPUT][:, [classes.index(name) for name in self._class_names]].astype(np.float64)
         return chances / chances.sum(1, keepdims=True)
 

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from pipeline.compiler.spec import Spec
 from pipeline.store.folder import RunFolder
 from pipeline.store.history import Evaluation
@@ -63,8 +65,7 @@ class Callbacks(Callback):
 
     def on_evaluation(self, evaluation: Evaluation) -> bool:
         results = [each(evaluation) for each in self.functions]
-        # numpy's truth value counts too, but not whatever a function that only logs happens to return.
-        return any(type(each).__name__.startswith("bool") and each for each in results)
+        return any(each is True or each is np.True_ for each in results)  # not whatever a logging function returns
 
     def on_end(self, run: "Run") -> None:
         for each in self.objects:

@@ -63,12 +63,13 @@ def crossvalidate(
     overrides: Overrides = (),
     device: str = "auto",
     resume: bool = False,
+    overwrite: bool = False,
     limit: int | None = None,
     quiet: bool = False,
 ) -> CrossValidated:
     """Train a run in `out/fold-N` for each fold of the training rows, which takes the place of `data.test`."""
     spec = load(spec, overrides=overrides)
-    folder = default_folder(f"{spec.name}-folds", resume) if out is None else Path(out)
+    folder = default_folder(f"{spec.name}-folds", resume or overwrite) if out is None else Path(out)
     rule = {"folds": folds} | _dealing(spec, stratify, group)
     scores, tables = [], []
     with with_tables(spec, {"train": data}, folder) as spec:
@@ -77,7 +78,7 @@ def crossvalidate(
         for fold in range(1, folds + 1):
             run = train(
                 spec, folder / f"fold-{fold}", overrides={"data.test.fold": fold}, device=device, resume=resume,
-                limit=limit, quiet=quiet,
+                overwrite=overwrite, limit=limit, quiet=quiet,
             )  # fmt: skip
             if "test" not in run.scores:
                 raise PipelineError(Diagnostic(f"fold {fold} has no rows", fix="Use fewer folds."))

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from pipeline.runtime.signature import Signature, require_model_name
 from pipeline.serving.forecasts import Forecaster
 from pipeline.serving.limits import Limits
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.overrides import Overrides, assignments
 
 EXTRAS = ("fastapi", "uvicorn", "prometheus_client")
 
@@ -28,7 +29,7 @@ def serve(
     device: str = "auto",
     threads: int | None = None,
     limits: Limits | None = None,
-    overrides: Sequence[str] = (),
+    overrides: Overrides = (),
 ) -> None:
     """Serve an ONNX file, a run folder or a spec that names its weights, until SIGTERM or SIGINT.
 
@@ -41,6 +42,7 @@ def serve(
     from pipeline.serving.app import Service
     from pipeline.serving.server import listen, run_server
 
+    overrides = assignments(overrides)
     session = open_session(Path(model), device, overrides, threads=threads or max(1, _cores() - 1))
     name = require_model_name(name or session.signature.name)
     limits = limits or Limits()

@@ -167,7 +167,10 @@ class Profiler(ColumnCounts):
 
 
 def _bounds(values: np.ndarray) -> tuple[float, float] | None:
-    """The 1st to the 99th percentile, widened on each side by their distance. A positive one falls at most tenfold."""
+    """The 1st to the 99th percentile, widened on each side by their distance.
+
+    Of positive values, the lower bound is at least a tenth of the 1st percentile.
+    """
     values = values[np.isfinite(values)].astype(np.float64)
     if not len(values):
         return None
@@ -175,4 +178,4 @@ def _bounds(values: np.ndarray) -> tuple[float, float] | None:
     if low == high:  # a rare flag, or a column of mostly zeros
         low, high = float(values.min()), float(values.max())
     width = high - low
-    return max(low - width, low / 10) if low > 0 else low - width, high + width
+    return max(low - width, low / 10) if values.min() > 0 else low - width, high + width

@@ -23,6 +23,7 @@ from pipeline.training.job import JobResult
 
 MOST_REPORTED_COLUMNS = 100
 REPORTED_ROWS = 256, 5000  # the fewest and the most that the report's importance is measured on
+MOST_REREAD_ROWS = 200_000  # of the files, to find those rows
 MOST_SEGMENTS = 20
 QUANTILES = 5  # the segments of a column that has more numbers than that
 PIECE_BYTES = 16 << 20
@@ -120,6 +121,17 @@ def _ranges(distinct: np.ndarray, numbers: np.ndarray) -> list[str]:
     return [names[place] for place in places.tolist()]
 
 
+def _quickly_reread_rows(result: JobResult, split: str) -> int:
+    """How many rows of a split can be read again without a long pass over the files."""
+    data, done = result.model.spec.data, result.trainer.done
+    rule = data.held_out.get(split)
+    if done.epochs and done.samples / done.epochs <= MOST_REREAD_ROWS:
+        return MOST_REREAD_ROWS
+    if data.series or (rule and (rule.is_by_time or rule.where)):  # its first rows may be the files' last
+        return 0
+    return int(MOST_REREAD_ROWS * ((rule.fraction or 1 / (rule.folds or 1)) if rule else 1))
+
+
 def assess_run(result: JobResult, limit: int | None, can_reread: bool) -> tuple[Assessment, str]:
     """For the report: the last split's scores in context, and a note on the importance.
 
@@ -135,10 +147,11 @@ def assess_run(result: JobResult, limit: int | None, can_reread: bool) -> tuple[
     columns, rows, note = len(assessor.columns) * options.importance, 0, ""
     if not can_reread:
         return assessor.assess(), "The data changed during training, so segments and importance are left out."
-    if columns > MOST_REPORTED_COLUMNS:
-        note = f"For the importance of the {columns:,} columns, use `pipeline evaluate --importance`."
+    cheap_rows = _quickly_reread_rows(result, split)
+    if columns > MOST_REPORTED_COLUMNS or (columns > 1 and cheap_rows < REPORTED_ROWS[0]):
+        note = "The importance of the columns would take long. `pipeline evaluate --importance` measures it."
     elif columns > 1:
-        rows = min(scores.rows, int(np.clip(result.trainer.done.samples / 10 / columns, *REPORTED_ROWS)))
+        rows = min(scores.rows, cheap_rows, int(np.clip(result.trainer.done.samples / 10 / columns, *REPORTED_ROWS)))
         extent = f"the first {rows:,} {split.replace('_', ' ')} rows"
         note = f"How each figure changes when one column is shuffled, on {extent}."
     return assessor.assess(options.segments or (), rows), note

@@ -3,30 +3,51 @@
 import csv
 import json
 import re
+import warnings
 from pathlib import Path
 
+import httpx
+import pytest
+
+from pipeline import DataWarning
 from tests.docs.pages import ROOT, blocks, commands
+from tests.serving.processes import server
 
 
 def test_the_tutorial(cli):
-    spec = Path("late.yaml")
-    for language, text in blocks(ROOT / "docs/tutorial.md", "sh", "yaml", "console"):
-        if text.startswith("# late.yaml"):
-            spec.write_text(text)
-        elif text.startswith("# in late.yaml"):
-            spec.write_text(re.sub("  states: .*\n", text.partition("\n")[2], spec.read_text()))
-        elif language == "console":
-            assert cli(*commands(text)[0], code=1).err == text.partition("\n")[2]
-        elif request := re.search(r"-d '(.*)'", text, re.DOTALL):  # the server has tests of its own
-            Path("request.jsonl").write_text(json.dumps(json.loads(request[1])))
-            answer = cli("predict", commands(text)[0][1], "--data", "request.jsonl").out
-        else:
-            for arguments in commands(text):
-                cli(*arguments)
-    assert json.loads(answer)["chance.class"] == "late"
-    assert json.loads(Path("runs/late/metrics.json").read_text())["validation"]["metrics"]["auc"] > 0.68
+    spec, names = Path("late.yaml"), {}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", DataWarning)
+        for language, text in blocks(ROOT / "docs/tutorial.md", "sh", "yaml", "console", "python", "text"):
+            lines = text.partition("\n")[2]
+            if text.startswith("# late.yaml"):
+                spec.write_text(text)
+            elif text.startswith("# in late.yaml"):
+                spec.write_text(re.sub("  states: .*\n", lines, spec.read_text()))
+            elif text.startswith("# more layers"):
+                spec.write_text(spec.read_text().replace("\ndata:", f"{lines}\ndata:"))
+            elif language == "console":
+                assert cli(*commands(text)[0], code=1).err == lines
+            elif language == "python":
+                exec(text, names)
+            elif language == "text":
+                assert [f"DataWarning: {each.message}\n" for each in caught if each.category is DataWarning] == [text]
+            elif request := re.search(r"-d '(.*)'", text, re.DOTALL):
+                row, served = json.loads(request[1]), Path(commands(text)[0][1]).absolute()
+            else:
+                for arguments in commands(text):
+                    cli(*arguments)
+    scores = names["scores"]
+    assert scores.metrics["auc"] > 0.68
+    assert scores.metrics["brier"] < 0.92 * scores.baseline.metrics["brier"]
+    assert scores.metrics["warned.recall"] == pytest.approx(0.7, abs=0.1)
     with Path("late.csv").open() as file:
         assert len(list(csv.DictReader(file))) == 60_000
+    with server(served) as (_, address), httpx.Client(base_url=f"http://{address}", trust_env=False) as client:
+        assert client.post("/predict", json=row).json()["warning.class"] == "late"
+        in_metres = client.post("/predict", json=row | {"distance": row["distance"] * 1609})
+        assert in_metres.headers["Pipeline-Out-Of-Range"] == "distance=1"
+        assert 'pipeline_drifted{column="distance",kind="out_of_range"} 1.0' in client.get("/metrics").text
 
 
 def test_the_api_page(cli):
