@@ -25,7 +25,7 @@ from pipeline.syntax.urls import as_path, local_copy
 
 # Keys of a spec that a command never looks at, with all that is under them.
 _TRAINING_DATA = ("train", "validation", "test", "cache", "bucket_by_length", "bad_rows", "drop_missing")
-_TRAINING_KEYS = ("train", "tune", "init", *(f"data.{key}" for key in _TRAINING_DATA))
+_TRAINING_KEYS = ("train", "tune", "report", "init", *(f"data.{key}" for key in _TRAINING_DATA))
 _FILE_KEYS = tuple(f"data.{key}" for key in ("format", "columns", "delimiter", "quotes", "encoding", "series"))
 _READING_KEYS = {f"data.{key}" for key in Reading.model_fields}  # these can be set for an ONNX file too
 _UNUSED_KEYS = {

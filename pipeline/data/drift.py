@@ -152,10 +152,15 @@ class Profiler(ColumnCounts):
     def add_numbers(self, column: str, values: np.ndarray) -> None:
         self.samples[column].add(values.reshape(-1))
 
-    def to_profile(self) -> dict[str, ColumnProfile]:
+    def to_profile(self, validation: ColumnCounts) -> dict[str, ColumnProfile]:
+        """A vocabulary is made from these rows, so only the validation rows show how much is usually unknown."""
         profile = {column: ColumnProfile({}, _bounds(sample.values)) for column, sample in self.samples.items()}
         for each in self.against(profile).drift():
             profile.setdefault(each.column, ColumnProfile({})).shares[each.kind] = each.share
+        for each in validation.drift():
+            if each.kind == "unknown" and each.column in profile:
+                shares = profile[each.column].shares
+                shares["unknown"] = max(shares.get("unknown", 0.0), each.share)
         return profile
 
     def against(self, profile: Profile) -> ColumnCounts:

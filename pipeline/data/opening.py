@@ -69,7 +69,7 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
             spool.finish()
         if not len(spools["train"].blocks):
             raise no_training_rows(spec, log)
-        profile = profilers["train"].to_profile()
+        profile = profilers["train"].to_profile(profilers["validation"])
         statistics = _STATISTICS.dump_python((profile, tuple(profilers["test"].against(profile).drift())), mode="json")
         return {"bad_rows": log.bad, "warnings": [_stored(each) for each in log.close()], "statistics": statistics}
 

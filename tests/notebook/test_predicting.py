@@ -11,10 +11,12 @@ import pytest
 from fastapi.testclient import TestClient
 
 import pipeline
+from pipeline.data import fit_encoders, open_splits
 from pipeline.data.drift import ColumnDrift
 from pipeline.runtime.session import Session
 from pipeline.serving.app import Service
 from pipeline.serving.limits import Limits
+from pipeline.store.model import fitted_graph
 from tests.notebook.rooms import SPEC, rooms
 
 NEW = rooms(300, seed=1)
@@ -99,6 +101,15 @@ def test_rows_like_the_training_rows_have_not_drifted(model):
 def test_drift_is_warned_of(model, table, flag, rows):
     with pytest.warns(pipeline.DataWarning, match=f"`{flag[0]}` has drifted"):
         assert drifted(model.predict(rows(table)).drift) == [flag]
+
+
+def test_unknown_values_are_held_against_those_of_the_validation_rows(tmp_path):
+    rooms().assign(floor=range(2000)).to_csv(tmp_path / "rooms.csv")
+    spec = pipeline.parse(SPEC, overrides={"data.train": tmp_path / "rooms.csv"})
+    encoders = fit_encoders(spec)
+    profile = open_splits(spec, encoders, fitted_graph(spec, encoders)).profile
+    assert profile["floor"].shares["unknown"] == 1
+    assert profile["city"].shares["unknown"] == 0
 
 
 def test_a_few_odd_values_are_not_drift():
