@@ -41,7 +41,7 @@ def with_tables(spec: Spec, given: Mapping[str, Tables | None], folder: Path) ->
 
 
 def make_relative(spec_file: Path, folder: Path) -> None:
-    """Let a run's spec name the run's own tables by relative paths, so that the folder can be moved."""
+    """Name a run's own tables by relative paths. A run in an object store has absolute paths for all else."""
     text, prefix = spec_file.read_text("utf-8"), escaped(f"{(folder / SAVED_TABLES).absolute()}{os.sep}")
     if prefix in text:
         write_text(spec_file, text.replace(prefix, f"{SAVED_TABLES}/"))

@@ -18,11 +18,13 @@ from pipeline.exporting.options import ExportOptions
 from pipeline.exporting.report import ExportReport
 from pipeline.store.files import write_text
 from pipeline.store.folder import RunFolder, default_folder, locked
+from pipeline.store.mirror import mirrored
 from pipeline.store.model import Model
 from pipeline.store.record import RunRecord
 from pipeline.store.scores import Scores, score_table
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.syntax.overrides import Overrides
+from pipeline.syntax.urls import as_path
 
 if TYPE_CHECKING:
     from pipeline.training.job import Job
@@ -72,8 +74,12 @@ def train(
     `data`, `validation` and `test` are paths or tables that take the place of the spec's own.
     """
     spec = load(spec, overrides=overrides)
-    folder = RunFolder(default_folder(spec.name, resume or overwrite) if out is None else Path(out))
-    with with_tables(spec, {"train": data, "validation": validation, "test": test}, folder.path) as spec:
+    out = default_folder(spec.name, resume or overwrite) if out is None else as_path(out)
+    with ExitStack() as stack:
+        mirror = stack.enter_context(mirrored(out))
+        folder = RunFolder(mirror.folder if mirror else out)
+        tables = {"train": data, "validation": validation, "test": test}
+        spec = stack.enter_context(with_tables(spec, tables, folder.path))
         graph = check(spec)
         require_trainable(spec, graph)
         require_columns(spec, spec.document.report.segments or ())
@@ -81,7 +87,7 @@ def train(
         from pipeline.backends.torch.device import choose_device
         from pipeline.training.job import Job
 
-        job = Job(spec, folder, str(choose_device(device)), optimize, limit, unfitted_graph=graph)
+        job = Job(spec, folder, str(choose_device(device)), optimize, limit, unfitted_graph=graph, mirror=mirror)
         return _run(job, Callbacks(callbacks), resume=resume, overwrite=overwrite, processes=processes, quiet=quiet)
 
 
@@ -92,18 +98,23 @@ def _run(job: "Job", callbacks: Callbacks, *, resume: bool, overwrite: bool, pro
     from pipeline.training.progress import Display
     from pipeline.training.report import report_page
 
-    spec, folder = job.spec, job.folder
+    spec, folder, mirror = job.spec, job.folder, job.mirror
+    out = mirror.url if mirror else folder.path
     with ExitStack() as stack:
         with join_launched_processes(job, resume) as launched:
             display = Display(quiet or not launched.is_main)
             if launched.is_main:
                 stack.enter_context(locked(folder.path))
+                if mirror:
+                    mirror.download(may_replace=resume or overwrite)
                 folder.require_free(resume, overwrite)
                 if resume and not folder.holds_work:
                     where = " on any of the machines" if launched.size > 1 else ""
-                    display.say(f"{folder.path} has no checkpoint{where}, so the run starts from the beginning.")
+                    display.say(f"{out} has no checkpoint{where}, so the run starts from the beginning.")
                 record = RunRecord.start(spec, job.limit)
-                stack.enter_context(callbacks.running(spec, folder.path))
+                stack.enter_context(callbacks.running(spec, out))
+                if mirror:
+                    stack.enter_context(mirror.uploading_at_end())
                 target = stack.enter_context(folder.writing())
                 job = replace(job, folder=target, resume_from=folder.resume_point if resume else None)
             else:
@@ -113,13 +124,14 @@ def _run(job: "Job", callbacks: Callbacks, *, resume: bool, overwrite: bool, pro
         if not launched.is_main:
             return Run(result.model, result.scores)
         record.finish(job.folder)
-        make_relative(job.folder.spec, folder.path)
+        if mirror:
+            make_relative(job.folder.spec, folder.path)
         assessment, note = assess_run(result, job.limit, can_reread=record.has_data_of(spec))
         write_text(job.folder.report, report_page(result, assessment, note))
         exported = _export(result.model, job.folder, ExportOptions(optimize=job.optimize, try_gpu=job.device != "cpu"))
     for warning in exported.warnings:
         display.say(warning)
-    run = Run(result.model, result.scores, folder.path, replace(exported, path=folder.onnx))
+    run = Run(result.model, result.scores, out, replace(exported, path=RunFolder(out).onnx))
     callbacks.on_end(run)
     return run
 

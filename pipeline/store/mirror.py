@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pipeline.store.files import UNFINISHED
 from pipeline.store.folder import LOCK, REPLACEMENT, RunFolder
+from pipeline.syntax.diagnostics import PipelineError
 from pipeline.syntax.urls import ObjectPath, named_as
 
 Version = tuple[int, int, int]  # a file's inode, size and time of change
@@ -34,7 +35,7 @@ class Mirror:
     def upload(self) -> None:
         """Send what has changed, in an order that leaves a whole checkpoint wherever it is cut short."""
         versions, local = self._versions(), RunFolder(Path())
-        changed = [name for name, version in versions.items() if self._uploaded.get(name) != version]
+        changed = self._changed(versions)
         if local.weights in changed:
             self._delete(local.weights)  # so that the old weights never stand beside the new encoders
         # The marker makes it a run. A checkpoint needs the encoders and its shards, and the weights mark the end.
@@ -45,9 +46,23 @@ class Mirror:
         for name in sorted(self._uploaded.keys() - versions.keys(), key=lambda each: -order.get(each.name, 0)):
             self._delete(name)
 
+    @contextmanager
+    def uploading_at_end(self) -> Iterator[None]:
+        """After an error too, if training has ended: a failed export must not cost the weights."""
+        try:
+            yield
+        except PipelineError:
+            if any(name.name == RunFolder(Path()).weights.name for name in self._changed(self._versions())):
+                self.upload()
+            raise
+        self.upload()
+
     def _delete(self, name: Path) -> None:
         if self._uploaded.pop(name, None):
             (self.url / name.as_posix()).unlink(missing_ok=True)
+
+    def _changed(self, versions: dict[Path, Version]) -> list[Path]:
+        return [name for name, version in versions.items() if self._uploaded.get(name) != version]
 
     def _versions(self) -> dict[Path, Version]:
         found = {}

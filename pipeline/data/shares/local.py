@@ -31,7 +31,7 @@ class LocalHelper:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,  # Ctrl-C is for the main process
+            process_group=0,  # Ctrl-C is for the main process
         )
         self._tasks = 0
 
@@ -89,4 +89,5 @@ def _serve(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    _serve(Path(sys.argv[1]))
+    with suppress(BrokenPipeError):  # the main process was killed
+        _serve(Path(sys.argv[1]))
