@@ -56,7 +56,8 @@ class _Generator(GenerateJsonSchema):
     def function_before_schema(self, schema: core_schema.BeforeValidatorFunctionSchema) -> Schema:
         found = super().function_before_schema(schema)
         if schema["function"]["function"] is listed:
-            return {"anyOf": [found, self.generate_inner(schema["schema"].get("items_schema"))]}  # type: ignore[arg-type]
+            items: Any = schema["schema"].get("items_schema")  # a tuple's is a list
+            return {"anyOf": [found, self.generate_inner(listed(items)[0])]}
         return found
 
     def list_schema(self, schema: core_schema.ListSchema) -> Schema:
