@@ -178,6 +178,11 @@ class Expand(Activated, op="expand", traits=STACKABLE):
         return input.with_levels(like.levels)
 
     def forward(self, ops: Ops, weights: Weights, input: Value, like: Value) -> Value:
+        steps = like.type.levels[0].length if like.type.depth == 1 else None
+        if steps and input.type.kind == "dense" and ops.training:  # its gradient is then a sum, and not a scatter
+            shape = input.type.shape
+            copies = ops.broadcast(ops.unsqueeze(input.data, 1), [ops.size(input.data), steps, *shape])
+            return like.with_data(plus_bias(ops.reshape(copies, [-1, *shape]), weights))
         if input.counts is None:
             return like.with_data(plus_bias(spread(ops, input, like), weights))
         rows = spread(ops, input.with_data(ops.arange(row_count(ops, input))), like)

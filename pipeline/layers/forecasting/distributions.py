@@ -18,7 +18,7 @@ from pipeline.ir.segments import flat
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Level, Type, dense
 from pipeline.ir.values import Tensor, Value
-from pipeline.layers.forecasting.series import check_moments, mean_and_deviation
+from pipeline.layers.forecasting.series import check_moments, mean_and_deviation, standardized
 
 LEAST_SPREAD = 1e-5  # keeps a likelihood finite
 LEAST_COUNT_SCALE = 0.1  # so that a window of zeros can be followed by a count
@@ -82,13 +82,12 @@ class Quantiles(DistributionLayer, op="quantiles", traits=PURE):
         found, count = flat(ops, input), len(self.levels)
         if count > 1:
             center, gaps = ops.split(found, [1, count - 1], 1)
-            heights = ops.pad(ops.cumsum(ops.apply("softplus", gaps), 1), 1, 0, 1)
-            offsets = heights - ops.slice(heights, count // 2, count // 2 + 1, 1)
+            # [gaps, levels]: 1 for a gap on the way up from the middle to a level, and -1 for one on the way down.
+            signs = [[(gap < level) - (gap < count // 2) for level in range(count)] for gap in range(count - 1)]
+            offsets = ops.apply("softplus", gaps) @ ops.constant(signs)
             found = center + (offsets * weights["stretch"] if self.calibrate else offsets)
-        if moments:
-            mean, deviation = mean_and_deviation(ops, moments, input)
-            found = found * deviation + mean
-        return input.with_data(found)
+        result = input.with_data(found)
+        return input.with_data(standardized(ops, result, moments, undo=True)) if moments else result
 
 
 class Gaussian(DistributionLayer, op="gaussian", traits=PURE):

@@ -33,6 +33,18 @@ def mean_and_deviation(ops: Ops, moments: Value, like: Value) -> tuple[Tensor, T
     return mean, deviation
 
 
+def standardized(ops: Ops, input: Value, moments: Value, undo: bool) -> Tensor:
+    """The input's rows, less the mean and over the deviation; or the reverse."""
+    x, size, levels = flat(ops, input), input.type.size, input.type.levels
+    steps = levels[0].length if len(levels) == 1 and not moments.lengths else None
+    if steps:  # broadcasting saves copying the moments to each step
+        x = ops.reshape(x, [-1, steps, size])
+        mean, deviation = ops.split(ops.unsqueeze(flat(ops, moments), 1), [moments.type.size // 2] * 2, 2)
+    else:
+        mean, deviation = mean_and_deviation(ops, moments, input)
+    return ops.reshape(x * deviation + mean if undo else (x - mean) / deviation, [-1, size])
+
+
 class Moments(Layer, op="moments", traits=PURE):
     """The mean of each value over a sequence's steps, followed by the standard deviations.
 
@@ -76,8 +88,7 @@ class Standardize(Activated, op="standardize", traits=PURE):
         return dense(input.size, levels=input.levels)
 
     def forward(self, ops: Ops, weights: Weights, input: Value, moments: Value) -> Value:
-        x, (mean, deviation) = flat(ops, input), mean_and_deviation(ops, moments, input)
-        return input.with_data(x * deviation + mean if self.undo else (x - mean) / deviation)
+        return input.with_data(standardized(ops, input, moments, self.undo))
 
 
 class MixSteps(Activated, op="mix_steps", traits=PURE):
