@@ -17,6 +17,7 @@ from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.syntax.overrides import Overrides, assignments
 
 EXTRAS = ("fastapi", "uvicorn", "prometheus_client")
+FORECAST_KEYS = ("data.series", "data.drop_missing")  # of a spec; only /forecast reads them
 
 
 def serve(
@@ -48,7 +49,7 @@ def serve(
     limits = limits or Limits()
     service = Service(session, name, limits, token and token.strip(), _forecaster(session))
     for warning in (
-        *unused_overrides(overrides, "serve"),
+        *unused_overrides(overrides, "serve", but=FORECAST_KEYS if service.forecaster else ()),
         *_unused_limits(session.signature, limits),
         *session.warnings(),
     ):
