@@ -9,6 +9,7 @@ from pipeline.compiler.ensembles import ensemble_problems, trained_ensemble
 from pipeline.compiler.schema.optimizer import RULE_DEFAULTS, Optimizer
 from pipeline.compiler.schema.train import Train
 from pipeline.compiler.schema.tune import Tune
+from pipeline.compiler.sharding import sharding_problems
 from pipeline.compiler.spec import Spec
 from pipeline.ir.graph import Graph
 from pipeline.ir.parameters import DEFAULT, Parameter
@@ -86,7 +87,7 @@ def check_training(spec: Spec, graph: Graph) -> list[Diagnostic]:
     if spec.train.accumulate > 1 and not can_compile(graph):
         message = "`train.accumulate` cannot be used with `update: early`, which changes a weight in each backward pass"
         errors.append(Diagnostic(message, spec.locate("train", "accumulate")))
-    if errors := [*errors, *ensemble_problems(graph)]:
+    if errors := [*errors, *ensemble_problems(graph), *sharding_problems(spec, graph)]:
         raise PipelineError(*errors)
     if not graph.losses:
         return []
@@ -193,6 +194,8 @@ def _unused_train_options(spec: Spec, graph: Graph) -> Unused:
             yield ("train", key), "only `early_stopping`, `keep: best` and `tune` choose by it"
     if train.compile and not can_compile(graph):
         yield ("train", "compile"), "a weight has `update: early`"
+    elif train.compile and train.shard == "all":
+        yield ("train", "compile"), "with `shard: all`, several processes run the layers one by one"
     if schedule.spans_the_run and "unit" in schedule.model_fields_set:
         yield ("train", "schedule", "unit"), "without `over`, the schedule spans the whole run"
     if schedule.floor >= 1 and (schedule.factor or 0) <= 1 and schedule.power >= 0:

@@ -45,10 +45,12 @@ def data_parallel(params: Sequence[Tensor], process_group: ProcessGroup) -> nn.M
         process_group=process_group.group,
         init_sync=False,
         gradient_as_bucket_view=True,
-        # It also keeps DDP from reordering its buckets after one step, which would change a resumed run's rounding.
-        find_unused_parameters=True,
     )
     module.register_comm_hook(process_group.group, _sum_bucket)
+    # DDP orders its buckets by its first backward pass. If that were a real step, a resumed run would round otherwise.
+    in_order = torch.stack([param.sum() for param in params]).sum()
+    module(in_order).backward()
+    module.zero_grad()
     return module
 
 

@@ -10,6 +10,7 @@ from pipeline.ir.graph import Graph
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
 from pipeline.training.distributed import ProcessGroup
 from pipeline.training.schedule import Position
+from pipeline.training.sharding import serving_other_processes
 
 SMALLER_STEPS = "Lower `train.optimizer.learning_rate`, or set `train.optimizer.clip_norm`."
 
@@ -22,19 +23,22 @@ def explain_divergence(
     network: Network, batch: Mapping[str, Any] | None, done: Position, process_group: ProcessGroup
 ) -> Diverged:
     """Call it before the weights are updated."""
-    causes = process_group.all_gather_object(None if batch is None else _first_bad_layer(network, batch))
+    with torch.no_grad(), serving_other_processes(network):
+        own = None if batch is None else _first_bad_layer(network, batch)
+    causes = process_group.all_gather_object(own)
     cause, at = next(filter(None, causes), ("Each row's loss is finite, but their sum is too large.", None))
     fix = SMALLER_STEPS if done.steps else "No weight has changed yet: look at what that layer reads, and at its scale."
     message = f"the loss is not finite at step {done.steps + 1} (epoch {done.epochs + 1})"
     return Diverged(Diagnostic(message, at, (cause,), fix))
 
 
-def require_finite_weights(network: Network, done: Position) -> None:
-    tensors = network.tensors()
-    for name in network.graph.nodes:
-        if cause := _bad_weight(network.graph, name, tensors):
-            message = f"the weights are not finite after step {done.steps}"
-            raise Diverged(Diagnostic(message, network.graph.nodes[name].at, (cause,), SMALLER_STEPS))
+def require_finite_weights(network: Network, done: Position, process_group: ProcessGroup) -> None:
+    """All processes raise the error, as only one may hold the bad shard."""
+    graph, tensors = network.graph, network.tensors()
+    faults = ((name, cause) for name in graph.nodes if (cause := _bad_weight(graph, name, tensors)))
+    for name, cause in filter(None, process_group.all_gather_object(next(faults, None))):
+        message = f"the weights are not finite after step {done.steps}"
+        raise Diverged(Diagnostic(message, graph.nodes[name].at, (cause,), SMALLER_STEPS))
 
 
 def _bad_weight(graph: Graph, layer: str, tensors: Mapping[str, torch.Tensor]) -> str | None:
@@ -47,8 +51,7 @@ def _bad_weight(graph: Graph, layer: str, tensors: Mapping[str, torch.Tensor]) -
 
 def _first_bad_layer(network: Network, batch: Mapping[str, Any]) -> tuple[str, Location | None] | None:
     graph, tensors = network.graph.select(network.graph.losses), network.tensors()
-    with torch.no_grad():
-        values = network.compute(batch, [*graph.inputs, *graph.nodes])
+    values = network.compute(batch, [*graph.inputs, *graph.nodes])
     for name, value in values.items():
         if fault := _fault(value.data if value.values is None else value.values):
             if name in graph.inputs:

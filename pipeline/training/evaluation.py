@@ -18,6 +18,7 @@ from pipeline.ir.values import Value
 from pipeline.store.scores import Scores
 from pipeline.training.distributed import SINGLE_PROCESS, ProcessGroup
 from pipeline.training.feeding import ahead_on_gpu
+from pipeline.training.sharding import serving_other_processes
 
 BATCH_SIZE = 256  # or the training batch, where that is larger
 
@@ -32,7 +33,7 @@ def eval_mode(network: Network) -> Iterator[None]:
     training = network.training
     network.eval()
     try:
-        with torch.no_grad():
+        with torch.no_grad(), serving_other_processes(network):
             yield
     finally:
         network.train(training)

@@ -8,6 +8,7 @@ from typing import Any
 
 from pipeline.backends.torch.module import Network
 from pipeline.compiler.ensembles import trained_ensemble
+from pipeline.compiler.sharding import LARGE
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.training import check_training
 from pipeline.data import Dataset, Encoders, Splits
@@ -36,6 +37,7 @@ from pipeline.training.monitor import Monitor
 from pipeline.training.progress import Display
 from pipeline.training.reading import shared_reading
 from pipeline.training.schedule import RunLength
+from pipeline.training.sharding import sharded_rows
 from pipeline.training.start import InitialWeights
 from pipeline.training.trainer import Trainer
 
@@ -44,7 +46,7 @@ MOST_TRAINING_ROWS_SCORED = 100_000
 MOST_INITIAL_ROWS = 10_000  # that a fine-tuned model is scored on before its first step
 CHECKSUM_BATCH, FIRST_BATCHES = 1024, 64
 # What a resumed run may change.
-FREE_OPTIONS = {"epochs", "steps", "checkpoint_every", "compile"}
+FREE_OPTIONS = {"epochs", "steps", "checkpoint_every", "compile", "shard"}
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,8 @@ def run_job(
         run_samples=length.samples,
         class_weights=class_factors(spec, graph, encoders, splits.train),
     )
+    has_parent = process_group.broadcast_object(bool(initial and initial.has_parent))
+    del initial  # it may hold whole weights
     items = ItemStatistics(trainer.network, splits.train)
     items.update()
     state, monitor = _first_state(job, trainer, splits, ensemble), _monitor(spec, graph, trainer, splits)
@@ -120,8 +124,10 @@ def run_job(
     fingerprint = _start_folder(job, encoders, splits, bool(ensemble)) if process_group.is_main else None
     if spec.train.precision == "tf32" and trainer.device.type == "cpu":
         display.say("`precision: tf32` applies to a GPU alone, so this run trains in float32.")
+    if spec.train.shard != "none":
+        _announce_sharding(state, folder, display)
     display.say(_plan(graph, splits, trainer))
-    is_fine_tuning = initial and initial.has_parent and length.steps and not job.is_trial
+    is_fine_tuning = has_parent and length.steps and not job.is_trial
     before = _score_before_training(graph, trainer, splits, display) if is_fine_tuning else {}
     events = Events(folder.tensorboard if process_group.is_main and not job.is_trial else None)
     upload = partial(_upload, job, process_group)
@@ -138,6 +144,7 @@ def run_job(
         is_changed = fit_calibration(trainer.network, splits.validation, "validation", display.say)
         is_changed |= calibrate_bands(trainer.network, splits.validation, display.say)
         scores = _final_scores(trainer, splits, None if is_changed else kept)
+    trainer.gather_weights()
     model = Model(spec, graph, trainer.network.arrays(), encoders, fingerprint)
     scored_rows = splits.test or splits.validation or splits.train
     result = JobResult(model, trainer, scores, scored_rows, state.history, kept)
@@ -165,7 +172,7 @@ def _set_up(job: Job, display: Display) -> tuple[InitialWeights | None, Encoders
 
 def _first_state(job: Job, trainer: Trainer, splits: Splits, ensemble: CrossValidation | None) -> RunState:
     tensors, parameters = trainer.network.tensors(), trainer.network.graph.parameters
-    trainer.process_group.broadcast(tensors.values())
+    trainer.process_group.broadcast(each for name, each in tensors.items() if name not in sharded_rows(trainer.network))
     state = RunState(trainer, _options(job) | _data_checksums(splits), ensemble=ensemble)
     if job.spec.train.keeps_best and splits.validation and not ensemble:
         changing = [name for name, each in parameters.items() if each.trained or each.statistic]
@@ -201,7 +208,8 @@ def _score_before_training(graph: Graph, trainer: Trainer, splits: Splits, displ
     if trained_ensemble(graph):
         network = Network(graph, network.arrays(), optimize=network.optimize).to(trainer.device)
     split = "validation" if splits.validation else "training"
-    scores = score(network, splits.validation or splits.train, trainer.options, most_rows=MOST_INITIAL_ROWS)
+    rows = splits.validation or splits.train
+    scores = score(network, rows, trainer.options, trainer.process_group, most_rows=MOST_INITIAL_ROWS)
     figures = ", ".join(f"{name} {figure_text(value)}" for name, value in scores.figures.items())
     display.say(f"Before the first step, on {scores.rows:,} {split} rows: {figures}")
     return {"before_training": scores.to_json()}
@@ -272,6 +280,17 @@ def _start_folder(job: Job, encoders: Encoders, splits: Splits, has_folds: bool)
     fingerprint = Fingerprint.of(job.spec, splits.train) if scores_by_position else None
     write_setup(job.folder, job.spec, encoders, fingerprint, relative=not job.mirror)
     return fingerprint
+
+
+def _announce_sharding(state: RunState, folder: RunFolder, display: Display) -> None:
+    if names := sharded_rows(state.trainer.network):
+        state.shared_folder(folder.checkpoint)  # to fail now, and not at the first checkpoint
+        parameters = state.trainer.network.graph.parameters
+        display.say(f"Sharding {len(names)} weights, with {sum(parameters[name].size for name in names):,} values.")
+    elif state.trainer.process_group.size == 1:
+        display.say("`train.shard` has no effect in one process.")
+    else:
+        display.say(f"`train.shard` has no effect: it finds nothing with {LARGE:,} values or more.")
 
 
 def _plan(graph: Graph, splits: Splits, trainer: Trainer) -> str:

@@ -64,6 +64,7 @@ class Loop:
         self._saved_step = self.trainer.done.steps
 
     def run(self) -> None:
+        self.process_group.barrier()  # the main one has been setting up the folder
         with deferred_signals() as self._signal, self.display.running():
             if not (self.trainer.checks_each_loss or self.process_group.all_reduce_max(self.checkpoint.exists())):
                 self._save()  # so that there is one to rewind to
@@ -197,14 +198,14 @@ class Loop:
     def _save(self) -> None:
         started = time.monotonic()
         self._read_losses()
-        require_finite_weights(self.trainer.network, self.trainer.done)
+        require_finite_weights(self.trainer.network, self.trainer.done, self.process_group)
         try:
-            if self.process_group.is_main:
-                self.state.save(self.checkpoint)
+            self.state.save(self.checkpoint)
         except OSError as error:
             kept = f"The checkpoint of step {self._saved_step:,} is intact." if self.checkpoint.exists() else ""
             message = f"cannot write {self.checkpoint}: {error.strerror}"
             raise PipelineError(Diagnostic(message, notes=(kept,), fix="Make room, then add `--resume`.")) from None
         self.on_checkpoint()
+        self.process_group.barrier()
         self._saved_step, self._saved_at = self.trainer.done.steps, time.monotonic()
         self._saving_takes = self._saved_at - started

@@ -14,6 +14,7 @@ from torch import Tensor
 from pipeline.backends.torch.module import Network
 from pipeline.backends.torch.precision import matmul_precision
 from pipeline.compiler.schema.train import Train
+from pipeline.compiler.sharding import sharded_parameters
 from pipeline.compiler.training import can_compile, labelled_losses
 from pipeline.data import Batch
 from pipeline.ir.adapters import with_adapters
@@ -23,6 +24,7 @@ from pipeline.training.divergence import explain_divergence
 from pipeline.training.feeding import ahead_on_gpu
 from pipeline.training.optim import Optimizers
 from pipeline.training.schedule import Position, rate_factor
+from pipeline.training.sharding import ShardedNetwork
 
 # Where each step looks at its loss. On a GPU that would make the host wait.
 CHECKED_DEVICES = ("cpu",)
@@ -48,7 +50,11 @@ class Trainer:
         """`run_samples` is for a schedule that spans the run. `class_weights` are by label input."""
         self.options, self.process_group, self.run_samples = options, process_group, run_samples
         self.device = torch.device(device)
-        self.network = Network(with_adapters(graph), weights, options.seed, optimize).to(self.device).train()
+        self.network: Network
+        if process_group.size > 1 and sharded_parameters(graph, options):
+            self.network = ShardedNetwork(with_adapters(graph), options, weights, self.device, optimize, process_group)
+        else:
+            self.network = Network(with_adapters(graph), weights, options.seed, optimize).to(self.device)
         self.optimizers = Optimizers(self.network, options, process_group)
         if options.compile and can_compile(graph):
             self.network.compile_loss()
@@ -92,6 +98,8 @@ class Trainer:
         self.optimizers.set_learning_rate(self.rate)
         self.optimizers.zero_grad()
         parts: Sequence[Mapping[str, Any] | None] = (batch or [None]) if isinstance(batch, list) else [batch]
+        if isinstance(self.network, ShardedNetwork):  # all processes take part in each pass
+            parts = [*parts, *[None] * (self.options.accumulate - len(parts))]
         with nullcontext() if self.device.type == "cpu" else matmul_precision(self.options.precision):
             losses = [self._backward(part, samples, self.optimizers.accumulate) for part in parts[:-1]]
             losses.append(self._backward(parts[-1], samples, self.optimizers.backward))
@@ -109,13 +117,19 @@ class Trainer:
     def _backward(self, batch: Mapping[str, Any] | None, samples: int, backward: Callable[..., None]) -> Tensor:
         """Add these rows' gradients to those of the step, and give their loss."""
         loss = torch.zeros((), device=self.device) if batch is None else self._loss(batch)
-        scale = 1 / samples if self.options.reduction == "mean" else 1.0
-        backward(loss, torch.full_like(loss, scale))
+        scale = torch.full_like(loss, 1 / samples if self.options.reduction == "mean" else 1.0)
+        backward(self.network.finish_forward(loss, scale) if isinstance(self.network, ShardedNetwork) else loss, scale)
         return loss.detach()
 
     def finish_epoch(self) -> None:
         self.optimizers.finish_epoch(self.done.steps)
         self.done.epochs += 1
+
+    def gather_weights(self) -> None:
+        """After training, swap a sharded network for a whole one, which only the main process can run."""
+        if isinstance(self.network, ShardedNetwork):
+            del self.optimizers  # to make room
+            self.network = self.network.gathered()
 
     def averaged(self) -> AbstractContextManager[None]:
         """Within it, the network has the weights to validate and save."""

@@ -20,5 +20,5 @@ def torchrun(processes, *arguments):
     meeting = ["--master-addr=127.0.0.1", f"--master-port={port}", "--local-addr=127.0.0.1"]
     variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run([*launcher, *meeting, *arguments], env=variables, capture_output=True, text=True, timeout=900)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
     return done

@@ -79,6 +79,7 @@ def test_too_many_processes_are_refused(run):
 def test_torchrun(run):
     run("one")
     done = torchrun(2, "-m", "--", "pipeline", "run", "spec.yaml", "--out", "two", "--device", "cpu")
+    assert "reducer.cpp" not in done.stderr  # where DDP's warnings come from
     assert done.stdout.count("two/report.html") == 1 and Path("two/model.onnx").exists()
     assert_like_one_process("two", "one")
 

@@ -20,14 +20,36 @@ from pipeline.ir.parameters import Parameter
 from pipeline.ir.values import Value, to_ports
 from pipeline.syntax.diagnostics import PipelineError
 
+DRAWN_AT_ONCE = 2**20  # a multiple of 16, since `normal_` works in blocks of that size
+
 
 def initial_values(parameter: Parameter, seed: int) -> Tensor:
-    """A weight's starting values. They are seeded by name, so that adding or moving a layer changes no other's."""
-    generator = torch.Generator().manual_seed(zlib.crc32(f"{seed} {parameter.name}".encode()))
-    init, values = parameter.init, empty_floats(parameter.shape)
-    if init.min is not None and init.max is not None:
-        return values.uniform_(init.min, init.max, generator=generator)
-    return values.normal_(init.mean, init.std, generator=generator) if init.std else values.fill_(init.mean)
+    """A weight's starting values."""
+    return _initializer(parameter, seed)(empty_floats(parameter.shape))
+
+
+def fill_initial_rows(rows: Tensor, first_row: int, parameter: Parameter, seed: int) -> None:
+    """Fill `rows` with their part of `initial_values`, which is drawn piece by piece and never held whole."""
+    draw, flat = _initializer(parameter, seed), rows.view(-1)
+    start, drawn = first_row * (parameter.size // parameter.shape[0]), 0
+    while drawn < start + len(flat):
+        left = parameter.size - drawn
+        piece = draw(empty_floats([left if left < 2 * DRAWN_AT_ONCE else DRAWN_AT_ONCE]))
+        target = flat[max(drawn - start, 0) : max(drawn + len(piece) - start, 0)]
+        target.copy_(piece[max(start - drawn, 0) :][: len(target)])
+        drawn += len(piece)
+
+
+def _initializer(parameter: Parameter, seed: int) -> Callable[[Tensor], Tensor]:
+    """It fills a tensor in place. It is seeded by name, so that adding or moving a layer changes no other's values."""
+    init, generator = parameter.init, torch.Generator().manual_seed(zlib.crc32(f"{seed} {parameter.name}".encode()))
+
+    def fill(values: Tensor) -> Tensor:
+        if init.min is not None and init.max is not None:
+            return values.uniform_(init.min, init.max, generator=generator)
+        return values.normal_(init.mean, init.std, generator=generator) if init.std else values.fill_(init.mean)
+
+    return fill
 
 
 class Network(nn.Module):

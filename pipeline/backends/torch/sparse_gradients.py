@@ -45,4 +45,7 @@ class _TableRows(torch.autograd.Function):
 
 @never_compiled  # torch.compile cannot give a sparse gradient
 def table_rows(table: Tensor, distinct: Tensor) -> Tensor:
+    """A shard of a table has a `read_rows` attribute, which fetches rows from the processes that own them."""
+    if read_rows := getattr(table, "read_rows", None):
+        return read_rows(distinct)
     return _TableRows.apply(table, distinct)

@@ -73,6 +73,9 @@ class Train(Options):
     `bf16` runs a training step's matrix products in bfloat16. Weights are float32 under all three."""
     compile: bool = False
     """Compile the training step with `torch.compile`. The first steps then take longer."""
+    shard: Literal["none", "tables", "all"] = "none"
+    """What several processes split among them, with its optimiser state: large tables, by rows; or with `all`, the
+    other large weights too, by FSDP."""
     class_weights: dict[str, Literal["balanced"] | list[NonNegative] | dict[str, NonNegative]] = {}
     """For a label input: `balanced`, a weight for each id, or weights by class name (1 for the rest)."""
     start_from: OneOrMore[Start] | None = None

@@ -10,15 +10,15 @@ from torch import Tensor
 from pipeline.backends.torch.module import Network
 from pipeline.compiler.schema.optimizer import Optimizer
 from pipeline.compiler.schema.train import Train
+from pipeline.compiler.sharding import LARGE
 from pipeline.compiler.training import UpdateSettings, allows_sparse_updates, update_settings, updated_parameters
 from pipeline.training.data_parallel import data_parallel
 from pipeline.training.distributed import ProcessGroup
 from pipeline.training.optim.averaging import WeightAverage
 from pipeline.training.optim.extended import TINY, ExtendedOptimizer, ParamGroup, zero_state
 from pipeline.training.optim.legacy import LegacyOptimizer
+from pipeline.training.sharding import ShardedNetwork, sharded_rows
 
-# From this many values on, a table may get sparse updates, and a parameter is too large to gain from flattening.
-LARGE = 2**17
 # A checkpoint's names for optimiser state, where they are not torch's.
 CHECKPOINT_NAMES = {
     "sum": "squares", "square_avg": "squares", "exp_avg_sq": "squares", "exp_avg": "mean", "grad_avg": "mean",
@@ -37,7 +37,9 @@ class Optimizers:
         self.param_groups = _param_groups(network, train)
         self.spec_names: dict[Tensor, Sequence[str]] = dict(network.parameter_names().items())
         self.registered = [param for group in self.param_groups for param in group["params"]]
-        dense = [param for group in self.param_groups if _is_bucketed(group) for param in group["params"]]
+        self.shards = {param for param, names in self.spec_names.items() if names[0] in sharded_rows(network)}
+        bucketed = (param for group in self.param_groups if _is_bucketed(group) for param in group["params"])
+        dense = [param for param in bucketed if param not in self.shards]
         self.flattened: dict[Tensor, list[Tensor]] = {}  # each flat vector, with the parameters that are views of it
         for group in self.param_groups:
             if not _has_multi_tensor_kernel(self.options, group):
@@ -90,14 +92,16 @@ class Optimizers:
     def backward(self, loss: Tensor, scale: Tensor) -> None:
         """Give every parameter its gradient, summed over all processes. A missing gradient counts as zero."""
         self._backward(self._data_parallel(loss) if self._data_parallel else loss, scale)
+        if isinstance(self.network, ShardedNetwork):
+            self.network.collect_gradients()
         for flat, members in self.flattened.items():
             flat.grad = torch.cat([_dense_grad(each).reshape(-1) for each in members])
         for group in self.param_groups:
             for param in group["params"]:
-                if group["sparse"]:
-                    param.grad = self.process_group.all_reduce_sparse(_sparse_grad(param))
-                else:
+                if not group["sparse"]:
                     _dense_grad(param)
+                elif param not in self.shards:
+                    param.grad = self.process_group.all_reduce_sparse(_sparse_grad(param))
 
     def step(self, steps: int) -> None:
         """`steps` counts this one."""
@@ -110,15 +114,22 @@ class Optimizers:
 
     def _clip_gradients(self) -> None:
         if self.options.clip_norm and self.params:
-            # `clip_grad_norm_` takes no sparse gradient.
-            grads = [_grad_values(param) for param in self.params]
-            scale = (self.options.clip_norm / (torch.nn.utils.get_total_norm(grads) + 1e-6)).clamp_(max=1)
-            for grad in grads:
-                grad.mul_(scale)
+            scale = (self.options.clip_norm / (self._total_norm() + 1e-6)).clamp_(max=1)
+            for param in self.params:
+                _grad_values(param).mul_(scale)
         for group in self.param_groups:
             if limit := group["clip"]:
                 for param in group["params"]:
                     _grad_values(param).clamp_(-limit, limit)
+
+    def _total_norm(self) -> Tensor:
+        """Of all gradients. `clip_grad_norm_` takes no sparse gradient, and knows nothing of the other shards."""
+        whole = [_grad_values(param) for param in self.params if param not in self.shards]
+        if shards := [_grad_values(param) for param in self.params if param in self.shards]:
+            squares = torch.nn.utils.get_total_norm(shards).square()
+            self.process_group.all_reduce([squares])
+            whole.append(squares.sqrt())
+        return torch.nn.utils.get_total_norm(whole)
 
     def finish_epoch(self, steps: int) -> None:
         if self.extended:
@@ -165,6 +176,8 @@ def _is_bucketed(group: ParamGroup) -> bool:
 def _dense_grad(param: Tensor) -> Tensor:
     if param.grad is None:
         param.grad = torch.zeros_like(param)
+    elif param.grad.is_sparse:  # a sharded table whose every row is updated
+        param.grad = param.grad.to_dense()
     return param.grad
 
 
