@@ -57,13 +57,17 @@ class Predictor:
 
     def predict(self, rows: Tables, *, keep: Sequence[str] = ()) -> Predictions:
         """The answers for one row as a dict, a list of dicts, a table or a file. Drift gives a `DataWarning`."""
+        told: list[object] = []
         if not keep and (batch := self._few_rows([rows] if isinstance(rows, Mapping) else rows)):
             assert batch.counts
-            for warning in batch.counts.warnings():
-                _warn(warning)
-            return Predictions(self._engine.outputs, [batch])
-        answers = answers_of(self._engine, source_of(rows), BATCH_SIZE, keep, _warn)
-        answers.drift  # noqa: B018  # computes them now, so that errors are raised here
+            answers = Predictions(self._engine.outputs, [batch])
+            told += batch.counts.warnings()
+        else:
+            answers = answers_of(self._engine, source_of(rows), BATCH_SIZE, keep, told.append)
+            answers.drift  # noqa: B018  # computes them now, so that errors are raised here
+        for each in told:
+            if isinstance(each, Diagnostic) and each.severity == "warning":  # notes are left to the answers' `drift`
+                warnings.warn(each.message, DataWarning, stacklevel=2)
         return answers
 
     def _few_rows(self, rows: Any) -> AnswerBatch | None:
@@ -78,9 +82,3 @@ class Predictor:
             return AnswerBatch(run_by_length(self._session, arrays), {}, self._reader.count(arrays))
         except (RequestError, RunError, TypeError):
             return None
-
-
-def _warn(told: object) -> None:
-    """Notes are left to the answers' `drift`."""
-    if isinstance(told, Diagnostic) and told.severity == "warning":
-        warnings.warn(told.message, DataWarning, stacklevel=3)

@@ -15,7 +15,7 @@ Cells = list[list[str]]  # the rows of a table, of which the first is its headin
 class Assessment(Scores):
     """It equals any `Scores` that has the same figures."""
 
-    baseline: Scores | None = None  # of the best constant answer for these rows
+    baseline: Scores | None = None  # of a constant answer for these rows
     segments: dict[str, dict[str, "Assessment"]] = field(default_factory=dict)  # by column, then by its value
     importance: dict[str, dict[str, float]] = field(default_factory=dict)  # by column: each figure's change
     drift: Sequence[ColumnDrift] = ()

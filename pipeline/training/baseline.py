@@ -1,4 +1,4 @@
-"""The scores of a model that ignores its inputs, and gives every row the best constant answer."""
+"""The scores of a model that ignores its inputs, and gives every row one constant answer."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -44,7 +44,8 @@ class Baseline:
 
         def is_scored(name: str) -> bool:
             needed = cut.select([name])
-            return not needed.parameters and not self.answers.keys().isdisjoint(needed.inputs)
+            is_constant = not needed.parameters and not self.answers.keys().isdisjoint(needed.inputs)
+            return is_constant and graph.nodes[name].layer.op in COMPARING_OPS
 
         losses = graph.losses if all(map(is_scored, graph.losses)) else []  # a part of the loss would mislead
         self.graph = cut.select([*losses, *filter(is_scored, graph.metrics)])
@@ -120,6 +121,6 @@ def _judged_layers(graph: Graph) -> dict[str, _Answer]:
         answer, label = graph.type_of(reads["input"]), graph.type_of(reads["label"])
         is_learned = graph.select([reads["input"]]).parameters and not graph.select([reads["label"]]).parameters
         fits = answer.size == label.size <= WIDEST or {answer.size, label.size} == {1, 2}
-        if is_learned and fits and reads["input"] not in in_other_terms:
+        if is_learned and fits and not answer.scored and reads["input"] not in in_other_terms:
             found.setdefault(reads["input"], _Answer(reads["label"], layer.op, bool(getattr(layer, "logits", False))))
     return found
