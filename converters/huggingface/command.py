@@ -9,7 +9,7 @@ from converters.core import destination
 from converters.core.conversion import Conversion, converting
 from converters.core.notes import ConversionError, Notes
 from converters.huggingface.checkpoint import Checkpoint
-from converters.huggingface.draft import SpecDraft
+from converters.huggingface.draft import ModelDraft
 from converters.huggingface.sentences import SentenceModules
 from converters.huggingface.text import TEXT_ARCHITECTURES, convert_text_model
 from converters.huggingface.vision import convert_resnet, convert_vit
@@ -59,7 +59,7 @@ def _write_converted(model: str, conversion: Conversion, pairs: bool) -> None:
     conversion.write(draft.spec(), draft.weights, f"Converted from {model}. Its licence applies to the weights.")
 
 
-def _draft(checkpoint: Checkpoint, pairs: bool) -> SpecDraft:
+def _draft(checkpoint: Checkpoint, pairs: bool) -> ModelDraft:
     sentences = SentenceModules.of(checkpoint)
     checkpoint = sentences.encoder if sentences else checkpoint
     config = checkpoint.json("config.json")
@@ -76,7 +76,7 @@ def _draft(checkpoint: Checkpoint, pairs: bool) -> SpecDraft:
     return _IMAGE_ARCHITECTURES[kind](checkpoint, config)
 
 
-def _require_fitting_weights(draft: SpecDraft) -> None:
+def _require_fitting_weights(draft: ModelDraft) -> None:
     try:
         weights_for(check(parse_spec(dump(draft.spec()))), draft.weights, Path("the checkpoint"))
     except PipelineError as error:

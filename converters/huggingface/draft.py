@@ -31,7 +31,7 @@ class ModelConfig(CheckpointSettings):
 
 
 @dataclass
-class SpecDraft:
+class ModelDraft:
     """The sections of the spec, with its weights and the text files that go beside it."""
 
     tensors: Tensors  # the checkpoint's

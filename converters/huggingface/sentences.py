@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from converters.core.notes import ConversionError
 from converters.huggingface.checkpoint import Checkpoint, CheckpointSettings
-from converters.huggingface.draft import SpecDraft
+from converters.huggingface.draft import ModelDraft
 from pipeline.ir.options import Size, listed
 
 # For each of its modes, in the order in which it joins them: the key of older files, and the `how` of `pool`.
@@ -91,7 +91,7 @@ class SentenceModules:
         """A cross-encoder has no module after its transformer."""
         return bool(self.after)
 
-    def append_to(self, draft: SpecDraft) -> None:
+    def append_to(self, draft: ModelDraft) -> None:
         """The last layer is called `embedding`."""
         for index, module in enumerate(self.after, 1):
             name = "embedding" if index == len(self.after) else f"{module.kind.lower()}_{index}"
@@ -107,7 +107,7 @@ class SentenceModules:
                 draft.append_linear(name, f"{name}.linear", act=settings.activation_function)
 
 
-def _append_pooling(draft: SpecDraft, name: str, written: dict[str, Any], file: str) -> None:
+def _append_pooling(draft: ModelDraft, name: str, written: dict[str, Any], file: str) -> None:
     modes: list[str] = [*_PoolingSettings.read(written, file).pooling_mode]
     modes = modes or [mode for mode, (key, _) in _POOLING.items() if written.get(key)] or ["mean"]
     states, ways = draft.last, [_POOLING[mode][1] for mode in modes]

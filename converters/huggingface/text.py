@@ -7,7 +7,7 @@ from pydantic import AliasChoices, Field, NonNegativeInt
 
 from converters.core.notes import ConversionError
 from converters.huggingface.checkpoint import Checkpoint
-from converters.huggingface.draft import ActivationName, ModelConfig, SpecDraft, layer, result, stack
+from converters.huggingface.draft import ActivationName, ModelConfig, ModelDraft, layer, result, stack
 from converters.huggingface.sentences import SentenceModules
 from converters.huggingface.tokenizer import TOKENIZER_FILE, load_tokenizer
 from pipeline.ir.options import Fraction, Positive, Size
@@ -95,14 +95,14 @@ TEXT_ARCHITECTURES = {
 
 def convert_text_model(
     checkpoint: Checkpoint, written: dict[str, Any], sentences: SentenceModules | None, pairs: bool
-) -> SpecDraft:
+) -> ModelDraft:
     """`written` is the content of config.json."""
     config = TextConfig.read(written, "config.json")
     architecture = TEXT_ARCHITECTURES[config.model_type]
     if pairs and sentences and sentences.embeds:
         raise ConversionError("a sentence embedding model reads one text at a time", "Leave `--pairs` out.")
     tokenizer = load_tokenizer(checkpoint, config.tokenizer_class or architecture.tokenizer_class, sentences)
-    draft = SpecDraft(checkpoint.tensors(f"{architecture.name}."), files={TOKENIZER_FILE: tokenizer.text})
+    draft = ModelDraft(checkpoint.tensors(f"{architecture.name}."), files={TOKENIZER_FILE: tokenizer.text})
     segment_table = "embeddings.token_type_embeddings.weight"
     has_segments = pairs and architecture.has_segments and tokenizer.gives_segments
     encoder = _TextEncoder(
@@ -120,7 +120,7 @@ def convert_text_model(
 class _TextEncoder:
     """Writes the blocks `NAME` and `NAME_layer`, their use `NAME`, and what goes before and after it."""
 
-    def __init__(self, draft: SpecDraft, config: TextConfig, architecture: TextArchitecture, segments: bool) -> None:
+    def __init__(self, draft: ModelDraft, config: TextConfig, architecture: TextArchitecture, segments: bool) -> None:
         self.draft, self.config, self.architecture, self.has_segments = draft, config, architecture, segments
         self.name = architecture.name
         self.padding_id = None

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator
 
 from converters.core.notes import ConversionError
 from converters.huggingface.checkpoint import Checkpoint
-from converters.huggingface.draft import ActivationName, ModelConfig, SpecDraft, layer, result, stack
+from converters.huggingface.draft import ActivationName, ModelConfig, ModelDraft, layer, result, stack
 from converters.huggingface.preprocessing import image_input
 from pipeline.ir.options import Fraction, Positive, Size
 
@@ -41,10 +41,10 @@ class ViTConfig(ModelConfig):
     qkv_bias: bool = True
 
 
-def convert_resnet(checkpoint: Checkpoint, written: dict[str, Any]) -> SpecDraft:
+def convert_resnet(checkpoint: Checkpoint, written: dict[str, Any]) -> ModelDraft:
     config = ResNetConfig.read(written, "config.json")
     image = image_input(checkpoint, config.num_channels, "ConvNext")
-    draft = SpecDraft(checkpoint.tensors("resnet."), blocks=_resnet_blocks(config), inputs={"image": image})
+    draft = ModelDraft(checkpoint.tensors("resnet."), blocks=_resnet_blocks(config), inputs={"image": image})
 
     def take_conv(name: str, module: str) -> None:
         draft.weights[f"resnet.{name}.conv.weight"] = draft.tensors.take(f"{module}.convolution.weight")
@@ -113,13 +113,13 @@ def _resnet_blocks(config: ResNetConfig) -> dict[str, Any]:
     }
 
 
-def convert_vit(checkpoint: Checkpoint, written: dict[str, Any]) -> SpecDraft:
+def convert_vit(checkpoint: Checkpoint, written: dict[str, Any]) -> ModelDraft:
     config = ViTConfig.read(written, "config.json")
     image = image_input(checkpoint, config.num_channels, "ViT")
     if tuple(image["shape"][1:]) != config.image_size:
         sizes = f"{image['shape'][1:]}, but the model takes {list(config.image_size)}"
         raise ConversionError(f"preprocessor_config.json makes images of {sizes}")
-    draft = SpecDraft(checkpoint.tensors("vit."), inputs={"image": image})
+    draft = ModelDraft(checkpoint.tensors("vit."), inputs={"image": image})
     tensors, weights, size = draft.tensors, draft.weights, config.hidden_size
 
     projection = "embeddings.patch_embeddings.projection"

@@ -188,8 +188,8 @@ class Input(Options):
         if implied and self.size and implied != self.size:
             raise ValueError(f"has `size: {self.size}`, but its columns and options give {implied}; leave `size` out")
         if not (self.size or self.shape or implied or self.id_maker or self.has_header_range):
-            others = "`from`" if self.type == "dense" else "one of `vocabulary`, `classes`, `hash` and `buckets`"
-            raise ValueError(f"needs `size`, or {others}")
+            options = "`from`" if self.type == "dense" else "one of `vocabulary`, `classes`, `hash` and `buckets`"
+            raise ValueError(f"needs `size`, or {options}")
         return self
 
     def _check_options(self) -> None:
@@ -241,7 +241,8 @@ class Input(Options):
             raise ValueError("has `tokenizer`, so it should read one column, or a pair of them")
 
     def _check_image(self, image: ImageOptions) -> None:
-        channels, *sides = self.shape or ()
+        assert self.shape
+        channels, *sides = self.shape
         if not {len(image.mean), len(image.std)} <= {1, channels}:
             raise ValueError(
                 f"needs one number in `image.mean` and `image.std`, or one for each of {channels} channels"
