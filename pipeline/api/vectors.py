@@ -24,7 +24,7 @@ def item_vectors(model: str | Path, layer: str | None = None) -> Predictions:
         fix = "For the value of any layer, use `pipeline predict --outputs LAYER`."
         raise PipelineError(Diagnostic(f"{model} stores no item vectors: it has no `item_scores` layer", fix=fix))
     if layer is None and len(indexes) == 1:
-        [layer] = indexes
+        layer = next(iter(indexes))
     if layer is None or layer not in indexes:
         fix = suggest(layer or "", indexes, most=len(indexes))
         raise PipelineError(Diagnostic("`--layer` should name one of the `item_scores` layers", fix=fix))
