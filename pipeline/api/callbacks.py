@@ -16,6 +16,7 @@ from pipeline.store.folder import RunFolder
 from pipeline.store.history import Evaluation
 from pipeline.store.record import RunRecord
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.urls import local_copy
 
 if TYPE_CHECKING:
     from pipeline.api.training import Run
@@ -118,7 +119,8 @@ class MLflow(Callback):
             for key, text in _flattened(tags, "pipeline"):
                 self.client.set_tag(self.run_id, key, text)
         for path in [folder.spec, folder.metrics, folder.report, *run.folder.glob(f"{folder.onnx.name}*")]:
-            self.client.log_artifact(self.run_id, str(path))
+            with local_copy(path) as file:
+                self.client.log_artifact(self.run_id, str(file))
         self.client.set_terminated(self.run_id)
 
     def on_error(self, error: BaseException) -> None:

@@ -122,7 +122,7 @@ class ObjectPath(_NativePath):
         with self._request("read") as store:
             return store.open_input_file(self.key)
 
-    def open(self, mode: str = "r", buffering: int = -1, *arguments: Any, **options: Any) -> Any:  # type: ignore[override]
+    def open(self, mode: str = "r", buffering: int = -1, *arguments: Any, **options: Any) -> Any:
         if mode not in ("r", "rt", "rb"):
             self.mkdir()
         file = io.BufferedReader(self.open_native(), REQUEST_BYTES)
