@@ -83,3 +83,13 @@ def test_a_module_saves_the_vectors_of_its_present_weights(folder, tmp_path):
     module.tensors()["product.bias"].data += 1
     module.save(tmp_path / "own")
     assert_vectors_are_the_towers(tmp_path / "own", folder)
+
+
+def test_sampled_softmax_trains_a_table_that_the_search_shares(folder, tmp_path):
+    overrides = [
+        "layers.product={op: embedding, input: item, size: 8, weight: items}",
+        "layers.cost={op: sampled_softmax, input: query, label: item, negatives: 8, popularity: 0.5, weight: items}",
+        "train.optimizer={name: adagrad, learning_rate: 0.5}",
+    ]
+    run = pipeline.train(pipeline.load(folder / "spec.yaml", overrides=overrides), tmp_path / "run", device="cpu")
+    assert run.scores["test"].metrics["ranks.recall_2"] > 0.95
