@@ -8,6 +8,8 @@ import torch
 from torch import nn
 
 from pipeline.backends.torch.module import Network
+from pipeline.backends.torch.ops import TorchOps
+from pipeline.ir.segments import segment_softmax
 from tests.support.engines import graph_of, on_torch, random_weights
 from tests.support.rows import assert_close, pack, random_rows
 
@@ -31,6 +33,12 @@ def test_self_attention_is_torchs(causal):
         x = row["xs"]
         hidden = torch.ones(len(x), len(x)).triu(1).bool() if causal else None
         assert_close(got, module(x, x, x, attn_mask=hidden)[0].tolist())
+
+
+def test_a_softmax_over_steps_takes_scores_whose_exponentials_overflow():
+    scores = torch.tensor([[1000.0], [1000.0], [-1000.0]])
+    shares = segment_softmax(TorchOps(torch.device("cpu"), torch.float32, False), scores, torch.tensor([2, 1]))
+    assert shares.tolist() == [[0.5], [0.5], [1]]
 
 
 def test_attention_dropout_acts_only_in_training():

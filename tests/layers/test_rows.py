@@ -114,6 +114,14 @@ def test_batch_norm_trains_as_torchs_does():
         torch.testing.assert_close(network.train(training)({"image": images})["out"], reference.train(training)(images))
 
 
+def test_biased_running_statistics_move_by_the_momentum():
+    network = Network(graph_of("{op: batch_norm, input: x, momentum: 0.3, unbiased: false}"))
+    x = torch.tensor(np.random.default_rng(0).normal(1, 2, (5, 6)), dtype=torch.float32)
+    network.train()({"x": x})
+    mean, variance = 0.3 * x.mean(0), 0.7 + 0.3 * x.var(0, correction=0)
+    torch.testing.assert_close(network.eval()({"x": x})["out"], F.batch_norm(x, mean, variance))
+
+
 def test_a_length_of_zero_has_a_finite_gradient():
     graph = graph_of("{op: reduce, input: x, how: l2}")
     zeros = torch.zeros(2, 6, requires_grad=True)

@@ -102,6 +102,13 @@ def test_a_wrong_graph_is_caught_and_the_old_file_kept(tmp_path, monkeypatch, fa
     assert [each.read_text() for each in old.parent.iterdir()] == ["old"]
 
 
+def test_a_graph_that_gives_nan_is_caught(tmp_path, monkeypatch):
+    monkeypatch.setattr(OnnxNetworkOps, "lookup", lambda ops, table, ids: ops.gather(table, ids) * np.nan)
+    spec = "inputs: {word: {type: ids, size: 9}}\nlayers: {out: {op: embedding, input: word, size: 2}}\n"
+    with pytest.raises(PipelineError, match=r"failed verification.*`out` differs from torch"):
+        export_model(write_model(tmp_path, spec), tmp_path / "model.onnx")
+
+
 def test_verification_tries_other_batch_sizes_and_lengths(tmp_path, monkeypatch):
     rows = [{"words": [row, 2, 3, 4], "bag": [row]} for row in range(9)]
     seen, run = [], Session.__call__

@@ -42,6 +42,13 @@ def test_a_very_deep_network_written_backwards():
     assert list(graph.nodes) == [f"l{n}" for n in range(1, 3001)]
 
 
+def test_no_layer_can_read_a_metric(cli):
+    inputs = "inputs: {x: {type: dense, size: 3}, y: {type: ids, size: 3}}"
+    layers = "layers: {right: {op: accuracy, input: x, label: y}, out: {op: fc, input: right, size: 2}}"
+    Path("spec.yaml").write_text(f"{inputs}\n{layers}\n")
+    assert "reads `right`, but a metric has no value for a row" in cli("check", "spec.yaml", code=1).err
+
+
 def test_wrong_usage_exits_with_2(cli):
     assert "SPEC" in cli("check", code=2).err
     assert "chekc" in cli("chekc", code=2).err

@@ -87,6 +87,11 @@ def test_native_rules_are_torchs_and_the_extended_optimizer_agrees(ours, theirs,
     assert_same(trained(trainer_of(f"train.optimizer={ours}")), network.arrays(), 1e-5)
 
 
+def test_a_gradient_within_the_norm_limit_is_left_alone():
+    limited = trainer_of("train.optimizer={name: sgd, clip_norm: 1000}")
+    assert_same(trained(limited), trained(trainer_of("train.optimizer=sgd")), 1e-6)
+
+
 def test_gradients_reach_the_hooks_of_registered_parameters():
     trainer, seen = trainer_of(*LAZY), []
     for param in trainer.network.parameters():
