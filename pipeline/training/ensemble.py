@@ -125,7 +125,7 @@ class CrossValidation:
         if rows.rows < self.members:
             message = f"`{self.node.name}` needs a row for each of its {self.members} folds, and there are {rows.rows}"
             raise PipelineError(Diagnostic(message, self.node.at, fix="Use fewer `members`, or more rows."))
-        spool, seen = Spool(evaluation_graph(self.graph).inputs | {FOLD: self.graph.inputs[FOLD]}), 0
+        spool, seen = Spool({**evaluation_graph(self.graph).inputs, FOLD: self.graph.inputs[FOLD]}), 0
         for batch in rows.batches(self.members * BATCH_SIZE):
             folds = deal_folds(np.arange(seen, seen + batch.samples), self.members)
             one_hot = np.eye(self.members, dtype=np.float32)[folds]
