@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pipeline.api.batches import BatchPredictor
     from pipeline.api.callbacks import Callback, MLflow
     from pipeline.api.comparison import compare
     from pipeline.api.crossvalidation import crossvalidate
@@ -26,11 +27,12 @@ if TYPE_CHECKING:
     from pipeline.syntax.diagnostics import PipelineError
 
 __all__ = [
-    "Callback", "DataWarning", "Graph", "MLflow", "PipelineError", "Predictor", "Spec", "SpecModule", "backtest",
-    "check", "compare", "crossvalidate", "evaluate", "export", "forecast", "item_vectors", "load", "parse",
-    "predict", "serve", "torch_module", "train", "tune",
+    "BatchPredictor", "Callback", "DataWarning", "Graph", "MLflow", "PipelineError", "Predictor", "Spec",
+    "SpecModule", "backtest", "check", "compare", "crossvalidate", "evaluate", "export", "forecast", "item_vectors",
+    "load", "parse", "predict", "serve", "torch_module", "train", "tune",
 ]  # fmt: skip
 _HOMES = {
+    "api.batches": ("BatchPredictor",),
     "api.callbacks": ("Callback", "MLflow"),
     "api.comparison": ("compare",),
     "api.crossvalidation": ("crossvalidate",),

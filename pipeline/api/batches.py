@@ -1,0 +1,65 @@
+"""A model as a function on Arrow batches, for engines that send functions to their workers, such as Ray and Spark."""
+
+import uuid
+import warnings
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from pipeline.api.predictor import DataWarning, Predictor
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
+
+
+class BatchPredictor:
+    """Maps Arrow rows to their answers. Its pickle holds the model's path, which every worker must be able to read.
+
+    It fits Ray Data's `map_batches` with `batch_format="pyarrow"`, and Spark's `mapInArrow`.
+    """
+
+    def __init__(self, model: str | Path, *, keep: Sequence[str] = (), device: str = "auto", threads: int = 1) -> None:
+        """`keep` names the columns to copy before the answers. Such engines give a task one core, hence one thread."""
+        self.model = str(model if "://" in str(model) else Path(model).absolute())
+        self.keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
+        self.device, self.threads = device, threads
+        self._id = uuid.uuid4()
+
+    def __call__(self, rows: pa.Table | pa.RecordBatch | Iterable[pa.RecordBatch]) -> Any:
+        """A table for a table, a batch for a batch, and an iterator of batches for an iterator."""
+        if not isinstance(rows, pa.Table | pa.RecordBatch):
+            return map(self, rows)
+        if missing := [name for name in self.keep if name not in rows.column_names]:
+            message = f"cannot keep the column `{missing[0]}`, which the rows do not have"
+            raise PipelineError(Diagnostic(message, fix=suggest(missing[0], rows.column_names)))
+        answers = self._answers(pa.table(rows))
+        if clash := set(self.keep).intersection(answers.column_names):
+            raise PipelineError(f"cannot keep the column `{clash.pop()}`, since an output has that name")
+        columns = {name: rows[name] for name in self.keep}
+        for name, column in zip(answers.column_names, answers.columns, strict=True):
+            columns[name] = column.combine_chunks().cast(_with_plain_lists(column.type))
+        return type(rows).from_pydict(columns)
+
+    def _answers(self, rows: pa.Table) -> pa.Table:
+        predictor = _loaded(self._id, self.model, self.device, self.threads)
+        if len(rows):
+            return predictor.predict(rows).to_arrow()
+        with warnings.catch_warnings(action="ignore", category=DataWarning):  # an empty part is nothing unusual
+            return predictor.predict(rows).to_arrow()
+
+    def schema(self, rows: pa.Schema) -> pa.Schema:
+        """That of the answers for such rows. Spark needs it beforehand."""
+        return self(rows.empty_table()).schema
+
+
+@lru_cache(maxsize=4)
+def _loaded(_id: uuid.UUID, model: str, device: str, threads: int) -> Predictor:
+    """A worker unpickles a copy for each task, and the copies share one session. A new predictor loads its own."""
+    return Predictor(model, device=device, threads=threads)
+
+
+def _with_plain_lists(type: pa.DataType) -> pa.DataType:
+    """Spark has no lists of a fixed size."""
+    is_list = pa.types.is_list(type) or pa.types.is_fixed_size_list(type)
+    return pa.list_(_with_plain_lists(type.value_type)) if is_list else type
