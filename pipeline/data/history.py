@@ -65,7 +65,7 @@ class SortedSeries:
         return found, self.place[found] - self.place[rows, None] - np.array(offsets)
 
 
-class History:
+class ForecastSampler:
     """Reads raw rows of time series, and makes a model's windows at chosen rows, which are called origins."""
 
     def __init__(self, reader: Reader, target: str, horizons: Sequence[int], log: RowLog, season: int = 0) -> None:

@@ -33,8 +33,9 @@ def later_dates(series: Series, previous: datetime, last: datetime, steps: Seque
         return [last + timedelta(seconds=float(series.every or 0) * step) for step in steps]
     count, unit = series.calendar_step
     if unit not in MONTHS:
-        days = np.busday_offset(last.date(), [step * count for step in steps])
-        return [datetime.combine(day.item(), last.timetz()) for day in days]
+        # Counted from Monday, every five business days are a week.
+        ends = (divmod(last.weekday() + step * count, BUSINESS_WEEK) for step in steps)
+        return [last + timedelta(weeks=weeks, days=weekday - last.weekday()) for weeks, weekday in ends]
     wanted_day = last.day
     if _ends_month(last):
         wanted_day = 31 if _ends_month(previous) else max(last.day, previous.day)

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pipeline.data import Rows
 from pipeline.data.errors import RowLog
-from pipeline.data.history import History, SortedSeries, Sources
+from pipeline.data.history import ForecastSampler, SortedSeries, Sources
 from pipeline.data.series import TIME
 from pipeline.ir.objectives import ratio
 from pipeline.runtime.packed import Arrays
@@ -72,7 +72,7 @@ def run_backtest(
 ) -> Backtest:
     """Forecast from every `stride`th step of each series, from the time `start` on."""
     layout, origins = forecaster.layout, 0
-    history = History(forecaster.reader, layout.target, layout.horizons, log, season)
+    history = ForecastSampler(forecaster.reader, layout.target, layout.horizons, log, season)
     totals: dict[tuple[str, ...], np.ndarray] = {}  # [horizons, sums]
     for table in history.read(source):
         scales = _naive_scales(table, season)
@@ -106,7 +106,7 @@ def run_backtest(
     )
 
 
-def _batches(history: History, table: SortedSeries, start: float, stride: int, season: int) -> Iterator[Rows]:
+def _batches(history: ForecastSampler, table: SortedSeries, start: float, stride: int, season: int) -> Iterator[Rows]:
     place = table.place
     is_wanted = (table.chunk.cells[TIME].to_numpy() >= start) & ~np.isnan(table.target)
     has_past = place - max(history.back, season - 1) >= place[_first_known(table)]

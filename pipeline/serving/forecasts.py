@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pipeline.data import Rows
 from pipeline.data.errors import RowLog
-from pipeline.data.history import TIMES, History, Sources
+from pipeline.data.history import TIMES, ForecastSampler, Sources
 from pipeline.data.reader import Raw, Reader
 from pipeline.runtime.forecasts import ForecastLayout
 from pipeline.runtime.packed import Arrays
@@ -40,7 +40,7 @@ class Forecaster:
 
     def batches(self, source: Sources, future: Sources | None, log: RowLog) -> Iterator[Rows]:
         """A sample for each series, in the order of their names."""
-        history = History(self.reader, self.layout.target, self.layout.horizons, log)
+        history = ForecastSampler(self.reader, self.layout.target, self.layout.horizons, log)
         is_empty = True
         for table in history.read(source, future):
             is_empty = False

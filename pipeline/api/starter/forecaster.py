@@ -66,10 +66,11 @@ def forecaster(
     others.sort(key=lambda each: (each.role != "category", each.distinct))
     guess = survey_series(path, reading, time, group, [each.column for each in others])
     columns = guess.group[0] if len(guess.group) == 1 else guess.group or None
-    written = given | {"time": time, "group": columns, "every": given.get("every", guess.every)}
+    guess = replace(guess, every=given.get("every", guess.every))
+    written = given | {"time": time, "group": columns, "every": guess.every}
     written = {key: each for key, each in written.items() if each is not None}
     season = usual_season(validate(Series, with_overrides(written, ()), "`data.series`"))
-    plan = _planned(replace(guess, every=written.get("every")), time, known, task, season, path)
+    plan = _planned(guess, time, known, task, season, path)
     return _lines(replace(table, options=table.options | {"series": written}), plan), list(_notes(found, plan))
 
 
