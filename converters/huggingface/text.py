@@ -205,7 +205,7 @@ class _TextEncoder:
         positions = len(draft.weights[f"{name}.positions.weight"])
         if self.padding_id is not None:
             positions -= self.padding_id + 1
-        reading = {"from": ["text", "text_pair"]} if pairs else {}
+        reading: dict[str, Any] = {"from": ["text", "text_pair"]} if pairs else {}
         reading |= {"tokenizer": TOKENIZER_FILE, "max_length": min(max_length or positions, positions)}
         draft.inputs["text"] = {"type": "ids", "size": rows, "sequence": True, **reading}
         if self.has_segments:

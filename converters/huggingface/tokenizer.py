@@ -147,6 +147,7 @@ def _set_steps_of_class(tokenizer: Tokenizer, kind: str, config: TokenizerConfig
             tokenizer.normalizer = normalizer[kinds.index("Precompiled")] if "Precompiled" in kinds else None
         marks = pre_tokenizers.Metaspace(prepend_scheme="never" if config.add_prefix_space is False else "always")
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.WhitespaceSplit(), marks])
-    sep, cls = ((special[role], tokenizer.token_to_id(special[role])) for role in ("sep", "cls"))
+    ids = {token.content: id for id, token in tokenizer.get_added_tokens_decoder().items()}
+    sep, cls = ((special[role], ids[special[role]]) for role in ("sep", "cls"))
     is_bert = _CLASSES[kind] is _BERT_TOKENS
     tokenizer.post_processor = (processors.BertProcessing if is_bert else processors.RobertaProcessing)(sep, cls)

@@ -54,7 +54,8 @@ class PretrainedEncoder:
 
     def reading(self, columns: list[str]) -> dict[str, Any]:
         """Its inputs, for these columns of the table."""
-        inputs = {name: each | {"from": columns if columns[1:] else columns[0]} for name, each in self.inputs.items()}
+        source: dict[str, Any] = {"from": columns if columns[1:] else columns[0]}
+        inputs = {name: each | source for name, each in self.inputs.items()}
         for each in inputs.values():
             if isinstance(tokenizer := each.get("tokenizer"), dict):
                 each["tokenizer"] = tokenizer | {"file": self.path(tokenizer["file"])}
@@ -77,8 +78,10 @@ def fine_tuning(table: SurveyedTable, encoder: PretrainedEncoder) -> Iterator[st
     """The lines of the spec."""
     found, name = table.survey, encoder.name
     encoded = _encoded_columns(found.guesses, encoder)
-    features = list(feature_inputs([guess for guess in found.guesses if guess not in encoded]))
-    features = [(f"other_{key}" if key in encoder.inputs else key, *rest) for key, *rest in features]
+    features = [
+        (f"other_{key}" if key in encoder.inputs else key, comment, declared)
+        for key, comment, declared in feature_inputs([guess for guess in found.guesses if guess not in encoded])
+    ]
     yield from heading(found)
     yield dump({"imports": escaped(encoder.path("spec.yaml"))})
     yield "vars: {hidden: 128, dropout: 0.1}  # to try others: --set hidden=256\n\ninputs:"

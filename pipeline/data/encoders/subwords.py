@@ -72,7 +72,7 @@ class SubwordIds(Encoder):
     def size(self) -> int:
         """A model's table may have more rows than its tokenizer has ids."""
         if self._gives_segments:
-            largest = max(self.tokenizer.encode(*["a"] * len(self.columns)).type_ids, default=0)
+            largest = max(self.tokenizer.encode("a", "a" if self.columns[1:] else None).type_ids, default=0)
         else:
             largest = max(self.tokenizer.get_vocab().values(), default=0)
         return max(largest + 1, self.declared.width)

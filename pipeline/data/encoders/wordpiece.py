@@ -114,7 +114,7 @@ class WordPiece:
         """The ids, or the segment ids, of one text or of a pair, with special tokens; and their count in each row."""
         cut = self._truncated(ops, [self._pieces(ops, text) for text in texts])
         ones = ops.full([ops.size(cut[0].lengths)], 1, "int")
-        example = self.tokenizer.encode(*["a"] * len(texts))  # shows where the special tokens go
+        example = self.tokenizer.encode("a", "a" if texts[1:] else None)  # shows where the special tokens go
         parts, placed = [], set[int]()
         for id, segment, source in zip(example.ids, example.type_ids, example.sequence_ids, strict=True):
             if source is None:
