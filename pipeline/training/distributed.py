@@ -152,7 +152,7 @@ def _store_of_this_attempt(store: dist.Store, rank: int) -> dist.Store:
     """A part of the store that no group has used. torchrun's store still has the dead addresses after a restart."""
     if rank == 0:
         store.set("pipeline/attempt", uuid.uuid4().hex)
-    deadline = time.monotonic() + store.timeout.total_seconds()
+    deadline = time.monotonic() + _timeout().total_seconds()
     while time.monotonic() < deadline:
         attempt = store.get("pipeline/attempt").decode()
         if store.add(f"{attempt}/joined/{rank}", 1) == 1:

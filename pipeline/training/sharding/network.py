@@ -50,7 +50,7 @@ class ShardedNetwork(Network):
         # FSDP makes its own shards.
         counts = {name: 0 if name in dense else each.stop - each.start for name, each in rows.items()}
         others = {name: each for name, each in weights.items() if name not in sharded}
-        super().__init__(_with_zero_rows(graph, counts), others, train.seed, optimize)
+        super().__init__(_with_row_counts(graph, counts), others, train.seed, optimize)
         self.graph, self.rows, self.process_group, self._dense = graph, rows, process_group, dense
         self.to(device)
 
@@ -101,7 +101,7 @@ class ShardedNetwork(Network):
         group, tensors = self.process_group, self.tensors()
         counts = {name: self.graph.parameters[name].shape[0] if group.is_main else 0 for name in self.rows}
         others = {name: each.detach().cpu().numpy() for name, each in tensors.items() if name not in self.rows}
-        network = Network(_with_zero_rows(self.graph, counts), others, optimize=self.optimize)
+        network = Network(_with_row_counts(self.graph, counts), others, optimize=self.optimize)
         for name in self.rows:
             shard = tensors[name].detach().cpu()
             if not group.is_main:
@@ -176,7 +176,7 @@ class _GatheringLayer(SiblingGroup):
         return known[name]
 
 
-def _with_zero_rows(graph: Graph, counts: Mapping[str, int]) -> Graph:
+def _with_row_counts(graph: Graph, counts: Mapping[str, int]) -> Graph:
     """The graph with these weights cut to so many rows, which start as zeros."""
     cut = {name: graph.parameters[name] for name in counts}
     cut = {name: replace(each, shape=(counts[name], *each.shape[1:]), init=ZEROS) for name, each in cut.items()}
