@@ -21,8 +21,8 @@ def item_vectors(model: str | Path, layer: str | None = None) -> Predictions:
     loaded = load_model(model)
     indexes = {name: node.layer for name, node in loaded.graph.nodes.items() if isinstance(node.layer, ItemScores)}
     if not indexes:
-        fix = "For the value of any layer, use `pipeline predict --outputs LAYER`."
-        raise PipelineError(Diagnostic(f"{model} stores no item vectors: it has no `item_scores` layer", fix=fix))
+        other = "For the value of any layer, use `pipeline predict --outputs LAYER`."
+        raise PipelineError(Diagnostic(f"{model} stores no item vectors: it has no `item_scores` layer", fix=other))
     if layer is None and len(indexes) == 1:
         layer = next(iter(indexes))
     if layer is None or layer not in indexes:

@@ -85,7 +85,7 @@ def test_other_vocabularies_may_share_a_table(p, q, codes):
 
 
 def test_the_fix_for_tables_of_two_sizes_is_one_vocabulary():
-    with pytest.raises(PipelineError, match="give one `vocabulary: {of: THE_OTHER}`"):
+    with pytest.raises(PipelineError, match=r"give one `vocabulary: \{of: THE_OTHER\}`"):
         check(two_inputs("vocabulary: [a, b]", "vocabulary: [a]"))
 
 
