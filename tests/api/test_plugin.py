@@ -34,7 +34,7 @@ def test_extensions_from_an_installed_package_train_and_export(cli, tmp_path):
     rows = [{"x": each, "y": each[::-1], "steps": [[1], [2]], "share": 50} for each in points]
     Path("rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     Path("spec.yaml").write_text(SPEC)
-    assert "there is no op `residual`" in cli("check", "spec.yaml", code=1).err
+    assert "there is no op or block `residual`" in cli("check", "spec.yaml", code=1).err
 
     install = ["pip", "install", "--no-index", "--no-build-isolation", "--target", "site"]
     subprocess.run([sys.executable, "-m", *install, Path(__file__).with_name("plugin")], check=True)

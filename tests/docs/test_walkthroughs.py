@@ -60,5 +60,5 @@ def test_the_api_page(cli):
 
 
 def test_the_layer_that_the_tour_adds_is_the_tested_one():
-    ((_, shown),) = blocks(ROOT / "docs/architecture.md", "python")
+    (_, shown), _encoder = blocks(ROOT / "docs/architecture.md", "python")
     assert shown in (ROOT / "tests/api/plugin/residual_layer.py").read_text()

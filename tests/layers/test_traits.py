@@ -117,11 +117,22 @@ def test_every_shipped_layer_declares_itself():
 
 
 @pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
+def test_a_graph_that_declares_no_state_changes_no_statistic_in_training(example):
+    """Some statistics, such as a calibration, are fitted after training, and are no state."""
+    graph = graph_of(example.text)
+    has_statistics = any(each.statistic for each in graph.parameters.values())
+    if graph.metrics or not has_statistics or any(node.layer.traits.has_state for node in graph.nodes.values()):
+        return
+    weights = random_weights(graph)
+    network = Network(graph, weights, optimize=False).train()
+    network(pack(graph.inputs, example_rows(example, graph, 4, np.random.default_rng(0))))
+    np.testing.assert_equal(network.arrays(), weights)
+
+
+@pytest.mark.parametrize("example", EXAMPLES.values(), ids=EXAMPLES)
 def test_a_graph_that_declares_no_randomness_draws_nothing(example):
     graph = graph_of(example.text)
     traits = [node.layer.traits for node in graph.nodes.values()]
-    has_statistics = any(each.statistic for each in graph.parameters.values())
-    assert any(each.has_state for each in traits) >= has_statistics
     if graph.metrics or any(each.random_in_training for each in traits):
         return
     network = Network(graph, random_weights(graph), optimize=False).train()
