@@ -85,7 +85,8 @@ def _against_checkout(workloads: Sequence[Workload], settings: Settings, runs: R
     for workload in workloads:
         ours = _our_side(workload, settings)
         if ours not in runs.results:  # some workloads differ only in their baseline
-            other, this = times_of(runs.of([replace(ours, checkout=settings.against), ours]))
+            theirs = replace(ours, checkout=settings.against, may_fail=True)  # it may lack a workload's layers
+            other, this = times_of(runs.of([theirs, ours]))
             yield [workload.name, spread(other), spread(this), speedup([other], this)]
 
 
