@@ -27,7 +27,7 @@ def assert_both_engines_give(cli, source, task, wanted, tolerance):
     cli("export", "model/spec.yaml", "-o", "model.onnx")
     for model in ("model/spec.yaml", "model.onnx"):
         for got, want in zip(answers(cli, task, model), wanted, strict=True):
-            np.testing.assert_allclose(got, want, atol=tolerance * np.abs(want).max(), rtol=0, strict=False)
+            np.testing.assert_allclose(got, want, atol=tolerance * np.abs(want).max(), rtol=0)
 
 
 @pytest.mark.parametrize("name", CASES)
