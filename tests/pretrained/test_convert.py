@@ -33,6 +33,8 @@ def assert_both_engines_give(cli, source, task, wanted, tolerance):
 @pytest.mark.parametrize("name", CASES)
 def test_a_tiny_checkpoint_gives_the_recorded_answers(cli, tmp_path, name):
     case = CASES[name]
+    if name == "vit":
+        pytest.importorskip("PIL", "13", "older versions round a tall picture's resize differently from the recording")
     write_rows(tmp_path, case)
     wanted = json.loads(RECORDING.read_text())[name]
     assert_both_engines_give(cli, write_checkpoint(tmp_path / "checkpoint", case), case.task, wanted, 3e-5)
