@@ -44,7 +44,7 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 	touch $@
 
 # The development tools may raise some packages, so the floors are installed both before and after them.
-AT_FLOORS = --quiet --no-compile --constraint $(FLOORS)/floors.txt --editable '.[serve,tensorboard,tune]'
+AT_FLOORS = --quiet --no-compile --constraint $(FLOORS)/floors.txt --editable '.[forecast,serve,sklearn,tensorboard,tune]' pandas polars
 $(FLOORS)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(FLOORS)
 	(grep -oE '"[A-Za-z0-9-]+>=[0-9.]+' pyproject.toml | tr -d '"' | grep -v '^torch>'; echo '$(TORCH)') \
