@@ -33,4 +33,4 @@ def item_vectors(model: str | Path, layer: str | None = None) -> Predictions:
     items = pa.array(names).take(ids) if names else pa.array(ids)
     rows = AnswerBatch({"vector": stored["vectors"][ids]}, {"item": items})
     field = Field.of("vector", dense(stored["vectors"].shape[1]))
-    return Predictions([field], iter([rows]), lambda: source_files(loaded.spec))
+    return Predictions([field], [rows], lambda: source_files(loaded.spec))

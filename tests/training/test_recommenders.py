@@ -77,6 +77,11 @@ def test_the_stored_vectors_are_those_of_the_kept_weights(folder, cli):
     assert "`scores`" in cli("vectors", folder / "run", "-o", "items.csv", "--layer", "score", code=1).err
 
 
+def test_item_vectors_can_be_read_again(folder, tmp_path):
+    vectors = pipeline.item_vectors(folder / "run")
+    assert [len(list(vectors)), vectors.write(tmp_path / "items.csv"), len(vectors.to_arrow())] == [24] * 3
+
+
 def test_a_module_saves_the_vectors_of_its_present_weights(folder, tmp_path):
     module = pipeline.torch_module(folder / "spec.yaml")
     assert module.tensors()["cost.counts"].sum() == 60 * 4 + 1
