@@ -90,9 +90,13 @@ class Baseline:
                 counts[name] += len(rows)
                 if name in samples:
                     samples[name].add(rows)
-        centres = {name: total / max(1, counts[name]) for name, total in sums.items()}
-        centres |= {name: np.median(sample.rows, 0) for name, sample in samples.items() if len(sample.rows)}
-        return {name: self._as_answer(name, centres[each.label]) for name, each in self.answers.items()}
+        means = {name: total / max(1, counts[name]) for name, total in sums.items()}
+        medians = {name: np.median(sample.rows, 0) for name, sample in samples.items() if len(sample.rows)}
+        constants = {}
+        for name, answer in self.answers.items():
+            centres = means | medians if answer.op == "absolute_error" else means
+            constants[name] = self._as_answer(name, centres[answer.label])
+        return constants
 
     def _as_answer(self, name: str, centre: np.ndarray) -> np.ndarray:
         answer, type = self.answers[name], self.types[name]

@@ -48,6 +48,19 @@ def test_the_baseline_suits_the_loss(tmp_path, loss, label, expected):
     assert (baseline and baseline.loss) == (expected and pytest.approx(expected, 1e-5))
 
 
+def test_two_answers_for_one_label_each_get_the_baseline_of_their_loss(tmp_path):
+    layers = {
+        "mean": {"op": "fc", "input": "floor", "size": 1},
+        "median": {"op": "fc", "input": "floor", "size": 1},
+        "squared": {"op": "squared_error", "input": "mean", "label": "y"},
+        "absolute": {"op": "absolute_error", "input": "median", "label": "y"},
+    }
+    text = "inputs: {floor: {type: dense, size: 1}, y: {type: dense, size: 1}}"
+    pipeline.torch_module(pipeline.parse(text, overrides={"layers": layers})).save(tmp_path / "run")
+    rows = [{"floor": 1, "y": y} for y in (0, 0, 9)]
+    assert pipeline.evaluate(tmp_path / "run", rows).baseline.losses == pytest.approx({"squared": 18, "absolute": 3})
+
+
 def test_a_segment_has_the_scores_of_its_rows_alone(run, scores):
     alone, segment = pipeline.evaluate(run.folder, NEW[NEW["city"] == "Rome"]), scores.segments["city"]["Rome"]
     assert segment.figures == pytest.approx(alone.figures, 1e-5)
