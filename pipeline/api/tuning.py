@@ -4,6 +4,7 @@ import json
 import math
 import shutil
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from pipeline.compiler.spec import Spec, build_spec
 from pipeline.compiler.training import require_trainable, require_tunable
 from pipeline.store.files import write_text
 from pipeline.store.folder import RunFolder, default_folder, locked
+from pipeline.store.history import Trial
 from pipeline.store.model import source_files
 from pipeline.store.portable import written_text
 from pipeline.store.scores import figure_text
@@ -28,7 +30,6 @@ from pipeline.training.job import Job, run_job
 from pipeline.training.memory import OutOfMemory
 from pipeline.training.monitor import Monitor
 from pipeline.training.progress import Display
-from pipeline.training.search import Study, Trial
 
 TRIALS, BEST = "trials.json", "best.yaml"
 
@@ -58,7 +59,11 @@ def tune(
     limit: int | None = None,
     quiet: bool = False,
 ) -> Tuned:
-    """Study the spec's `tune.vars` for the best `train.monitor` on the validation data, as `pipeline tune` does."""
+    """Search the spec's `tune.vars` for the best `train.monitor` on the validation data, as `pipeline tune` does."""
+    if not find_spec("optuna"):
+        raise PipelineError(Diagnostic("tuning needs Optuna", fix="Install it with:  pip install 'pipeline-nn[tune]'"))
+    from pipeline.training.search import Study
+
     spec = load(spec, overrides=overrides)
     graph = check(spec)
     require_trainable(spec, graph)
@@ -83,12 +88,13 @@ def tune(
             search.save()
             shutil.rmtree(job.folder.path, ignore_errors=True)
             display.say(_describe(trial, monitor.name))
-            _write_best(spec, search, folder / BEST, monitor.name)
+            if search.best:
+                _write_best(spec, search.best, folder / BEST, monitor.name)
         if len(search.trials) < total:
             display.say("No untried values are left.")
         if search.best is None:
             raise PipelineError(f"no trial gave a figure; their causes are in {folder / TRIALS}")
-        _write_best(spec, search, folder / BEST, monitor.name)
+        _write_best(spec, search.best, folder / BEST, monitor.name)
     return Tuned(search.trials, search.best, folder / BEST, monitor.name)
 
 
@@ -133,10 +139,9 @@ def _run_trial(job: Job, number: int, values: dict[str, Any], monitor: Monitor, 
     return Trial(number, values, value)
 
 
-def _write_best(spec: Spec, search: Study, path: Path, monitor: str) -> None:
-    if best := search.best:
-        header = f"{spec.name}, with the best values that `pipeline tune` found.\n{_describe(best, monitor)}"
-        write_text(path, written_text(_with_values(spec, best.vars), header), source_files(spec))
+def _write_best(spec: Spec, best: Trial, path: Path, monitor: str) -> None:
+    header = f"{spec.name}, with the best values that `pipeline tune` found.\n{_describe(best, monitor)}"
+    write_text(path, written_text(_with_values(spec, best.vars), header), source_files(spec))
 
 
 def _describe(trial: Trial, monitor: str) -> str:

@@ -1,4 +1,4 @@
-"""The record of a run: its loss curve and its validations."""
+"""The loss curve and validations of a run, and the trials of a search."""
 
 import math
 from dataclasses import asdict, dataclass, field
@@ -67,3 +67,13 @@ class History:
             validation = Scores(**each["validation"]) if each["validation"] else None
             evaluations.append(Evaluation(**each | {"validation": validation}))
         return cls([CurvePoint(**each) for each in stored["curve"]], evaluations, CurvePoint(**stored["open"]))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One set of variables that `tune` tried, and its result."""
+
+    number: int  # counted from 1
+    vars: dict[str, Any]
+    value: float | None  # of `train.monitor`
+    failure: str | None = None

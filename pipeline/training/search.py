@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +12,12 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from pipeline.compiler.schema.tune import Span, Tune
 from pipeline.store.files import read_json, write_json
 from pipeline.store.folder import require_format
+from pipeline.store.history import Trial
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 FORMAT = 1
 RANDOM_TRIALS = 5  # before the sampler starts to learn from the results
 DRAWS = 200  # in search of values that have not been tried
-
-
-@dataclass(frozen=True)
-class Trial:
-    number: int  # counted from 1
-    vars: dict[str, Any]
-    value: float | None  # of `train.monitor`
-    failure: str | None = None
 
 
 class Study:

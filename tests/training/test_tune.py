@@ -3,11 +3,13 @@
 import json
 import os
 import signal
+import sys
 from itertools import count
 from pathlib import Path
 
 import pytest
 
+import pipeline
 from tests.training.project import SPEC, after_steps, metrics_of, write_project
 
 SEARCH = "tune: {trials: 7, vars: {hidden: [2, 6], rate: {min: 1e-4, max: 0.1, log: true}}}"
@@ -56,3 +58,12 @@ def test_bad_values_fail_their_trial_alone_and_none_is_tried_twice(tune):
 def test_a_wrong_search_is_refused(tune, assignment, said):
     assert said in tune("out", "--set", assignment, code=1).err
     assert not Path("out").exists()
+
+
+def test_without_optuna_the_function_and_the_command_say_how_to_install_it(tune, monkeypatch):
+    monkeypatch.setitem(sys.modules, "optuna", None)
+    for name in ("pipeline.api.tuning", "pipeline.training.search"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    with pytest.raises(pipeline.PipelineError, match=r"pipeline-nn\[tune\]"):
+        pipeline.tune("spec.yaml", "out")
+    assert "pipeline-nn[tune]" in tune("out", code=1).err

@@ -1,6 +1,5 @@
 """`pipeline tune`."""
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +7,6 @@ import typer
 
 from pipeline.cli.arguments import Device, DeviceOption, SetOption, SpecArgument
 from pipeline.cli.interruption import resumable
-from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 
 def tune(
@@ -24,8 +22,6 @@ def tune(
     limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Read only the first N rows.")] = None,
 ) -> None:
     """Search a spec's variables, and write the best spec."""
-    if not find_spec("optuna"):
-        raise PipelineError(Diagnostic("tuning needs Optuna", fix="Install it with:  pip install 'pipeline-nn[tune]'"))
     from pipeline.api.tuning import tune as tune_spec
 
     with resumable():
