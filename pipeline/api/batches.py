@@ -9,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from pipeline.api.engines import name_list, require_keepable
 from pipeline.api.predictor import DataWarning, Predictor
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
 
@@ -22,7 +23,7 @@ class BatchPredictor:
     def __init__(self, model: str | Path, *, keep: Sequence[str] = (), device: str = "auto", threads: int = 1) -> None:
         """`keep` names the columns to copy before the answers. Such engines give a task one core, hence one thread."""
         self.model = str(model if "://" in str(model) else Path(model).absolute())
-        self.keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
+        self.keep = name_list(keep)
         self.device, self.threads = device, threads
         self._id = uuid.uuid4()
 
@@ -34,8 +35,7 @@ class BatchPredictor:
             message = f"cannot keep the column `{missing[0]}`, which the rows do not have"
             raise PipelineError(Diagnostic(message, fix=suggest(missing[0], rows.column_names)))
         answers = self._answers(pa.table(rows))
-        if clash := set(self.keep).intersection(answers.column_names):
-            raise PipelineError(f"cannot keep the column `{clash.pop()}`, since an output has that name")
+        require_keepable(self.keep, answers.column_names)
         columns = {name: rows[name] for name in self.keep}
         for name, column in zip(answers.column_names, answers.columns, strict=True):
             columns[name] = column.combine_chunks().cast(_with_plain_lists(column.type))

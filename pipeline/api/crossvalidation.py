@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pipeline.api.engines import torch_engine
+from pipeline.api.engines import require_keepable, torch_engine
 from pipeline.api.frames import require_columns, with_tables
-from pipeline.api.specs import load
+from pipeline.api.specs import check, load
 from pipeline.api.training import train
 from pipeline.compiler.spec import Spec
 from pipeline.data.files.memory import Tables
@@ -75,6 +75,8 @@ def crossvalidate(
     with with_tables(spec, {"train": data}, folder) as spec:
         spec = load(spec, overrides={"data.test": rule | {"fold": 1}})
         require_columns(spec, keep)
+        for output in check(spec).outputs:
+            require_keepable(keep, [output, f"{output}.class"])
         for fold in range(1, folds + 1):
             run = train(
                 spec, folder / f"fold-{fold}", overrides={"data.test.fold": fold}, device=device, resume=resume,

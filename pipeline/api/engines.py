@@ -1,7 +1,7 @@
 """A MODEL, whether an ONNX file, a run folder or a spec, made ready to answer on onnxruntime or on torch."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -57,6 +57,17 @@ def unused_overrides(overrides: Sequence[str], command: str, but: Sequence[str] 
         is_unused = any(f"{key}.".startswith(f"{each}.") for each in _UNUSED_KEYS[command] if each not in but)
         if is_unused and key != "train.precision":  # it allows TF32
             yield Diagnostic(f"`--set {key}` has no effect on `{command}`", severity="warning", code="no-effect")
+
+
+def name_list(names: str | Iterable[str]) -> list[str]:
+    """The distinct names, in order. A lone string is one name."""
+    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
+
+
+def require_keepable(keep: Sequence[str], answer_columns: Iterable[str]) -> None:
+    """Refuse to copy a column that has the name of one of the answers."""
+    if clash := set(keep).intersection(answer_columns):
+        raise PipelineError(f"cannot keep the column `{clash.pop()}`, since an output has that name")
 
 
 def load_source(path: Path, overrides: Sequence[str], purpose: str) -> Model:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pipeline.api.engines import Engine, open_engine, unused_overrides
+from pipeline.api.engines import Engine, name_list, open_engine, require_keepable, unused_overrides
 from pipeline.data.drift import ColumnCounts, drift_rows
 from pipeline.data.errors import RowLog
 from pipeline.data.files import find_files
@@ -51,10 +51,9 @@ def _print(told: object) -> None:
 def answers_of(
     engine: Engine, source: DataSource, batch_size: int, keep: Sequence[str], tell: Callable[[object], None]
 ) -> Predictions:
-    keep = [keep] if isinstance(keep, str) else list(dict.fromkeys(keep))
+    keep = name_list(keep)
     for field in engine.outputs:
-        if clash := {field.name, field.class_name}.intersection(keep):
-            raise PipelineError(f"cannot keep the column `{clash.pop()}`, since an output has that name")
+        require_keepable(keep, [field.name, field.class_name])
 
     def inputs() -> list[Path]:
         return [*(find_files(source) if isinstance(source, Path) else ()), *engine.sources]

@@ -133,3 +133,10 @@ def test_each_out_of_fold_answer_is_from_the_model_that_did_not_see_the_row(tmp_
     assert "fold 2" in str(result)
     with pytest.raises(pipeline.PipelineError, match="random folds would train on the future"):
         pipeline.crossvalidate(spec, tmp_path, overrides={"data.test": {"fraction": 0.1, "time": "guest"}})
+
+
+def test_a_kept_column_that_an_output_would_replace_is_refused_before_any_fold_trains(tmp_path):
+    table = rooms(100).assign(chance=1)
+    with pytest.raises(pipeline.PipelineError, match="cannot keep the column `chance`"):
+        pipeline.crossvalidate(pipeline.parse(SPEC), tmp_path / "folds", data=table, folds=2, keep=["chance"])
+    assert not (tmp_path / "folds").exists()
