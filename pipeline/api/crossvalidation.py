@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pipeline.api.engines import require_keepable, torch_engine
+from pipeline.api.engines import name_list, require_keepable, torch_engine
 from pipeline.api.frames import require_columns, with_tables
 from pipeline.api.specs import check, load
 from pipeline.api.training import train
@@ -71,6 +71,7 @@ def crossvalidate(
     spec = load(spec, overrides=overrides)
     folder = default_folder(f"{spec.name}-folds", resume or overwrite) if out is None else Path(out)
     rule = {"folds": folds} | _dealing(spec, stratify, group)
+    keep = name_list(keep)
     scores, tables = [], []
     with with_tables(spec, {"train": data}, folder) as spec:
         spec = load(spec, overrides={"data.test": rule | {"fold": 1}})

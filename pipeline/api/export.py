@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pipeline.api.engines import is_onnx, load_source
+from pipeline.api.engines import is_onnx, load_source, name_list
 from pipeline.exporting.exporter import export_model, export_repository
 from pipeline.exporting.options import ExportOptions
 from pipeline.exporting.report import ExportReport
@@ -50,4 +50,5 @@ def export(
     loaded = load_source(Path(model), assignments(overrides), "an export")
     storage = storages[0] if storages else "fp32"
     options = ExportOptions(target, storage, optimize, name, try_gpu=target == "cuda", narrow_products=bool(compute))
-    return (export_repository if format == "triton" else export_model)(loaded, out, outputs, options, rows)
+    write = export_repository if format == "triton" else export_model
+    return write(loaded, out, outputs and name_list(outputs), options, rows)

@@ -37,7 +37,7 @@ def predict(
     After the last row, whatever was filled, padded, left out or out of range is counted on standard error.
     """
     source, overrides = source_of(data), assignments(overrides)
-    ready = open_engine(Path(model), engine, device, overrides, outputs)
+    ready = open_engine(Path(model), engine, device, overrides, outputs and name_list(outputs))
     answers = answers_of(ready, source, batch_size, keep, _print)
     for warning in (*unused_overrides(overrides, "predict"), *ready.warnings):
         _print(warning)

@@ -145,3 +145,12 @@ def test_the_server_reports_drift(run):
     for name, value in [("flagged_share", 0.25), ("training_flagged_share", 0.0), ("drifted", 1.0)]:
         assert f'pipeline_{name}{{column="price",kind="out_of_range"}} {value}' in metrics
     assert 'pipeline_drifted{column="city",kind="unknown"} 0.0' in metrics
+
+
+def test_a_lone_name_stands_for_a_list_of_one(run, tmp_path):
+    answers = pipeline.predict(run.folder, rooms(3), outputs="chance", keep="guest")
+    assert answers.to_arrow().column_names == ["guest", "chance", "chance.class"]
+    pipeline.export(run.folder, tmp_path / "chance.onnx", outputs="chance")
+    assert Session(tmp_path / "chance.onnx").output_names == ["chance", "chance.class"]
+    with pytest.raises(pipeline.PipelineError, match="`guests`"):
+        pipeline.crossvalidate(pipeline.parse(SPEC), tmp_path / "folds", data=rooms(100), keep="guests")
