@@ -44,16 +44,24 @@ class Engine:
     outputs: tuple[Field, ...]
     run: Callable[[Rows], Arrays]
     sources: Sequence[Path]  # the model's files, which the answers must not replace
-    warnings: Sequence[Diagnostic] = ()
+    session: Session | None = None  # on onnxruntime
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return self.session.warnings() if self.session else []
 
 
 def is_onnx(path: Path) -> bool:
     return path.suffix.lower() == ".onnx" and not path.is_dir()
 
 
+def _key_of(assignment: str) -> str:
+    return assignment.partition("=")[0].strip()
+
+
 def unused_overrides(overrides: Sequence[str], command: str, but: Sequence[str] = ()) -> Iterator[Diagnostic]:
     """A warning for each `--set` that cannot change the answers of a command."""
-    for key in (assignment.partition("=")[0].strip() for assignment in overrides):
+    for key in map(_key_of, overrides):
         is_unused = any(f"{key}.".startswith(f"{each}.") for each in _UNUSED_KEYS[command] if each not in but)
         if is_unused and key != "train.precision":  # it allows TF32
             yield Diagnostic(f"`--set {key}` has no effect on `{command}`", severity="warning", code="no-effect")
@@ -78,24 +86,28 @@ def load_source(path: Path, overrides: Sequence[str], purpose: str) -> Model:
 
 def open_session(path: Path, device: str, overrides: Sequence[str] = (), threads: int = 0) -> Session:
     """Load an ONNX file, or compile a spec or run folder afresh, so that the answers are those of its weights."""
-    if is_onnx(path) and all(assignment.partition("=")[0].strip() in _READING_KEYS for assignment in overrides):
+    return _session_and_sources(path, device, overrides, None, threads)[0]
+
+
+def _session_and_sources(
+    path: Path, device: str, overrides: Sequence[str], outputs: Sequence[str] | None, threads: int
+) -> tuple[Session, list[Path]]:
+    if is_onnx(path) and _READING_KEYS.issuperset(map(_key_of, overrides)):
         with local_copy(as_path(path), f"{path.name}.data") as file:
             session = Session(file, choose_device(device, file), threads)
         if overrides:
             session.encoders = replace(session.encoders, reading=overridden(session.encoders.reading, overrides))
-        return session
-    return _compiled(load_source(path, overrides, "this `--set`"), device, None, threads)
+        folder = RunFolder(path.parent)
+        return session, [path, *folder.model_files] if folder.is_run else [path]
 
-
-def _compiled(model: Model, device: str, outputs: Sequence[str] | None, threads: int = 0) -> Session:
     from pipeline.exporting.writer import write_model  # only compiling needs onnx-ir
 
-    device = choose_device(device)
+    model, device = load_source(path, overrides, "this `--set`"), choose_device(device)
     graph = model.graph.for_inference(outputs)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        file = Path(folder, "model.onnx")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        file = Path(scratch, "model.onnx")
         write_model(model, graph, interface_of(model, graph, device), file, ExportOptions(target=device))
-        return Session(file, device, threads)
+        return Session(file, device, threads), source_files(model.spec)
 
 
 def open_engine(
@@ -107,14 +119,10 @@ def open_engine(
     return torch_engine(load_source(path, overrides, "the torch engine"), device, outputs)
 
 
-def onnx_engine(path: Path, device: str, overrides: Sequence[str], outputs: Sequence[str] | None) -> Engine:
-    if is_onnx(path):
-        session, sources = open_session(path, device, overrides), [path]
-        if RunFolder(path.parent).is_run:
-            sources += RunFolder(path.parent).model_files
-    else:
-        model = load_model(path, overrides)
-        session, sources = _compiled(model, device, outputs), source_files(model.spec)
+def onnx_engine(
+    path: Path, device: str, overrides: Sequence[str], outputs: Sequence[str] | None, threads: int = 0
+) -> Engine:
+    session, sources = _session_and_sources(path, device, overrides, outputs, threads)
     interface, fields = Interface.of_file(session), {field.name: field for field in session.signature.outputs}
     for name in outputs or ():
         if name not in fields:
@@ -125,7 +133,7 @@ def onnx_engine(path: Path, device: str, overrides: Sequence[str], outputs: Sequ
     def run(rows: Rows) -> Arrays:
         return run_by_length(session, interface.feed(rows.columns))
 
-    return Engine(interface, chosen, run, sources, session.warnings())
+    return Engine(interface, chosen, run, sources, session)
 
 
 def torch_engine(model: Model, device: str, outputs: Sequence[str] | None = None) -> Engine:

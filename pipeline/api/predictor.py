@@ -7,17 +7,15 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from pipeline.api.engines import Engine, open_session
+from pipeline.api.engines import onnx_engine
 from pipeline.api.inference import BATCH_SIZE, answers_of
 from pipeline.data.files.memory import Tables, json_row, source_of
-from pipeline.exporting.interface import Interface
 from pipeline.runtime.grouping import run_by_length
 from pipeline.runtime.session import RunError
 from pipeline.serving.limits import Limits, RequestError
 from pipeline.serving.predictions import AnswerBatch, Predictions
 from pipeline.serving.rows import RowReader
 from pipeline.serving.validation import validate
-from pipeline.store.folder import RunFolder
 from pipeline.syntax.diagnostics import Diagnostic
 from pipeline.syntax.overrides import Overrides, assignments
 
@@ -32,16 +30,9 @@ class Predictor:
     """An ONNX file, a run folder or a spec with weights, loaded into onnxruntime. It needs no torch."""
 
     def __init__(self, model: str | Path, *, device: str = "auto", threads: int = 0, overrides: Overrides = ()) -> None:
-        self._session = session = open_session(Path(model), device, assignments(overrides), threads)
-        interface = Interface.of_file(session)
-        folder = RunFolder(Path(model) if Path(model).is_dir() else Path(model).parent)
-        sources = [Path(model)] * Path(model).is_file() + folder.model_files * folder.is_run
-        self._engine = Engine(
-            interface,
-            session.signature.outputs,
-            lambda rows: run_by_length(session, interface.feed(rows.columns)),
-            sources,
-        )
+        self._engine = onnx_engine(Path(model), device, assignments(overrides), None, threads)
+        assert self._engine.session
+        self._session = session = self._engine.session
         self._reader = RowReader(session.signature.inputs, session.encoders)
         for warning in session.warnings():
             print(warning, file=sys.stderr)
@@ -60,7 +51,7 @@ class Predictor:
         told: list[object] = []
         if not keep and (batch := self._few_rows([rows] if isinstance(rows, Mapping) else rows)):
             assert batch.counts
-            answers = Predictions(self._engine.outputs, [batch])
+            answers = Predictions(self._engine.outputs, [batch], lambda: self._engine.sources)
             told += batch.counts.warnings()
         else:
             answers = answers_of(self._engine, source_of(rows), BATCH_SIZE, keep, told.append)

@@ -154,3 +154,11 @@ def test_a_lone_name_stands_for_a_list_of_one(run, tmp_path):
     assert Session(tmp_path / "chance.onnx").output_names == ["chance", "chance.class"]
     with pytest.raises(pipeline.PipelineError, match="`guests`"):
         pipeline.crossvalidate(pipeline.parse(SPEC), tmp_path / "folds", data=rooms(100), keep="guests")
+
+
+def test_the_answers_of_a_predictor_do_not_replace_its_training_data(tmp_path):
+    rooms(100).to_csv(data := tmp_path / "rooms.csv")
+    pipeline.torch_module(pipeline.parse(SPEC, overrides={"data.train": data})).save(tmp_path / "run")
+    for rows in (rooms(2), rooms(2).to_dict("records")):
+        with pytest.raises(pipeline.PipelineError, match="would be lost"):
+            pipeline.Predictor(tmp_path / "run").predict(rows).write(data)
