@@ -15,9 +15,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.training.heartbeat import INTERVAL, heartbeat
 
 T = TypeVar("T")
-TIMEOUT_VARIABLE, TIMEOUT_SECONDS = "PIPELINE_TIMEOUT", 300  # for an exchange of tensors, and for all to join
+TIMEOUT_VARIABLE, TIMEOUT_SECONDS = "PIPELINE_TIMEOUT", 300  # for an exchange of tensors, a heartbeat, and joining
 LONG_TIMEOUT = timedelta(hours=6)  # for waiting while another process reads all the data, or writes a checkpoint
 RESUME = "Add `--resume` to go on from the last checkpoint."
 
@@ -122,7 +123,7 @@ def init_process_group(device: torch.device, rank: int, size: int, address: str 
         store.set_timeout(timeout)
         store = _store_of_this_attempt(store, rank)
         dist.init_process_group(_backend(device), timeout=timeout, store=store, rank=rank, world_size=size)
-        with _closing(dist.group.WORLD), _closing(dist.new_group(None, LONG_TIMEOUT, "gloo")) as waiting_group:
+        with _closing(dist.group.WORLD), _waiting_group() as waiting_group:
             yield ProcessGroup(rank, size, group=dist.group.WORLD, waiting_group=waiting_group)
 
 
@@ -132,9 +133,20 @@ def new_process_group(device: torch.device) -> Iterator[ProcessGroup]:
     with (
         _reporting_lost_contact(),
         _closing(dist.new_group(None, _timeout(), _backend(device))) as group,
-        _closing(dist.new_group(None, LONG_TIMEOUT, "gloo")) as waiting_group,
+        _waiting_group() as waiting_group,
     ):
         yield ProcessGroup(dist.get_rank(), dist.get_world_size(), group=group, waiting_group=waiting_group)
+
+
+@contextmanager
+def _waiting_group() -> Iterator[dist.ProcessGroup]:
+    """A group that waits for a busy process until `LONG_TIMEOUT`, and for a silent one until `PIPELINE_TIMEOUT`."""
+    with (
+        _closing(dist.new_group(None, _timeout() + INTERVAL, "gloo")) as heartbeat_group,
+        _closing(dist.new_group(None, LONG_TIMEOUT, "gloo")) as group,
+        heartbeat(heartbeat_group, group, _timeout()),
+    ):
+        yield group
 
 
 def _backend(device: torch.device) -> str:

@@ -8,8 +8,17 @@ import numpy as np
 import pytest
 
 from pipeline.training import processes
+from pipeline.training.distributed import ProcessGroup
 from tests.training.launching import WORKERS, torchrun
 from tests.training.project import ROWS, after_steps, assert_same_run, metrics_of, weights_of
+
+
+@pytest.fixture
+def workers(monkeypatch):
+    """Those that `--processes` has started."""
+    found, start = [], processes._start
+    monkeypatch.setattr(processes, "_start", lambda started: found.extend(started) or start(started))
+    return found
 
 
 def assert_like_one_process(got, want):
@@ -21,12 +30,10 @@ def assert_like_one_process(got, want):
         assert ours["loss"] == pytest.approx(theirs["loss"], abs=1e-5)
 
 
-def test_a_killed_worker_ends_the_job_and_it_resumes_to_one_process_weights(run, monkeypatch):
+def test_a_killed_worker_ends_the_job_and_it_resumes_to_one_process_weights(run, workers, monkeypatch):
     options = ["train.checkpoint_every=3", "train.optimizer.clip_norm=0.5", "train.keep=best"]
     run("one", *options)
     with monkeypatch.context() as patch:
-        workers, start = [], processes._start
-        patch.setattr(processes, "_start", lambda started: workers.extend(started) or start(started))
         after_steps(patch, lambda trainer: trainer.done.steps == 10 and workers[0].process.kill())
         said = run("two", "--processes", 2, *options, code=1).err
     assert "worker process 1 was killed by SIGKILL" in said and "--resume" in said
@@ -49,11 +56,10 @@ def test_a_worker_that_cannot_start_is_reported(run, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_silent_worker_ends_the_job_and_all_talk_on_loopback(run, monkeypatch):
+def test_a_silent_worker_ends_the_job_and_all_talk_on_loopback(run, workers, monkeypatch):
     monkeypatch.setenv("PIPELINE_TIMEOUT", "10")
     monkeypatch.setenv("NCCL_SOCKET_IFNAME", "eth0")
-    workers, start, interfaces = [], processes._start, []
-    monkeypatch.setattr(processes, "_start", lambda started: workers.extend(started) or start(started))
+    interfaces = []
 
     def freeze(trainer):
         interfaces.append(os.environ["NCCL_SOCKET_IFNAME"])
@@ -64,6 +70,26 @@ def test_a_silent_worker_ends_the_job_and_all_talk_on_loopback(run, monkeypatch)
     assert "lost contact" in said and "PIPELINE_TIMEOUT to more than 10 seconds" in said
     assert workers[0].process.poll() is not None
     assert interfaces[0].startswith("=lo") and os.environ["NCCL_SOCKET_IFNAME"] == "eth0"
+
+
+@pytest.mark.slow
+def test_a_busy_process_is_waited_for_and_a_silent_one_is_not():
+    torchrun(3, WORKERS / "waiting.py")
+
+
+@pytest.mark.slow
+def test_a_worker_that_goes_silent_at_a_barrier_ends_the_job(run, workers, monkeypatch):
+    monkeypatch.setenv("PIPELINE_TIMEOUT", "10")
+    barrier = ProcessGroup.barrier
+
+    def freeze(group):
+        workers[0].process.send_signal(signal.SIGSTOP)
+        barrier(group)
+        barrier(group)  # the worker may have passed the first already
+
+    monkeypatch.setattr(ProcessGroup, "barrier", freeze)
+    said = run("two", "--processes", 2, code=1).err
+    assert "lost contact" in said and "PIPELINE_TIMEOUT to more than 10 seconds" in said
 
 
 def test_a_wrong_timeout_is_refused(run, monkeypatch):
