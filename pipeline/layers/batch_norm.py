@@ -8,13 +8,15 @@ from pydantic import Field
 from pipeline.ir.layer import Activated, Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Positive, Ref
-from pipeline.ir.parameters import ONES, ZEROS, Bias, Weight
+from pipeline.ir.parameters import ONES, ZEROS, Bias, Weight, constant
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import shaped
 from pipeline.ir.traits import Traits
 from pipeline.ir.types import Type
 from pipeline.ir.values import Value
 from pipeline.layers.combine import plus_bias
+
+UNIT_VARIANCE = constant(1.0)  # not `ONES`, because `init: normal` replaces this one
 
 
 class BatchNorm(Activated, op="batch_norm", traits=Traits(has_state=True)):
@@ -46,7 +48,7 @@ class BatchNorm(Activated, op="batch_norm", traits=Traits(has_state=True)):
         scope.parameter("weight", channels, self.weight, ONES)
         scope.bias(channels, self.bias)
         scope.parameter("mean", channels, self.mean, ZEROS, statistic=True)
-        scope.parameter("variance", channels, self.variance, ONES, statistic=True)
+        scope.parameter("variance", channels, self.variance, UNIT_VARIANCE, statistic=True)
         for option in ("momentum", "unbiased") if self.statistics == "batch" else ():
             scope.unused(option, "with `statistics: batch`, the running averages are not used")
         return input

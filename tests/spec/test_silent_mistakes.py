@@ -108,3 +108,19 @@ def test_a_hand_made_loss_is_not_the_output(label):
     assert list(graph.for_inference().inputs) == ["x"]
     assert [each.code for each in graph.warnings] == ["guessed-outputs"]
     assert not check(parse(HAND_MADE.replace("LABEL", label) + "outputs: [squared]")).warnings
+
+
+def test_init_normal_zeroes_running_variances_but_no_other_stored_constant():
+    text = """
+    init: normal
+    inputs: {x: {type: dense, size: 3}, y: {type: ids, size: 2}}
+    layers:
+      normed: {op: batch_norm, input: x}
+      band: {op: quantiles, input: normed, calibrate: true}
+      guess: {op: fc, input: x, size: 2, act: softmax}
+      calibrated: {op: calibrate, input: guess, label: y}
+      decision: {op: threshold, input: calibrated, label: y}
+    """
+    parameters = check(parse(text)).parameters
+    wanted = {"normed.variance": 0, "band.stretch": 1, "calibrated.scale": 1, "decision.cut": 0.5}
+    assert {name: parameters[name].init.mean for name in wanted} == wanted
