@@ -1,9 +1,11 @@
 """The type checker: from a spec to a typed graph, or to all its independent mistakes at once."""
 
 import copy
-from collections.abc import Collection, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Collection, Mapping, MutableMapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from pipeline.compiler.data import data_problems, data_warnings
 from pipeline.compiler.initialisation import RULES
@@ -168,14 +170,15 @@ class Checker:
         own = {*layers, *(name for each in layers.values() for name, _ in declared_names(each.tree))}
         # What is given under an outer name is that value; anything else hides the outer one.
         own.update(name for name in given if name in outer.types and given[name].levels != outer.types[name].levels)
-        visible = {name: node for name, node in outer.nodes.items() if name not in own}
-        types = {name: type for name, type in outer.types.items() if name not in own} | dict(given)
-        inner.context, inner.pairings = replace(outer, types=types, nodes=dict(visible)), []
+        nodes: dict[str, Node] = {}  # a ChainMap writes to its first mapping, so this gets the inner ones
+        types = ChainMap(dict(given), _without(outer.types, own))
+        inner.context = replace(outer, types=types, nodes=ChainMap(nodes, _without(outer.nodes, own)))
+        inner.pairings = []
         inner.add_layers(layers)
-        nodes = {name: node for name, node in inner.context.nodes.items() if name not in visible}
         if not layers.keys() <= nodes.keys():
             raise PipelineError  # its causes have been reported
-        return Graph(given, nodes, tuple(nodes), dict(self.parameters), tuple(inner.pairings))
+        parameters = {name: self.parameters[name] for node in nodes.values() for name in node.parameters.values()}
+        return Graph(given, nodes, tuple(nodes), parameters, tuple(inner.pairings))
 
     def with_sizes(self, name: str, layer: Layer, tree: Tree, sources: Mapping[str, Location]) -> Layer:
         """The layer, with the size of each other layer that its options name with `{of: NAME}`."""
@@ -258,6 +261,13 @@ class Checker:
                     Diagnostic(f"the output `{name}` is a metric", item.at, fix=fix, code="bad-output")
                 )
         return tuple(dict.fromkeys(str(item.value) for item in items))
+
+
+def _without(known: MutableMapping[str, Any], hidden: set[str]) -> MutableMapping[str, Any]:
+    """The mapping less some keys. It is copied only if it has one, since it may hold the whole network."""
+    if not any(name in known for name in hidden):
+        return known
+    return {name: each for name, each in known.items() if name not in hidden}
 
 
 def _size_sources(written: ParsedLayer) -> dict[str, Location]:

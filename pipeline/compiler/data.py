@@ -185,14 +185,16 @@ def _unused_file_options(spec: Spec) -> _Unused:
 
 def label_leaks(spec: Spec, graph: Graph, columns: Mapping[str, Sequence[str]]) -> Iterator[Diagnostic]:
     """A warning for each input that reads the very cells that a loss takes as its label."""
-    losses = [dict(node.written.references()) for node in graph.nodes.values() if isinstance(node.written, Loss)]
+    predictions: dict[str, list[str]] = {}  # by the value that a loss compares them with
+    for node in graph.nodes.values():
+        if isinstance(node.written, Loss) and {"input", "label"} <= (reads := dict(node.written.references())).keys():
+            predictions.setdefault(reads["label"], []).append(reads["input"])
     pairs = {
         (name, label)
-        for reads in losses
-        if "input" in reads and "label" in reads
-        for label in graph.ancestors([reads["label"]]) & spec.inputs.keys()
-        for name in graph.ancestors([reads["input"]]) & spec.inputs.keys()
-        if name != label or label == reads["label"]
+        for target, predicted in predictions.items()
+        for label in graph.ancestors([target]) & spec.inputs.keys()
+        for name in graph.ancestors(predicted) & spec.inputs.keys()
+        if name != label or label == target
     }
     for name, label in sorted(pairs):
         feature, answer = spec.inputs[name], spec.inputs[label]

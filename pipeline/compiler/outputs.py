@@ -1,5 +1,6 @@
 """The outputs of a spec that has no `outputs`."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from pipeline.ir.graph import Graph
@@ -17,11 +18,12 @@ def with_default_outputs(graph: Graph) -> Graph:
     A `threshold` is one too, and a `calibrate` layer takes the place of the prediction that it calibrates.
     """
     nodes, judged, warnings = graph.nodes, set[str](), list(graph.warnings)
+    position = {name: index for index, name in enumerate(nodes)}
     for loss in (nodes[name] for name in graph.losses):
         references = list(loss.written.references())
         names = {str(ref) for key, ref in references if key not in {*LABEL_FIELDS, "sample_weight"}}
         if LABEL_FIELDS.isdisjoint(key for key, _ in references):
-            names = _predictions_behind(graph, names)
+            names = _predictions_behind(graph, names, position)
             warnings += [_guess_warning(loss, names)] if names else []
         judged |= names
     judged |= {name for name, node in nodes.items() if isinstance(node.layer, FittedAfterTraining)}
@@ -34,25 +36,26 @@ def with_default_outputs(graph: Graph) -> Graph:
     return replace(graph, outputs=outputs, warnings=tuple(warnings))
 
 
-def _predictions_behind(graph: Graph, costs: set[str]) -> set[str]:
+def _predictions_behind(graph: Graph, costs: set[str], position: Mapping[str, int]) -> set[str]:
     """The last learned values before a hand-made loss compares them with its labels.
 
     A label is an input that no weight is applied to. If there is none, as in an autoencoder, any input may be one.
     """
     used = graph.ancestors(costs)
-    weighted = {name for name, node in graph.nodes.items() if node.parameters and name in used}
+    nodes = {name: graph.nodes[name] for name in sorted(used & position.keys(), key=position.__getitem__)}
+    weighted = {name for name, node in nodes.items() if node.parameters}
     if not weighted:
         return costs
     inputs = used & graph.inputs.keys()
     compared = (inputs - graph.ancestors(weighted)) or inputs  # the labels, and then all that is computed from them
     learned = set(weighted)
-    for name, node in graph.nodes.items():
+    for name, node in nodes.items():
         if name not in weighted and not compared.isdisjoint(node.reads):
             compared.add(name)
         if not learned.isdisjoint(node.reads):
             learned.add(name)
     reached = set(costs)
-    for name, node in reversed(list(graph.nodes.items())):
+    for name, node in reversed(nodes.items()):
         if name in reached and name in compared:
             reached.update(node.reads)
     return (reached & learned) - compared

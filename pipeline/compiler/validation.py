@@ -61,13 +61,17 @@ def distinct(problems: Sequence[Diagnostic]) -> list[Diagnostic]:
 
 def _explain(model: type[BaseModel], tree: Tree, subject: str, errors: list[ErrorDetails]) -> Iterator[Diagnostic]:
     by_place: dict[tuple[str | int, ...], list[ErrorDetails]] = {}
+    wrong_keys: dict[tuple[str | int, ...], list[str | int]] = {}  # for each place, the keys under it that have errors
     for error in errors:
-        by_place.setdefault(_written_path(tree, error["loc"]), []).append(error)
+        path = _written_path(tree, error["loc"])
+        by_place.setdefault(path, []).append(error)
+        for depth, key in enumerate(path):
+            wrong_keys.setdefault(path[:depth], []).append(key)
     for path, here in by_place.items():
         place = tree.nearest(path)
         name = f"`{'.'.join(map(str, path))}`" if path else subject
         owner = f"`{'.'.join(map(str, path[:-1]))}`" if path[:-1] else subject
-        inner = [other[len(path)] for other in by_place if len(other) > len(path) and other[: len(path)] == path]
+        inner = wrong_keys.get(path, [])
         if any(error["type"] == "extra_forbidden" for error in here):
             yield _unknown_key(str(path[-1]), place, owner, _keys(model, path[:-1]))
             continue

@@ -55,10 +55,12 @@ class Graph:
 
     def ancestors(self, names: Iterable[str]) -> set[str]:
         """The given inputs and layers, and all that they are computed from."""
-        found = set(names)
-        for node in reversed(list(self.nodes.values())):
-            if node.name in found:
-                found.update(node.reads)
+        found, pending = set[str](), list(names)
+        while pending:
+            name = pending.pop()
+            if name not in found and name in self.nodes:
+                pending += self.nodes[name].reads
+            found.add(name)
         return found
 
     def select(self, outputs: Iterable[str]) -> "Graph":

@@ -1,6 +1,6 @@
 """What a layer's type rule can do: state what it needs, refuse with a fix, and declare parameters."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,19 +23,22 @@ OPTIMIZER_SETTINGS = ("learning_rate", "momentum", "l1", "l2", "clip", "update")
 class Context:
     """The part of a graph that has been checked so far."""
 
-    types: dict[str, Type] = field(default_factory=dict)
-    nodes: dict[str, Node] = field(default_factory=dict)
+    types: MutableMapping[str, Type] = field(default_factory=dict)
+    nodes: MutableMapping[str, Node] = field(default_factory=dict)
     declared_at: dict[str, Location] = field(default_factory=dict)  # of inputs
     tables: dict[str, Type] = field(default_factory=dict)  # by parameter: the first ids that pick its rows
+    _roots: dict[str, str] = field(default_factory=dict, init=False)  # the answers of `root` so far
 
     def root(self, name: str) -> str:
         """The input that a value is computed from, or else the layer at which its sequence depth last changed."""
-        while node := self.nodes.get(name):
+        path = [name]
+        while path[-1] not in self._roots and (node := self.nodes.get(path[-1])):
             same = [each for each in node.reads if each in self.types and self.types[each].depth == node.type.depth]
             if not same:
                 break
-            name = same[0]
-        return name
+            path.append(same[0])
+        self._roots |= dict.fromkeys(path, self._roots.get(path[-1], path[-1]))
+        return self._roots[name]
 
 
 @dataclass

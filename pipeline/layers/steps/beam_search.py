@@ -1,5 +1,6 @@
 """Generates sequences of ids, inside the graph on both backends."""
 
+from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -110,7 +111,7 @@ class BeamSearch(LoopLayer, op="beam_search", traits=PURE):
 
     def infer(self, scope: Scope, outer: Mapping[str, Type]) -> Type:
         self._check_options(scope)
-        size = self.size or self.size_of(self.result, {**scope.context.types, **outer})
+        size = self.size or self.size_of(self.result, ChainMap(dict(outer), scope.context.types))
         if size is None:
             raise scope.problem(
                 f"needs a `size`, the number of ids, since `{self.result}` has no such option", code="missing-key"

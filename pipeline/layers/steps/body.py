@@ -1,6 +1,7 @@
 """The body of a step network or a beam search: its layers and memories, and their type rule."""
 
 import operator
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -235,7 +236,7 @@ class LoopLayer(Nested):
                     message, boot, option=at, fix="Give both one size.", code="memory-boot", memory=name
                 )
             return boot
-        size = self.size_of(name, {**scope.context.types, **known})
+        size = self.size_of(name, ChainMap(dict(known), scope.context.types))
         if size is None:
             message = f"cannot tell the size of its memory `{name}`, since `{memory.previous}` has no `size` option"
             raise scope.problem(
