@@ -90,9 +90,8 @@ class Blocks:
                     uses |= dict.fromkeys(made, (name if name in made else next(reversed(made)), op))
             else:
                 self.refuse_misspelt(tree)
-                inner = tree.get("layers")  # a layer that has layers of its own can use blocks there
-                if inner and isinstance(inner.value, dict):
-                    inner.value = self.expand(inner.value, inputs, depth=depth)
+                if inner := tree.entries_of("layers"):  # a layer that has layers of its own can use blocks there
+                    tree.value["layers"].value = self.expand(inner, inputs, depth=depth)
                 made = {name: tree}
             for each in made.keys() & found.keys():
                 refuse(f"`{each}` is also the name of a layer of a block", tree.head)
@@ -110,9 +109,11 @@ class Blocks:
         block = self.written[op].value
         arguments = self.expander.expand(block["args"], {}).plain() if "args" in block else {}
         for key, tree in use.value.items():
-            if key != "op" and key not in arguments:
+            if key == "op":
+                continue
+            if key not in arguments:
                 refuse(f"the block `{op}` has no argument `{key}`", tree.head, suggest_word(key, list(arguments)))
-        arguments |= {key: tree.plain() for key, tree in use.value.items() if key != "op"}
+            arguments[key] = tree.plain()
         if missing := [f"`{key}`" for key, value in arguments.items() if value is None]:
             refuse(f"`{name}` ({op}) needs {' and '.join(missing)}", use.head)
         bindings = {key: _as_argument(value) for key, value in ({"name": name} | arguments).items()}
@@ -159,8 +160,7 @@ class Blocks:
             for key in kind.naming:
                 if option := layer.get(key):
                     _rename_refs(option, dict[Ref, Any] if isinstance(option.value, dict) else Ref, rename)
-            inner = layer.get("layers")
-            for each in inner.value.values() if inner and isinstance(inner.value, dict) else ():
+            for each in layer.entries_of("layers").values():
                 self.rename_in_layer(each, rename, inputs)
 
 
@@ -189,6 +189,6 @@ def _rename_refs(tree: Tree, annotation: Any, rename: Callable[[Any], Any]) -> N
             for each in tree.value.values():
                 _rename_refs(each, inner[1], rename)
     else:
-        for item in tree.value if get_origin(annotation) is list and isinstance(tree.value, list) else [tree]:
+        for item in tree.as_list() if get_origin(annotation) is list else [tree]:
             for each in inner:
                 _rename_refs(item, each, rename)

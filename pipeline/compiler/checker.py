@@ -14,7 +14,7 @@ from pipeline.compiler.schema.inputs import Input, Vocabulary
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.structure import declared_names, ordered, parse_layer, parse_layers, size_references
 from pipeline.compiler.symbolic import infer, substituted
-from pipeline.compiler.validation import distinct
+from pipeline.compiler.validation import distinct, in_line_order
 from pipeline.compiler.weight_patterns import with_weight_settings
 from pipeline.ir.graph import Graph, Pairing
 from pipeline.ir.layer import Activated, Layer
@@ -45,30 +45,27 @@ def check(
         names = class_names[name] if class_names else _listed_names(declared)
         owner = declared.vocabulary_owner or name
         id_spaces = _id_spaces(owner, spec.inputs.get(owner, declared))
-        checker.context.types[name] = replace(
-            type, name=name, id_spaces=id_spaces, unknown_ids=unknown, class_names=names
-        )
+        checker.context.types[name] = replace(type, id_spaces=id_spaces, unknown_ids=unknown, class_names=names)
         checker.context.declared_at[name] = spec.locate("inputs", name)
     inputs = dict(checker.context.types)
-    layers = parse_layers(spec.tree.value["layers"], inputs, checker.problems)
-    layers |= {name: replace(layers[name], layer=None) for name in checker.claim_names(layers)}
+    layers = parse_layers(spec.tree, inputs, checker.problems)
+    layers |= {name: replace(layers[name], layer=None) for name in checker.check_unique_names(layers)}
     checker.add_layers(layers)
-    outputs = checker.outputs(spec.tree.get("outputs"), layers)
+    listed_outputs = spec.tree.get("outputs")
+    outputs = checker.outputs(listed_outputs.as_list(), layers) if listed_outputs else ()
     checker.problems += data_problems(spec)
     if sizes is None:  # a model that has been trained with this mistake still opens
-        checker.problems += [
-            replace(each, severity="error") for each in checker.warnings if each.code == "two-vocabularies"
-        ]
+        mixed_up = [each for each in checker.warnings if each.code == "two-vocabularies"]
+        checker.problems += [replace(each, severity="error") for each in mixed_up]
     if checker.problems:
-        found = sorted(distinct(checker.problems), key=lambda each: each.at.line if each.at else 0)
-        raise PipelineError(*found[:MAX_PROBLEMS])
+        raise PipelineError(*in_line_order(distinct(checker.problems))[:MAX_PROBLEMS])
     warnings = tuple(checker.warnings)
     parameters = checker.parameters
     if start := RULES.get(spec.document.init):
         parameters = {name: start(each) for name, each in parameters.items()}
     graph = Graph(inputs, checker.context.nodes, outputs, parameters, tuple(checker.pairings), warnings)
     graph = with_weight_settings(spec, graph)
-    if not spec.tree.get("outputs"):
+    if not listed_outputs:
         graph = with_default_outputs(graph)
     return replace(graph, warnings=(*distinct(graph.warnings), *data_warnings(spec, graph)))
 
@@ -94,7 +91,7 @@ def _id_spaces(name: str, declared: Input) -> tuple[IdSpace, ...]:
 
 
 class Checker:
-    """Types layers in order. One that fails gets no type, and those that read it are skipped."""
+    """Infers the layers' types in topological order. One that fails gets no type, and its readers are skipped."""
 
     def __init__(self) -> None:
         self.context = Context()
@@ -106,7 +103,7 @@ class Checker:
         self.names: Collection[str] = ()  # all in the spec
         self.unknown_at: set[Location] = set()
 
-    def claim_names(self, layers: Mapping[str, ParsedLayer]) -> set[str]:
+    def check_unique_names(self, layers: Mapping[str, ParsedLayer]) -> set[str]:
         """Report each name that is given twice, inside step networks too. Gives the layers that do so."""
         first = {name: ("input", at) for name, at in self.context.declared_at.items()}
         claims = [(name, each.tree.head, name) for name, each in layers.items()]
@@ -126,8 +123,9 @@ class Checker:
     def add_layers(self, written: Mapping[str, ParsedLayer]) -> None:
         layers = {name: each.layer for name, each in written.items() if each.layer}
         types = self.context.types
-        maker = {inner: name for name, each in written.items() for inner, _ in declared_names(each.tree)}
-        maker = {name: each for name, each in maker.items() if name not in types} | {name: name for name in written}
+        producer = {inner: name for name, each in written.items() for inner, _ in declared_names(each.tree)}
+        producer = {name: each for name, each in producer.items() if name not in types}
+        producer |= {name: name for name in written}
         reads = {name: [str(ref) for _, ref in layer.references()] for name, layer in layers.items()}
         sized = {name: _size_sources(written[name]) for name in layers}
 
@@ -135,16 +133,15 @@ class Checker:
             circle = " reads ".join(f"`{name}`" for name in [*names, names[0]])
             fix = "To use a value from the step before, use a recurrent layer or a memory."
             message = f"layers read each other in a circle: {circle}"
-            self.problems.append(
-                Diagnostic(message, written[names[0]].tree.head, fix=fix, code="cycle", layer=names[0])
-            )
+            at = written[names[0]].tree.head
+            self.problems.append(Diagnostic(message, at, fix=fix, code="cycle", layer=names[0]))
 
-        needs = {name: [maker.get(ref, ref) for ref in (*reads[name], *sized[name])] for name in layers}
+        needs = {name: [producer.get(ref, ref) for ref in (*reads[name], *sized[name])] for name in layers}
         for name in ordered(needs, lambda name: (each for each in needs[name] if each in needs), on_cycle):
             tree = written[name].tree
             for key, ref in layers[name].references():
-                if ref not in types and (ref not in maker or maker[ref] in types):
-                    self.report_unknown(name, ref, locate_reference(tree, key, ref), maker.get(ref))
+                if ref not in types and (ref not in producer or producer[ref] in types):
+                    self.report_unknown(name, ref, locate_reference(tree, key, ref), producer.get(ref))
             if all(ref in types for ref in reads[name]):
                 try:
                     self.add(name, self.with_sizes(name, layers[name], tree, sized[name]), tree)
@@ -202,14 +199,13 @@ class Checker:
         types, reads = self.context.types, [str(ref) for _, ref in layer.references()]
         for name in reads:
             if types[name].kind == "metric":
-                raise scope.problem(
-                    f"reads `{name}`, but a metric has no value for a row", types[name], code="reads-metric"
-                )
+                message = f"reads `{name}`, but a metric has no value for a row"
+                raise scope.problem(message, types[name], code="reads-metric")
         given = {name: types[name] for name in reads}
         if not layer.takes_dense_parts:
             given = {name: replace(type, dense_parts=()) for name, type in given.items()}
         type = replace(infer(layer, scope, given), name=scope.name)
-        _check_shared_options(scope, type.kind, type.depth)
+        _check_shared_options(scope, type)
         for parameter in scope.parameters.values():
             self.declare(scope, parameter)
         roles = {role: parameter.name for role, parameter in scope.parameters.items()}
@@ -242,24 +238,19 @@ class Checker:
         by_row = old.by_row and new.by_row
         self.parameters[new.name] = replace(old, options=options, init=options.init or old.init, by_row=by_row)
 
-    def outputs(self, written: Tree | None, layers: Mapping[str, ParsedLayer]) -> tuple[str, ...]:
+    def outputs(self, items: list[Tree], layers: Mapping[str, ParsedLayer]) -> tuple[str, ...]:
         nodes = self.context.nodes
-        if written is None:
-            return ()
-        items = written.value if isinstance(written.value, list) else [written]
         for item in items:
             name = str(item.value)
             unchecked = name in self.names and name not in self.context.declared_at and self.problems
             if name not in layers and name not in nodes and not unchecked:
                 what = "an input, not a layer" if name in self.context.declared_at else "not a layer"
-                self.problems.append(
-                    Diagnostic(f"the output `{name}` is {what}", item.at, fix=suggest(name, layers), code="bad-output")
-                )
+                fix = suggest(name, layers)
             elif name in nodes and isinstance(nodes[name].layer, Metric):
-                fix = "Leave it out: `run` and `evaluate` report every metric."
-                self.problems.append(
-                    Diagnostic(f"the output `{name}` is a metric", item.at, fix=fix, code="bad-output")
-                )
+                what, fix = "a metric", "Leave it out: `run` and `evaluate` report every metric."
+            else:
+                continue
+            self.problems.append(Diagnostic(f"the output `{name}` is {what}", item.at, fix=fix, code="bad-output"))
         return tuple(dict.fromkeys(str(item.value) for item in items))
 
 
@@ -280,16 +271,15 @@ def _size_sources(written: ParsedLayer) -> dict[str, Location]:
     return {name: at for name, at in found.items() if name not in own}
 
 
-def _check_shared_options(scope: Scope, kind: str, depth: int) -> None:
-    layer = scope.layer
+def _check_shared_options(scope: Scope, result: Type) -> None:
+    layer, kind = scope.layer, result.kind
     act = layer.act if isinstance(layer, Activated) and layer.act != "identity" else None
     used = {"act": act, **{key: getattr(layer, key, None) for key in ("dropout", "clip_gradient")}}
     for option, given in used.items():
         if given and kind != "dense":
             fix = "Move it to the layer that reads this one."
-            raise scope.problem(
-                f"gives {kind} rows, to which `{option}` does not apply", option=option, fix=fix, code=f"gives-{kind}"
-            )
-    if act == "sequence_softmax" and not depth:
+            message = f"gives {kind} rows, to which `{option}` does not apply"
+            raise scope.problem(message, option=option, fix=fix, code=f"gives-{kind}")
+    if act == "sequence_softmax" and not result.depth:
         fix = "For a softmax over the values of one row, use `act: softmax`."
         raise scope.problem("has no steps for a `sequence_softmax` to run over", option="act", fix=fix, code="no-steps")

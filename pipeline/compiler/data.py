@@ -8,7 +8,7 @@ from typing import Any
 from pipeline.compiler.schema.column_names import folded
 from pipeline.compiler.schema.data import ENDINGS, Reading, file_ending
 from pipeline.compiler.schema.inputs import ImageOptions, Input
-from pipeline.compiler.spec import Spec
+from pipeline.compiler.spec import Spec, UnusedKey
 from pipeline.compiler.validation import validate
 from pipeline.ir.graph import Graph
 from pipeline.ir.objectives import Loss
@@ -38,9 +38,8 @@ def encoder_plugin(name: str, at: Location | None = None) -> Any:
 
 def overridden(reading: Reading, overrides: Sequence[str]) -> Reading:
     """Reading options with `--set data.KEY=VALUE` applied, where there is no spec to apply it to."""
-    return validate(
-        Reading, with_overrides(reading.model_dump(mode="json", exclude_defaults=True), overrides), "`data`"
-    )
+    data = reading.model_dump(mode="json", exclude_defaults=True)
+    return validate(Reading, with_overrides(data, overrides), "`data`")
 
 
 def with_overrides(data: dict[str, Any], overrides: Sequence[str]) -> Tree:
@@ -117,16 +116,12 @@ def _shared_vocabulary_problems(spec: Spec) -> Iterator[Diagnostic]:
 
 def data_warnings(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:
     """Options that have no effect, and labels that leak into the inputs."""
-    for keys, reason in (*_unused_input_options(spec), *_unused_data_options(spec), *_unused_file_options(spec)):
-        message = f"`{'.'.join(keys)}` has no effect: {reason}"
-        yield Diagnostic(message, spec.locate(*keys), severity="warning", code="no-effect")
+    unused = [*_unused_input_options(spec), *_unused_data_options(spec), *_unused_file_options(spec)]
+    yield from spec.warn_unused(unused)
     yield from label_leaks(spec, graph, {name: each.column_names(name) for name, each in spec.inputs.items()})
 
 
-_Unused = Iterator[tuple[tuple[str, ...], str]]  # the path of each key, and why it has no effect
-
-
-def _unused_input_options(spec: Spec) -> _Unused:
+def _unused_input_options(spec: Spec) -> Iterator[UnusedKey]:
     for name, declared in spec.inputs.items():
         if declared.clip == (None, None):
             yield ("inputs", name, "clip"), "it has no bound"
@@ -134,7 +129,7 @@ def _unused_input_options(spec: Spec) -> _Unused:
             yield ("inputs", name, "fill"), "an image has no missing pixels, and a missing image is an error"
 
 
-def _unused_data_options(spec: Spec) -> _Unused:
+def _unused_data_options(spec: Spec) -> Iterator[UnusedKey]:
     data, inputs = spec.data, spec.inputs.values()
     by_time = any(split.time for split in data.held_out.values())
     has_steps = any(getattr(each, key) for each in inputs for key in _STEP_OPTIONS)
@@ -154,11 +149,9 @@ def _unused_data_options(spec: Spec) -> _Unused:
     if isinstance(data.missing, dict) and not any(each.has_header_range for each in inputs):
         read = [column for name, each in spec.inputs.items() for column in each.column_names(name)]
         known = set(map(folded, [*read, *(data.drop_missing or ())]))
-        yield from (
-            (("data", "missing", name), "no input reads that column")
-            for name in data.missing
-            if folded(name) not in known
-        )
+        for name in data.missing:
+            if folded(name) not in known:
+                yield ("data", "missing", name), "no input reads that column"
     if data.bucket_by_length and not any(each.sequence for each in inputs):
         yield ("data", "bucket_by_length"), "no input is a sequence of varying length"
     elif data.bucket_by_length and not spec.train.shuffle:
@@ -169,7 +162,7 @@ def _reads_numbers(declared: Input) -> bool:
     return declared.id_maker in (None, "buckets") and not declared.image
 
 
-def _unused_file_options(spec: Spec) -> _Unused:
+def _unused_file_options(spec: Spec) -> Iterator[UnusedKey]:
     data = spec.data
     given = [path for split in (data.train, data.validation, data.test) for path in listed(split)]
     formats = {ENDINGS.get(file_ending(PurePath(path))) for path in given if isinstance(path, str)}

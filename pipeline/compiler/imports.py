@@ -31,8 +31,8 @@ class Importer:
     def blocks(self, sections: dict[str, Tree], expander: Expander, folder: Path) -> Blocks:
         """The blocks that a file defines and imports."""
         blocks = Blocks.of_section(sections.get("blocks"), expander)
-        imports = expander.expand(sections["imports"], {}) if "imports" in sections else None
-        for entry in [] if imports is None else imports.value if isinstance(imports.value, list) else [imports]:
+        imports = expander.expand(sections["imports"], {}).as_list() if "imports" in sections else []
+        for entry in imports:
             if not isinstance(entry.value, str):
                 refuse("`imports` is a list of YAML files", entry.at, "For example:  imports: [towers.yaml]")
             path = (Path() if is_override(entry.at) else folder) / Path(entry.value).expanduser()

@@ -63,8 +63,7 @@ def _predictions_behind(graph: Graph, costs: set[str], position: Mapping[str, in
 
 def _guess_warning(loss: Node, names: set[str]) -> Diagnostic:
     listed = ", ".join(f"`{name}`" for name in sorted(names))
-    message = (
-        f"the spec has no `outputs`, and the loss `{loss.name}` has no label, so its prediction is taken to be {listed}"
-    )
+    cause = f"the spec has no `outputs`, and the loss `{loss.name}` has no label"
+    message = f"{cause}, so its prediction is taken to be {listed}"
     fix = "Name what the model should give under `outputs`."
     return Diagnostic(message, loss.at, fix=fix, severity="warning", code="guessed-outputs", layer=loss.name)

@@ -1,6 +1,6 @@
 """A spec: loaded, with overrides applied, and with variables, loops and blocks written out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,17 @@ from pipeline.compiler.schema.data import Data
 from pipeline.compiler.schema.document import VERSION, Document
 from pipeline.compiler.schema.inputs import Input
 from pipeline.compiler.schema.train import Train
-from pipeline.compiler.structure import layer_problems
-from pipeline.compiler.validation import main_key, validate
+from pipeline.compiler.structure import parse_layers
+from pipeline.compiler.validation import distinct, in_line_order, main_key, validate
 from pipeline.layers import all_layers
-from pipeline.syntax.diagnostics import Location, PipelineError, Source
+from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, Source
 from pipeline.syntax.loader import parse_tree, read_tree
 from pipeline.syntax.overrides import Overrides, assignments, is_override, override
 from pipeline.syntax.templates import Expander, escaped
 from pipeline.syntax.tree import Tree, refuse
 from pipeline.syntax.urls import ObjectPath, as_path
+
+UnusedKey = tuple[tuple[str, ...], str]  # the path of a key, and why it has no effect
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,12 @@ class Spec:
     def locate(self, *keys: str | int) -> Location:
         """Where a key, such as `"data", "train"`, is written; or else the nearest section."""
         return self.tree.nearest(keys).head
+
+    def warn_unused(self, unused: Iterable[UnusedKey]) -> Iterator[Diagnostic]:
+        """A warning for each key that has no effect."""
+        for keys, reason in unused:
+            message = f"`{'.'.join(keys)}` has no effect: {reason}"
+            yield Diagnostic(message, self.locate(*keys), severity="warning", code="no-effect")
 
     def path(self, text: str, *keys: str | int) -> Path:
         """A URL or path at `keys`: relative to the spec or, if it came from `--set`, to the working directory."""
@@ -85,14 +93,13 @@ def build_spec(written: Tree, overrides: Overrides, folder: Path, name: str) -> 
     blocks = importer.blocks(sections, expander, folder)
     own = {key: section for key, section in sections.items() if key not in ("blocks", "imports")}
     tree = Tree({key: expander.expand(section, {}) for key, section in own.items()}, written.at)
-    layers = tree.value["layers"] if "layers" in sections else Tree(None, written.at)
     uses: Uses = {}
-    if isinstance(layers.value, dict):
-        inputs = tree.nearest(["inputs"]).value
-        layers.value = blocks.expand(layers.value, inputs if isinstance(inputs, dict) else (), uses)
+    if layers := tree.entries_of("layers"):
+        tree.value["layers"].value = blocks.expand(layers, tree.entries_of("inputs"), uses)
     try:
         document = validate(Document, tree, "the spec")
     except PipelineError as error:
-        problems = [*error.diagnostics, *layer_problems(layers)]
-        raise PipelineError(*sorted(problems, key=lambda each: each.at.line if each.at else 0)) from None
+        problems = error.diagnostics
+        parse_layers(tree, {}, problems)  # adds the errors in the layers' own options
+        raise PipelineError(*in_line_order(distinct(problems))) from None
     return Spec(document, tree, written, folder, name, uses, blocks.imported)

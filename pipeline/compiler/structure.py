@@ -1,11 +1,11 @@
-"""Reads each layer's options, and puts the layers in an order in which each follows all that it reads."""
+"""Parses each layer's options, and sorts the layers topologically."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
 from pipeline.compiler.symbolic import MANY_DIVISORS, map_sizes
-from pipeline.compiler.validation import distinct, suggest_word, validate
+from pipeline.compiler.validation import suggest_word, validate
 from pipeline.ir.layer import Layer
 from pipeline.ir.nested import Nested, ParsedLayer
 from pipeline.ir.sizes import is_known, symbolic
@@ -47,8 +47,8 @@ def _parse_layer(name: str, tree: Tree, types: Mapping[str, Type]) -> Layer:
         refuse(f"the layer `{name}` needs an `op`", tree.head, fix, code="missing-key")
     kind = find_layer(str(op.value))
     if kind is None:
-        fix_op = suggest_word(str(op.value), list(all_layers()))
-        refuse(f"there is no op `{op.plain()}`", op.at, fix_op, code="unknown-op")
+        suggestion = suggest_word(str(op.value), list(all_layers()))
+        refuse(f"there is no op `{op.plain()}`", op.at, suggestion, code="unknown-op")
     options, stand_ins = tree, dict[int, int]()
     if any(size_references(tree)):
         options = tree.copy()
@@ -71,31 +71,20 @@ def _size(reference: Tree, types: Mapping[str, Type]) -> int:
     return (types[name].size if name in types else symbolic(name)) + (plus.value if plus else 0)
 
 
-def parse_layers(layers: Tree | None, inputs: Mapping[str, Type], problems: list[Diagnostic]) -> dict[str, ParsedLayer]:
-    """Every layer of a mapping, and those inside them. What is wrong with their options is added to `problems`."""
+def parse_layers(parent: Tree, inputs: Mapping[str, Type], problems: list[Diagnostic]) -> dict[str, ParsedLayer]:
+    """The `layers` of a spec or a layer, and those inside them. Errors in their options are added to `problems`."""
     found = {}
-    for name, tree in _entries(layers):
+    for name, tree in parent.entries_of("layers").items():
         layer = None
         try:
             layer = parse_layer(name, tree, inputs)
         except PipelineError as error:
             problems += error.diagnostics
         if isinstance(layer, Nested):
-            layer = layer.with_inner(parse_layers(tree.get("layers"), inputs, problems))
+            layer = layer.with_inner(parse_layers(tree, inputs, problems))
         found[name] = ParsedLayer(layer, tree)
     nested = {name: each.layer for name, each in found.items() if isinstance(each.layer, Nested)}
     return found | {name: replace(found[name], layer=layer.completed(found)) for name, layer in nested.items()}
-
-
-def layer_problems(layers: Tree) -> list[Diagnostic]:
-    """What is wrong with the layers' own options, for a spec that cannot be checked further."""
-    problems: list[Diagnostic] = []
-    parse_layers(layers, {}, problems)
-    return distinct(problems)
-
-
-def _entries(mapping: Tree | None) -> Iterable[tuple[str, Tree]]:
-    return mapping.value.items() if mapping and isinstance(mapping.value, dict) else ()
 
 
 def declared_names(layer: Tree) -> Iterator[tuple[str, Location]]:
@@ -106,7 +95,7 @@ def declared_names(layer: Tree) -> Iterator[tuple[str, Location]]:
         option = layer.get(key)
         if option and isinstance(option.value, str):
             yield option.value, option.at
-        for name, entry in _entries(option):
+        for name, entry in layer.entries_of(key).items():
             yield name, entry.head
             if key == "layers":
                 yield from declared_names(entry)
@@ -115,7 +104,7 @@ def declared_names(layer: Tree) -> Iterator[tuple[str, Location]]:
 def ordered(
     roots: Iterable[Item], reads: Callable[[Item], Iterable[Item]], on_cycle: Callable[[list[Item]], None]
 ) -> Iterator[Item]:
-    """The roots and all that they read, each after what it reads. Iterative, for very deep networks."""
+    """The roots and all that they read, in topological order. It does not recurse, since networks can be very deep."""
     done: set[Item] = set()
     for root in roots:
         path = {} if root in done else {root: iter(reads(root))}

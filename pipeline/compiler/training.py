@@ -10,19 +10,18 @@ from pipeline.compiler.schema.optimizer import RULE_DEFAULTS, Optimizer
 from pipeline.compiler.schema.train import Train
 from pipeline.compiler.schema.tune import Tune
 from pipeline.compiler.sharding import sharding_problems
-from pipeline.compiler.spec import Spec
+from pipeline.compiler.spec import Spec, UnusedKey
 from pipeline.ir.graph import Graph
 from pipeline.ir.parameters import DEFAULT, Parameter
 from pipeline.ir.scope import OPTIMIZER_SETTINGS
 from pipeline.ir.sizes import is_known, same_size
 from pipeline.layers.calibration import FittedAfterTraining
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
+from pipeline.syntax.tree import refuse
 
 # From this many values on, stepping a whole table takes longer than the rest of a usual step.
 LARGE_TABLE = 2_000_000
 SET_ROWS_ASIDE = "Add `validation: 0.1` under `data`, to set a tenth of the training rows aside."
-
-Unused = Iterator[tuple[tuple[str, ...], str]]  # the keys of each option that has no effect, and the reason
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def update_settings(parameter: Parameter, optimizer: Optimizer) -> UpdateSetting
 
 
 def updated_parameters(graph: Graph, train: Train) -> dict[str, Parameter]:
-    """torch leaves alone a weight that no loss depends on; the classic formula still decays it."""
+    """The weights that the optimiser updates. Only the classic formula decays those that no loss depends on."""
     reached = graph if train.optimizer.formula == "classic" else graph.select(graph.losses)
     used = (each for each in graph.parameters.values() if (each.adapts or each.name) in reached.parameters)
     return {each.name: each for each in used if each.trained}
@@ -82,7 +81,7 @@ def labelled_losses(graph: Graph, label: str) -> list[str]:
 
 
 def check_training(spec: Spec, graph: Graph) -> list[Diagnostic]:
-    """Gives warnings, and raises the errors."""
+    """Check the `train` and `tune` sections. Errors are raised, and warnings are returned."""
     errors = [*_monitor_problems(spec, graph), *_tune_problems(spec), *_class_weight_problems(spec, graph)]
     if spec.train.accumulate > 1 and not can_compile(graph):
         message = "`train.accumulate` cannot be used with `update: early`, which changes a weight in each backward pass"
@@ -92,21 +91,16 @@ def check_training(spec: Spec, graph: Graph) -> list[Diagnostic]:
     if not graph.losses:
         return []
     unused = [*_unused_train_options(spec, graph), *_unused_optimizer_options(spec, graph), *_unused_variables(spec)]
-    warnings = [
-        Diagnostic(f"`{'.'.join(keys)}` has no effect: {reason}", spec.locate(*keys), severity="warning")
-        for keys, reason in unused
-    ]
-    return [*warnings, *_weight_advice(spec, graph)]
+    return [*spec.warn_unused(unused), *_weight_advice(spec, graph)]
 
 
 def require_trainable(spec: Spec, graph: Graph) -> None:
-    """What a run needs beyond a valid spec."""
+    """Refuse a valid spec that cannot be trained, such as one without a loss."""
     if not graph.losses:
         fix = "Add one, such as `cross_entropy`. A model that is trained already needs only `pipeline export`."
-        raise PipelineError(Diagnostic("there is nothing to train: no layer is a loss", spec.locate("layers"), fix=fix))
+        refuse("there is nothing to train: no layer is a loss", spec.locate("layers"), fix)
     if keys := _missing_validation(spec, graph):
-        message = f"`train.{keys[0]}` needs validation data"
-        raise PipelineError(Diagnostic(message, spec.locate("train", keys[0]), fix=SET_ROWS_ASIDE))
+        refuse(f"`train.{keys[0]}` needs validation data", spec.locate("train", keys[0]), SET_ROWS_ASIDE)
     if problems := list(_calibration_problems(spec, graph)):
         raise PipelineError(*problems)
     check_training(spec, graph)
@@ -128,13 +122,11 @@ def _calibration_problems(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:
 
 def require_tunable(spec: Spec) -> Tune:
     if spec.document.tune is None:
-        fix = (
-            "Name variables to search, as in:  tune: {vars: {hidden: [32, 64], rate: {min: 1e-4, max: 0.1, log: true}}}"
-        )
-        raise PipelineError(Diagnostic("the spec has no `tune` section", Location(spec.tree.at.source), fix=fix))
+        example = "tune: {vars: {hidden: [32, 64], rate: {min: 1e-4, max: 0.1, log: true}}}"
+        fix = f"Name variables to search, as in:  {example}"
+        refuse("the spec has no `tune` section", Location(spec.tree.at.source), fix)
     if not spec.data.validation:
-        message = "trials are compared on validation data, and the spec has none"
-        raise PipelineError(Diagnostic(message, spec.locate("data"), fix=SET_ROWS_ASIDE))
+        refuse("trials are compared on validation data, and the spec has none", spec.locate("data"), SET_ROWS_ASIDE)
     return spec.document.tune
 
 
@@ -150,14 +142,12 @@ def _missing_validation(spec: Spec, graph: Graph) -> list[str]:
 
 
 def _tune_problems(spec: Spec) -> Iterator[Diagnostic]:
-    variables = spec.written.get("vars")
-    known = variables.value if variables and isinstance(variables.value, dict) else {}
+    known = spec.written.entries_of("vars")
     for name in spec.document.tune.vars if spec.document.tune else ():
         if name not in known:
             fix = suggest(name, known) or f"Give it a value under `vars`, and use it as `${name}`."
-            yield Diagnostic(
-                f"`tune` searches `{name}`, which is not a variable", spec.locate("tune", "vars", name), fix=fix
-            )
+            at = spec.locate("tune", "vars", name)
+            yield Diagnostic(f"`tune` searches `{name}`, which is not a variable", at, fix=fix)
 
 
 def _monitor_problems(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:
@@ -181,7 +171,7 @@ def _class_weight_problems(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:
             yield Diagnostic(f"`{name}` has {graph.inputs[name].size} classes, but {len(weights)} class weights", at)
 
 
-def _unused_train_options(spec: Spec, graph: Graph) -> Unused:
+def _unused_train_options(spec: Spec, graph: Graph) -> Iterator[UnusedKey]:
     train, schedule = spec.train, spec.train.schedule
     for key in _missing_validation(spec, graph):
         yield ("train", key), "there is no validation data"
@@ -202,7 +192,7 @@ def _unused_train_options(spec: Spec, graph: Graph) -> Unused:
         yield ("train", "schedule", "name"), "`floor` is a factor on the rate, and this one holds it constant"
 
 
-def _unused_optimizer_options(spec: Spec, graph: Graph) -> Unused:
+def _unused_optimizer_options(spec: Spec, graph: Graph) -> Iterator[UnusedKey]:
     optimizer, updated = spec.train.optimizer, updated_parameters(graph, spec.train).values()
     if optimizer.nesterov and not any(update_settings(each, optimizer).momentum for each in updated):
         yield ("train", "optimizer", "nesterov"), "there is no `momentum`"
@@ -213,11 +203,10 @@ def _unused_optimizer_options(spec: Spec, graph: Graph) -> Unused:
             yield ("train", "optimizer", key), f"every weight has its own `{key}`"
 
 
-def _unused_variables(spec: Spec) -> Unused:
+def _unused_variables(spec: Spec) -> Iterator[UnusedKey]:
     if spec.document.tune:
-        text = json.dumps(
-            {key: each for key, each in spec.written.plain().items() if key != "tune"}, ensure_ascii=False
-        )
+        sections = {key: each for key, each in spec.written.plain().items() if key != "tune"}
+        text = json.dumps(sections, ensure_ascii=False)
         for name in spec.document.tune.vars:
             if not re.search(rf'\$[^"]*\b{re.escape(name)}\b', text.replace('\\"', "")):
                 yield ("tune", "vars", name), f"the spec never uses `${name}`"
@@ -234,9 +223,8 @@ def _weight_advice(spec: Spec, graph: Graph) -> Iterator[Diagnostic]:
         if name not in updated:
             for key in OPTIMIZER_SETTINGS:
                 if getattr(own, key) and getattr(own, key) != getattr(DEFAULT, key):
-                    yield Diagnostic(
-                        f"`{key}` has no effect on `{name}`: no loss depends on it", at, severity="warning"
-                    )
+                    message = f"`{key}` has no effect on `{name}`: no loss depends on it"
+                    yield Diagnostic(message, at, severity="warning")
             continue
         if own.momentum and "momentum" not in RULE_DEFAULTS[rule]:
             yield Diagnostic(f"`{name}` has a `momentum`, which {rule} does not use", at, severity="warning")

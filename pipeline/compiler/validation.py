@@ -39,10 +39,10 @@ def validate(model: type[Model], tree: Tree, subject: str, plain: Any = None) ->
     try:
         return model.model_validate(tree.plain() if plain is None else plain)
     except ValidationError as failure:
-        raise PipelineError(*distinct(list(_explain(model, tree, subject, failure.errors())))) from None
+        raise PipelineError(*distinct(_explain(model, tree, subject, failure.errors()))) from None
 
 
-def distinct(problems: Sequence[Diagnostic]) -> list[Diagnostic]:
+def distinct(problems: Iterable[Diagnostic]) -> list[Diagnostic]:
     """One diagnostic for each cause: what a loop repeats, or one flat input causes, is told once, with a count."""
     groups: dict[object, list[Diagnostic]] = {}
     for each in problems:
@@ -57,6 +57,10 @@ def distinct(problems: Sequence[Diagnostic]) -> list[Diagnostic]:
             first = replace(first, notes=(*first.notes, f"The same holds for {more} more layer{'s' * (more > 1)}."))
         found.append(first)
     return found
+
+
+def in_line_order(problems: Iterable[Diagnostic]) -> list[Diagnostic]:
+    return sorted(problems, key=lambda each: each.at.line if each.at else 0)
 
 
 def _explain(model: type[BaseModel], tree: Tree, subject: str, errors: list[ErrorDetails]) -> Iterator[Diagnostic]:
@@ -148,7 +152,8 @@ def main_key(models: Iterable[type[BaseModel]], key: str) -> str | None:
             for inner in _models(field.annotation):
                 if (field.alias or name) == key and issubclass(inner, Abbreviated):
                     return inner.main_key
-                pending += [inner] * (inner not in pending)
+                if inner not in pending:
+                    pending.append(inner)
     return None
 
 

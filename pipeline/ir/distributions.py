@@ -1,4 +1,4 @@
-"""What the values of a prediction stand for, and its quantiles, on numpy."""
+"""The distribution that a prediction describes, and its quantiles, computed with numpy."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

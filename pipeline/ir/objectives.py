@@ -70,7 +70,7 @@ class Loss(Layer):
 
 
 class Tally:
-    """What a metric keeps between batches: by default, an array that is summed."""
+    """A metric's accumulator across batches: by default, an array that is summed."""
 
     def __init__(self, totals: Any) -> None:
         self.totals = np.asarray(totals, np.float64)

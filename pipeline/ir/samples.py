@@ -1,4 +1,4 @@
-"""Choosing and cutting whole samples of a packed value, of any kind and depth.
+"""Indexing and slicing whole samples of a packed value, of any kind and depth.
 
 Each tensor of a value runs along one axis. Axis 0 counts samples, each sequence level adds an axis, and the entries of
 sparse rows add a last one. `_fan_out` gives, for each item of an axis, how many items of the next it has.

@@ -1,4 +1,4 @@
-"""What a layer's type rule can do: state what it needs, refuse with a fix, and declare parameters."""
+"""`Scope`, through which a layer's `infer` checks its inputs, reports errors and declares parameters."""
 
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -100,16 +100,14 @@ class Scope:
                     f"uses {shared} for the ids of both `{left.input}` and `{right.input}`, "
                     f"which {'have' if is_sure else 'may have'} different vocabularies"
                 )
-                self.warn(
-                    message, b, fix=ONE_VOCABULARY, code="two-vocabularies" if is_sure else "vocabularies-may-differ"
-                )
+                code = "two-vocabularies" if is_sure else "vocabularies-may-differ"
+                self.warn(message, b, fix=ONE_VOCABULARY, code=code)
 
     def unused(self, option: str, reason: str) -> None:
         """Warn that an option has no effect here, unless it has its default value."""
         if getattr(self.layer, option) != type(self.layer).model_fields[option].default:
-            self.warn(
-                f"has `{option}`, which has no effect: {reason}", option=option, fix="Leave it out.", code="no-effect"
-            )
+            message = f"has `{option}`, which has no effect: {reason}"
+            self.warn(message, option=option, fix="Leave it out.", code="no-effect")
 
     def bias(self, shape: Sequence[int], given: Bias, role: str = "bias", init: Init = ZEROS) -> None:
         """Declare a parameter that the spec can switch off; `forward` uses `weights.get(role)`."""
@@ -220,9 +218,8 @@ class Scope:
         root = self.context.types[self.context.root(type.name)]
         message = f"needs a sequence, but `{type.name}` is {type.extent}"
         if root.name not in self.context.declared_at and root.name not in self.context.nodes:
-            fix = (
-                f"`{root.name}` is the value of one step. Move this layer out of the step, or use a cell and a memory."
-            )
+            advice = "Move this layer out of the step, or use a cell and a memory."
+            fix = f"`{root.name}` is the value of one step. {advice}"
             raise self.problem(message, type, fix=fix, code="one-step")
         if root.name not in self.context.declared_at:
             fix = f"`{root.name}` leaves one row for each sample. Read the sequence that it was made from instead."
@@ -244,9 +241,8 @@ class Scope:
             if type.depth > max(depths):
                 level = ", level: inner" if max(depths) else ""
                 fix = f"To pool it, add:  pooled: {{op: pool, input: {type.name}, how: mean{level}}}"
-            raise self.problem(
-                f"needs {wanted}, but `{type.name}` is {type.extent}", type, fix=fix, code="depth", most=max(depths)
-            )
+            message = f"needs {wanted}, but `{type.name}` is {type.extent}"
+            raise self.problem(message, type, fix=fix, code="depth", most=max(depths))
 
     def same_steps(self, *types: Type) -> tuple[Level, ...]:
         """Require values to meet row by row, and give their common levels."""
@@ -291,9 +287,8 @@ class Scope:
                     f"needs values of one shape, but `{first.name}` is {list(first.shape)} "
                     f"and `{other.name}` is {list(other.shape)}"
                 )
-                fix = (
-                    f"To make them equal, add:  resized: {{op: fc, input: {other.name}, size: {as_option(first.size)}}}"
-                )
+                size = as_option(first.size)
+                fix = f"To make them equal, add:  resized: {{op: fc, input: {other.name}, size: {size}}}"
                 raise self.problem(message, other, first, fix=fix, code="shape")
         return first.shape
 

@@ -105,9 +105,8 @@ def _sum_of(terms: Iterable[_Term]) -> Any:
     collected = Counter[tuple[_Factor, ...]]()
     for factors, coefficient in terms:
         collected[tuple(sorted(factors, key=str))] += coefficient
-    products = sorted(
-        (factors for factors in collected if collected[factors]), key=lambda each: (-len(each), str(each))
-    )
+    products = [factors for factors in collected if collected[factors]]
+    products.sort(key=lambda each: (-len(each), str(each)))
     if not any(products):
         return collected[()]
     return SymbolicSize(tuple((factors, collected[factors]) for factors in products))

@@ -1,20 +1,16 @@
 """The option `positive`, which picks one class of a label by its name or its id."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import BeforeValidator, NonNegativeInt
 
+from pipeline.ir.options import flag_as_word
 from pipeline.ir.scope import Scope
 from pipeline.ir.sizes import at_least
 from pipeline.ir.types import Type
 from pipeline.syntax.diagnostics import suggest
 
-
-def _flag_as_name(given: Any) -> Any:
-    return str(given).lower() if isinstance(given, bool) else given
-
-
-ClassChoice = Annotated[NonNegativeInt | str, BeforeValidator(_flag_as_name)]
+ClassChoice = Annotated[NonNegativeInt | str, BeforeValidator(flag_as_word)]
 
 
 def _find(label: Type, choice: int | str) -> int | None:

@@ -11,7 +11,7 @@ EXCERPT_WIDTH = 140
 
 @dataclass(frozen=True)
 class Source:
-    """A text, under the name that messages call it by."""
+    """The text of a file, and the name that messages show for it."""
 
     name: str
     text: str = field(default="", repr=False, compare=False)
@@ -51,7 +51,7 @@ class Location:
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """One problem. `notes` give the facts, and `fix` says what to write instead.
+    """An error, a warning or a note. `notes` give the facts, and `fix` says what to write instead.
 
     The texts are for people. A program reads `code`, which names the kind of problem, and its data: `layer`,
     `subjects` (the values concerned, then the root cause) and `fields`. `Scope.problem` lists a layer's fields.

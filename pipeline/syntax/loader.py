@@ -134,7 +134,7 @@ class _Composer:
             entry = self.tree(next(self.events), depth)
             entry.key_at = key_at
             if key.value == "<<" and not key.style:
-                for base in entry.value if isinstance(entry.value, list) else [entry]:
+                for base in entry.as_list():
                     if not isinstance(base.value, dict):
                         refuse("`<<` merges mappings only", entry.at)
                     merged = base.value | merged

@@ -40,13 +40,12 @@ def override(root: Tree, assignment: str, main_key: Callable[[str], str | None])
     if not equals or not key.strip():
         refuse("`--set` takes KEY=VALUE", at, "For example:  --set train.epochs=3")
     path = key.strip().split(".")
-    variables = root.get("vars")
-    if variables and variables.get(path[0]) and not root.get(path[0]):
+    variables = root.entries_of("vars")
+    if path[0] in variables and not root.get(path[0]):
         path = ["vars", *path]
     # A misspelt variable would be set, and never read.
     if path[0] == "vars" and path[1:] and not re.search(rf"\b{re.escape(path[1])}\b", root.at.source.text):
-        known = variables.value if variables and isinstance(variables.value, dict) else ()
-        refuse(f"the spec has no variable `{path[1]}`", at, suggest(path[1], known))
+        refuse(f"the spec has no variable `{path[1]}`", at, suggest(path[1], variables))
     value = parse_tree(Source(at.source.name, text)).plain()
     return _assign(root, path, Tree.of(value, at), main_key)
 

@@ -36,7 +36,7 @@ class Expander:
         return {name: self.lookup(name, {}, tree.at) for name, tree in self.written.items()}
 
     def expand(self, tree: Tree, local: Bindings) -> Tree:
-        self.spend(1, tree.at)
+        self.count_values(1, tree.at)
         value = tree.value
         if is_loop(tree):
             value = list(self.items([tree], local))
@@ -45,21 +45,21 @@ class Expander:
         elif isinstance(value, list):
             value = list(self.items(value, local))
         elif isinstance(value, str) and "$" in value:
-            return self.placed(self.substitute(value, local, tree.at), tree, 0)
+            return self.located(self.substitute(value, local, tree.at), tree, 0)
         return Tree(value, tree.at, tree.key_at)
 
-    def placed(self, value: Any, place: Tree, depth: int) -> Tree:
+    def located(self, value: Any, place: Tree, depth: int) -> Tree:
         """A variable's value, located where it is used."""
-        self.spend(1, place.at)
+        self.count_values(1, place.at)
         if depth > MAX_DEPTH:
             refuse(f"values are nested more than {MAX_DEPTH} deep", place.at)
         if isinstance(value, dict):
-            value = {key: self.placed(each, place, depth + 1) for key, each in value.items()}
+            value = {key: self.located(each, place, depth + 1) for key, each in value.items()}
         elif isinstance(value, list):
-            value = [self.placed(each, place, depth + 1) for each in value]
+            value = [self.located(each, place, depth + 1) for each in value]
         return Tree(value, place.at, None if depth else place.key_at)
 
-    def spend(self, values: int, at: Location) -> None:
+    def count_values(self, values: int, at: Location) -> None:
         self.values += values
         if self.values > MAX_VALUES:
             refuse(f"the spec expands to more than {MAX_VALUES:,} values", at)
@@ -74,7 +74,7 @@ class Expander:
             name = self.text(self.substitute(key, local, entry.head), entry.head) if "$" in key else key
             if name in found:
                 if found[name].head == entry.head:
-                    fix = f"Put the loop's variable in the name, as in `{key}_${next(reversed(list(local)))}`."
+                    fix = f"Put the loop's variable in the name, as in `{key}_${list(local)[-1]}`."
                     refuse(f"the loop defines `{name}` more than once", entry.head, fix)
                 refuse(f"`{name}` is given twice, first at line {found[name].head.line}", entry.head)
             found[name] = self.expand(entry, local)
@@ -85,9 +85,8 @@ class Expander:
             if not is_loop(item):
                 yield self.expand(item, local)
                 continue
-            body = item.value["do"]
             for bindings in self.iterations(item, local):
-                yield from self.items(body.value if isinstance(body.value, list) else [body], bindings)
+                yield from self.items(item.value["do"].as_list(), bindings)
 
     def iterations(self, loop: Tree, local: Bindings) -> Iterator[Bindings]:
         """The bindings of each iteration. Several variables of one loop advance together."""
@@ -103,7 +102,7 @@ class Expander:
             fix = "For every combination, write one loop inside another."
             refuse(f"the variables of one loop advance together, but {counts} values", header.at, fix)
         for values in zip(*columns.values(), strict=True):
-            self.spend(1, header.at)
+            self.count_values(1, header.at)
             yield {**local, **dict(zip(columns, values, strict=True))}
 
     def sequence(self, tree: Tree, local: Bindings) -> list[Any] | range:
@@ -115,7 +114,7 @@ class Expander:
             fix = "Write a list, such as `[5, 10]`, or a range, such as `1..24` or `5..120 by 5`."
             refuse(f"a loop cannot run over `{values}`", tree.at, fix)
         if len(values) > MAX_VALUES:
-            self.spend(len(values), tree.at)
+            self.count_values(len(values), tree.at)
         return values
 
     def substitute(self, text: str, local: Bindings, at: Location) -> Any:

@@ -1,4 +1,4 @@
-"""Values that remember where they were written."""
+"""Parsed YAML values, each with its line and column."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -38,6 +38,15 @@ class Tree:
         if isinstance(self.value, list) and isinstance(key, int) and key < len(self.value):
             return self.value[key]
         return None
+
+    def entries_of(self, key: str) -> dict[str, "Tree"]:
+        """The mapping under a key. It is empty if the key is missing, or holds something else."""
+        found = self.get(key)
+        return found.value if found and isinstance(found.value, dict) else {}
+
+    def as_list(self) -> list["Tree"]:
+        """The items of a list. Any other value is a list of one."""
+        return self.value if isinstance(self.value, list) else [self]
 
     def nearest(self, path: Iterable[str | int]) -> "Tree":
         """The deepest tree along a path. Steps that match nothing, such as the tags of a union, are passed over."""

@@ -1,4 +1,4 @@
-"""Write a spec as a person would: one layer on each line, quotes only where they are needed."""
+"""Writes a spec as YAML: one layer on each line, quotes only where they are needed."""
 
 import json
 import re

@@ -95,13 +95,12 @@ def json_schema() -> Schema:
     ops = [{"const": op, "description": (kind.__doc__ or "").partition("\n")[0]} for op, kind in kinds.items()]
     ops += [{"const": op, "description": block.value["description"].value} for op, block in library_blocks().items()]
     any_op = {"anyOf": [*ops, {"type": "string", "description": "The name of a block."}]}
+    layer = {"type": "object", "properties": {"op": any_op}, "required": ["op"], "allOf": branches}
     defined |= {
         "variable": {"type": "string", "pattern": r"\$", "description": "A variable, or an expression in $(...)."},
         "loop": _loop({}),
         "size_of": _exactly({"of": {"type": "string"}, "plus": _or_variable({"type": "integer"})}, ["of"]),
-        "layers": _entries(
-            "layers", {"type": "object", "properties": {"op": any_op}, "required": ["op"], "allOf": branches}
-        ),
+        "layers": _entries("layers", layer),
         "inputs": _entries("inputs", _or_variable(_ref("Input"))),
         "ops_only": _entries("ops_only", {"properties": {"op": _or_variable({"enum": [*kinds, *library_blocks()]})}}),
     }

@@ -65,12 +65,8 @@ class _Page:
         if shown := list(fields if keys is None else keys):
             yield "| key | takes | default | |\n|---|---|---|---|"
         for key in shown:
-            cells = (
-                f"`{key}`",
-                self.words(fields[key].annotation, fields[key].metadata),
-                _default(fields[key]),
-                texts[key],
-            )
+            field = fields[key]
+            cells = f"`{key}`", self.words(field.annotation, field.metadata), _default(field), texts[key]
             yield "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
 
     def linked_groups(self) -> Iterator[str]:
@@ -106,24 +102,18 @@ def layer_reference() -> str:
     own.sort(key=lambda kind: (issubclass(kind, Metric), issubclass(kind, Loss), _family(kind), kind.op))
     families = {family: list(kinds) for family, kinds in groupby(own, _family)}
     links = {family: ", ".join(f"[`{each.op}`](#{each.op})" for each in kinds) for family, kinds in families.items()}
-    parts = [
-        "# Layers",
-        NOTICE,
-        "\n".join(["| family | ops |\n|---|---|", *(f"| {a} | {b} |" for a, b in links.items())]),
-    ]
-    parts.append("## Shared options")
+    contents = ["| family | ops |\n|---|---|", *(f"| {family} | {ops} |" for family, ops in links.items())]
+    parts = ["# Layers", NOTICE, "\n".join(contents), "## Shared options"]
     parts += [_section(f"Of {name}, where listed:", "\n".join(page.table(base))) for name, base in shared.items()]
     parts.append(_section("### Activations", ", ".join(f"`{name}`" for name in get_args(Activation)) + ".", FORMULAS))
+    shared_texts = {entry for base in shared.values() for entry in option_texts(base).items()}
     for family, kinds in families.items():
         parts.append(f"## {family}")
         for kind in kinds:
             texts = option_texts(kind)
-            usual = {
-                key for base in shared.values() for key, text in option_texts(base).items() if texts.get(key) == text
-            }
-            common = [key for key in texts if key in usual]
+            common = [key for key, text in texts.items() if (key, text) in shared_texts]
             also = "Also " + ", ".join(f"`{key}`" for key in common) + "." if common else None
-            table = "\n".join(page.table(kind, [key for key in texts if key not in usual]))
+            table = "\n".join(page.table(kind, [key for key in texts if key not in common]))
             parts.append(_section(f"### {kind.op}", kind.__doc__, table, also))
     return "\n\n".join([*parts, "## Groups of options", *page.linked_groups()]) + "\n"
 
@@ -132,10 +122,8 @@ def key_reference() -> str:
     page = _Page()
     introduction = f"{NOTICE} [spec.md](spec.md) explains the language, and [layers.md](layers.md) lists the ops."
     top = "\n".join(page.table(Document))
-    return (
-        "\n\n".join(["# Keys of a spec", introduction, "## Top level", top, "## Sections", *page.linked_groups()])
-        + "\n"
-    )
+    parts = ["# Keys of a spec", introduction, "## Top level", top, "## Sections", *page.linked_groups()]
+    return "\n\n".join(parts) + "\n"
 
 
 def _block_entry(name: str, block: Tree) -> str:

@@ -61,11 +61,8 @@ def boxes(spec: Spec, graph: Graph) -> list[Box]:
             owner[name] = owner.get(node.reads[0], node.reads[0])
         elif name not in uses:
             at = node.at if node.at and node.at.line else spec.locate()
-            add(
-                name,
-                (at, node.written.op) if at is node.at else name,
-                Box(_role(graph, name), node.written.op, at.text),
-            )
+            key = (at, node.written.op) if at is node.at else name
+            add(name, key, Box(_role(graph, name), node.written.op, at.text))
         elif uses[name][0] == name:
             pattern = re.sub(r"\d+", "*", name)
             add(name, (pattern, uses[name][1]), Box(_role(graph, name), uses[name][1], pattern))

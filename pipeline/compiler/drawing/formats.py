@@ -23,9 +23,9 @@ def mermaid(spec: Spec, graph: Graph) -> str:
 
     lines = [f'n{number[box]}["{quoted(box.title)}<br>{quoted(box.detail)}"]:::{box.role}' for box in found]
     for box in found:
-        lines += [
-            f"n{number[each]} {'-->' if number[each] < number[box] else '-.->'} n{number[box]}" for each in box.reads
-        ]
+        for source in box.reads:
+            arrow = "-->" if number[source] < number[box] else "-.->"
+            lines.append(f"n{number[source]} {arrow} n{number[box]}")
     lines += [f"classDef {role} fill:{fill},stroke:{INK},color:#111" for role, fill in FILLS.items()]
     return "\n    ".join(["flowchart TD", *lines]) + "\n"
 
@@ -38,13 +38,12 @@ def _arrow(way: list[Slot]) -> str:
     steps = [f"M{way[0].x:.0f} {_top(way[0]) + HEIGHT}"]
     for before, slot in pairwise(way):
         middle = _top(slot) - (PITCH - HEIGHT) // 2
-        steps.append(
-            f"V{_top(before) + HEIGHT}C{before.x:.0f} {middle} {slot.x:.0f} {middle} {slot.x:.0f} {_top(slot) - 6}"
-        )
+        curve = f"C{before.x:.0f} {middle} {slot.x:.0f} {middle} {slot.x:.0f} {_top(slot) - 6}"
+        steps.append(f"V{_top(before) + HEIGHT}{curve}")
     return f'<path d="{"".join(steps)}v6"/>'
 
 
-def _return(source: Slot, target: Slot) -> str:
+def _back_edge(source: Slot, target: Slot) -> str:
     (x, y), (u, v) = ((each.x + each.width / 2, _top(each) + HEIGHT // 2) for each in (source, target))
     far = max(x, u) + MARGIN
     return f'<path stroke-dasharray="4 3" d="M{x:.0f} {y + 8}C{far:.0f} {y + 16} {far:.0f} {v - 16} {u:.0f} {v - 8}"/>'
@@ -53,9 +52,8 @@ def _return(source: Slot, target: Slot) -> str:
 def _box(box: Box, slot: Slot) -> str:
     def card(shift: int) -> str:
         place = f'x="{slot.x - slot.width / 2 + shift:.0f}" y="{_top(slot) + shift}"'
-        return (
-            f'<rect {place} width="{slot.width:.0f}" height="{HEIGHT}" rx="6" fill="{FILLS[box.role]}" stroke="{INK}"/>'
-        )
+        size = f'width="{slot.width:.0f}" height="{HEIGHT}"'
+        return f'<rect {place} {size} rx="6" fill="{FILLS[box.role]}" stroke="{INK}"/>'
 
     def line(text: str, drop: int, style: str) -> str:
         shown = "".join(each if each.isprintable() else "?" for each in text)  # XML has no control characters
@@ -78,7 +76,7 @@ def svg(spec: Spec, graph: Graph) -> str:
         f'<path d="M0 0L6 3L0 6z" fill="{INK}"/></marker>',
         f'<g fill="none" stroke="{INK}" marker-end="url(#head)">',
         *map(_arrow, layout.arrows),
-        *(_return(*pair) for pair in layout.returns),
+        *(_back_edge(*pair) for pair in layout.back_edges),
         "</g>",
         *(_box(box, slot) for box, slot in layout.slots.items()),
         "</svg>\n",

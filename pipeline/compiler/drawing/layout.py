@@ -1,4 +1,4 @@
-"""Places boxes in rows, each below what it reads. An arrow that passes a row takes a narrow slot in it."""
+"""A layered graph layout: each box is in a row below what it reads. An arrow takes a slot in each row between."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +22,7 @@ class Slot:
 class Layout:
     slots: dict[Box, Slot]
     arrows: list[list[Slot]]  # each from its source, through the rows that it passes, to its target
-    returns: list[tuple[Slot, Slot]]  # from one iteration of a loop to the next
+    back_edges: list[tuple[Slot, Slot]]  # from one iteration of a loop to the next
     width: float
     rows: int
 
@@ -54,13 +54,13 @@ def _arrange(row: list[Slot], wanted: Mapping[Slot, float]) -> None:
 def lay_out(boxes: Sequence[Box], widths: Mapping[Box, float]) -> Layout:
     slots = {box: Slot(row, widths[box]) for box, row in _rows(boxes).items()}
     rows: list[list[Slot]] = [[] for _ in range(max(slot.row for slot in slots.values()) + 1)]
-    arrows, returns = [], []
+    arrows, back_edges = [], []
     trails = {box: [slot] for box, slot in slots.items()}  # arrows from one box share their way down
     for box, slot in slots.items():
         rows[slot.row].append(slot)
         for trail in (trails[each] for each in box.reads):
             if trail[0].row >= slot.row:
-                returns.append((trail[0], slot))
+                back_edges.append((trail[0], slot))
                 continue
             for row in range(trail[-1].row + 1, slot.row):
                 trail.append(Slot(row, PASSING_WIDTH, above=[trail[-1]]))
@@ -77,4 +77,4 @@ def lay_out(boxes: Sequence[Box], widths: Mapping[Box, float]) -> Layout:
     left = min(slot.x - slot.width / 2 for slot in everything)
     for slot in everything:
         slot.x -= left
-    return Layout(slots, arrows, returns, max(slot.x + slot.width / 2 for slot in everything), len(rows))
+    return Layout(slots, arrows, back_edges, max(slot.x + slot.width / 2 for slot in everything), len(rows))

@@ -4,8 +4,8 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from pipeline.compiler.passes.final_state import FinalState
-from pipeline.ir.graph import Graph, Node
-from pipeline.ir.layer import Layer, Weights
+from pipeline.ir.graph import Graph
+from pipeline.ir.node import Computation, Node, Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.segments import steps_per_sample
@@ -15,7 +15,7 @@ from pipeline.layers.recurrent import Recurrent
 DIRECTIONS = ("forward", "reverse")
 
 
-class Bidirectional(Layer):
+class Bidirectional(Computation):
     """Runs a forward and a backward recurrent layer at once, as two parts. Its weights' roles are `DIRECTION.ROLE`."""
 
     op = "bidirectional"
@@ -31,7 +31,7 @@ class Bidirectional(Layer):
         return replace(parts["forward"], parts=parts)
 
 
-class Direction(Layer):
+class Direction(Computation):
     """Selects the forward or the backward result of a `Bidirectional` node."""
 
     op = "direction"

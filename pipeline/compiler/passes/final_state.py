@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from pipeline.compiler.passes.rewriting import only_read_once
 from pipeline.ir.graph import Graph
-from pipeline.ir.layer import Weights
-from pipeline.ir.node import Computation
+from pipeline.ir.node import Computation, Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.segments import steps_per_sample
@@ -16,6 +15,8 @@ from pipeline.layers.sequences import Pool
 
 
 class FinalState(Computation):
+    """A recurrent layer fused with the `pool` that takes its last state."""
+
     op = "final_state"
     takes_dense_parts = True
 
@@ -38,10 +39,10 @@ class FinalState(Computation):
 
 
 def fuse_final_states(graph: Graph) -> Graph:
-    nodes, private = dict(graph.nodes), only_read_once(graph)
+    nodes, read_once = dict(graph.nodes), only_read_once(graph)
     for name, node in graph.nodes.items():
         pool = node.layer
-        if type(pool) is not Pool or node.type.levels or node.parameters or pool.input not in private:
+        if type(pool) is not Pool or node.type.levels or node.parameters or pool.input not in read_once:
             continue
         source = graph.nodes[pool.input]
         layer = source.layer

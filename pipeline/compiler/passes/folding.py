@@ -15,10 +15,10 @@ from pipeline.layers.linear import FullyConnected, is_transposed
 
 def fold_batch_norms(graph: Graph, weights: Mapping[str, np.ndarray]) -> tuple[Graph, Mapping[str, np.ndarray]]:
     nodes, parameters, stored = dict(graph.nodes), dict(graph.parameters), dict(weights)
-    private = only_read_once(graph)
+    read_once = only_read_once(graph)
     for name, node in graph.nodes.items():
         norm = node.layer
-        if type(norm) is not BatchNorm or norm.traits.mixes_rows or norm.input not in private:
+        if type(norm) is not BatchNorm or norm.traits.mixes_rows or norm.input not in read_once:
             continue
         source = graph.nodes[norm.input]
         linear = source.layer
@@ -28,7 +28,8 @@ def fold_batch_norms(graph: Graph, weights: Mapping[str, np.ndarray]) -> tuple[G
             continue
         if isinstance(linear, Convolution) and linear.weight_from:
             continue
-        own, before = ({role: weights[each] for role, each in n.parameters.items()} for n in (node, source))
+        own = {role: weights[each] for role, each in node.parameters.items()}
+        before = {role: weights[each] for role, each in source.parameters.items()}
         scale = own["weight"] / np.sqrt(own["variance"] + np.float32(norm.epsilon))
         folded = _scaled(linear, before, scale)
         folded["bias"] = (before.get("bias", 0) - own["mean"]) * scale + own.get("bias", 0)

@@ -5,16 +5,15 @@ from dataclasses import replace
 
 from pipeline.compiler.passes.rewriting import signature
 from pipeline.ir.graph import Graph
-from pipeline.ir.layer import Weights
-from pipeline.ir.node import Computation, Node
+from pipeline.ir.node import Computation, Node, Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
 from pipeline.ir.traits import PURE
 from pipeline.ir.values import Value
 
 
-class Same(Computation, traits=PURE):
-    """An alias: it passes its input on unchanged, under another name."""
+class Alias(Computation, traits=PURE):
+    """Passes its input on unchanged, under another name."""
 
     op = "same"
     takes_dense_parts = True
@@ -35,5 +34,5 @@ def share_repeated_work(graph: Graph) -> Graph:
             key = computed, tuple(node.parameters.values())
             if (same := first.setdefault(key, name)) != name:
                 original[name] = same
-                nodes[name] = Node(name, Same.model_construct(input=Ref(same)), node.type, {}, (same,), node.at)
+                nodes[name] = Node(name, Alias.model_construct(input=Ref(same)), node.type, {}, (same,), node.at)
     return replace(graph, nodes=nodes)

@@ -6,7 +6,7 @@ Running them as one means laying their rows end to end, as if they were one larg
 from collections.abc import Hashable
 
 from pipeline.compiler.passes.rewriting import signature
-from pipeline.compiler.passes.sharing import Same
+from pipeline.compiler.passes.sharing import Alias
 from pipeline.ir.graph import Graph, Node
 
 LARGEST_WEIGHT = 2**16  # past this, stacking a weight costs more than the calls that it saves
@@ -27,7 +27,7 @@ def sibling_groups(graph: Graph) -> list[tuple[Node, ...]]:
     depths = dict.fromkeys(graph.inputs, 0)
     found: dict[tuple[int, Hashable], list[Node]] = {}
     for name, node in graph.nodes.items():
-        depths[name] = max((depths[each] for each in node.reads), default=0) + (not isinstance(node.layer, Same))
+        depths[name] = max((depths[each] for each in node.reads), default=0) + (not isinstance(node.layer, Alias))
         key: Hashable = name
         if _has_stacked_form(node, graph):
             refs, stored = [str(ref) for _, ref in node.layer.references()], list(node.parameters.values())

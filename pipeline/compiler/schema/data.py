@@ -211,8 +211,7 @@ class Data(Reading):
         for name, given in (("test", self.test), ("validation", self.validation)):
             split = Split(fraction=given) if given and isinstance(given, float) else given
             if isinstance(split, Split):
-                by_series = self.series and not (split.columns or split.folds or split.last)
-                if self.series and by_series:
+                if self.series and not (split.columns or split.folds or split.last):
                     split = split.model_copy(update={"time": self.series.time})
                 found[name] = split
         return found

@@ -2,12 +2,12 @@
 
 import itertools
 from collections import Counter
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from pipeline.compiler.schema.column_names import ColumnNames, range_ends, unescape_dots
-from pipeline.ir.options import Abbreviated, OneOrMore, Options, Positive, Size, listed
+from pipeline.ir.options import Abbreviated, OneOrMore, Options, Positive, Size, flag_as_word, listed
 from pipeline.ir.sizes import symbolic
 from pipeline.ir.types import Level, Type
 
@@ -31,19 +31,15 @@ _TYPES_OF_OPTION = {
 }
 
 
-def _spelled(word: Any) -> Any:
-    return str(word).lower() if isinstance(word, bool) else word
-
-
-def _different(words: list[str]) -> list[str]:
+def _unique(words: list[str]) -> list[str]:
     word, times = Counter(words).most_common(1)[0]
     if times > 1:
         raise ValueError(f"has `{word}` more than once")
     return words
 
 
-Word = Annotated[str, BeforeValidator(_spelled, json_schema_input_type=str | float | bool)]
-Words = Annotated[list[Word], Field(min_length=1), AfterValidator(_different)]
+Word = Annotated[str, BeforeValidator(flag_as_word, json_schema_input_type=str | float | bool)]
+Words = Annotated[list[Word], Field(min_length=1), AfterValidator(_unique)]
 FileName = Annotated[str, Field(strict=True, min_length=1)]
 
 
@@ -244,9 +240,8 @@ class Input(Options):
         assert self.shape
         channels, *sides = self.shape
         if not {len(image.mean), len(image.std)} <= {1, channels}:
-            raise ValueError(
-                f"needs one number in `image.mean` and `image.std`, or one for each of {channels} channels"
-            )
+            keys = "`image.mean` and `image.std`"
+            raise ValueError(f"needs one number in {keys}, or one for each of {channels} channels")
         resized = [image.resize] * 2 if isinstance(image.resize, int) else image.resize or sides
         if any(side < cropped for side, cropped in zip(resized, sides, strict=True)):
             raise ValueError(f"has an `image.resize` that is smaller than the {sides} to be cropped from it")
@@ -343,16 +338,9 @@ class Input(Options):
         if self.part_count > 1 or self.date:
             return self.part_count
         # One column may hold a list of numbers.
-        alone = (
-            self.columns
-            or self.has_rows_as_steps
-            or self.ahead
-            or self.standardize
-            or self.quantiles
-            or self.log
-            or self.clip
-        )
-        return 1 if (alone or self.fill is not None) and not self.width else None
+        picks_cells = self.columns or self.has_rows_as_steps or self.ahead
+        is_transformed = self.standardize or self.quantiles or self.log or self.clip or self.fill is not None
+        return 1 if (picks_cells or is_transformed) and not self.width else None
 
     def static_type(self, name: str, fitted_size: int | None) -> Type:
         """`fitted_size` comes from fitted encoders. Without it, a size that waits on data is symbolic."""

@@ -1,4 +1,4 @@
-"""How weights move: `train.optimizer`, `train.schedule` and `train.average`."""
+"""The sections `train.optimizer`, `train.schedule` and `train.average`."""
 
 from collections.abc import Collection
 from itertools import pairwise
@@ -38,15 +38,15 @@ SCHEDULE_OPTIONS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
 }
 
 
-class Named(Abbreviated):
+class NamedRule(Abbreviated):
     main_key = "name"
 
-    def refuse_others(self, name: str, allowed: Collection[str]) -> None:
+    def allow_only(self, name: str, allowed: Collection[str]) -> None:
         if unused := sorted(self.model_fields_set - set(allowed)):
             raise ValueError(f"has `{unused[0]}`, which {name} does not use")
 
 
-class Optimizer(Named):
+class Optimizer(NamedRule):
     """A text alone is the `name`. What is left out takes torch's default for that rule."""
 
     name: Literal["sgd", "adagrad", "rmsprop", "adadelta", "adam", "adamw", "adamax"] = "adam"
@@ -68,7 +68,7 @@ class Optimizer(Named):
     epsilon: NonNegative | None = None
     """For all but sgd: keeps the divisor away from zero."""
     l1: NonNegative = 0.0
-    """Pulls each weight towards zero by a fixed amount."""
+    """The L1 penalty, which moves each weight towards zero by a fixed amount."""
     l2: NonNegative | None = None
     """Weight decay. The default is 0, and 0.01 for adamw."""
     clip: Positive | None = None
@@ -78,7 +78,7 @@ class Optimizer(Named):
 
     @model_validator(mode="after")
     def _only_its_own_options(self) -> Self:
-        self.refuse_others(self.name, ["name", "formula", "l1", "l2", "clip", "clip_norm", *RULE_DEFAULTS[self.name]])
+        self.allow_only(self.name, ["name", "formula", "l1", "l2", "clip", "clip_norm", *RULE_DEFAULTS[self.name]])
         return self
 
     def setting(self, key: str) -> Any:
@@ -88,7 +88,7 @@ class Optimizer(Named):
         return (RULE_DEFAULTS[self.name] | classic).get(key, 0.0) if given is None else given
 
 
-class Schedule(Named):
+class Schedule(NamedRule):
     """A factor on the learning rate as training goes on. A text alone is the `name`."""
 
     name: Literal["constant", "cosine", "linear", "polynomial", "exponential", "step", "inverse", "piecewise"] = (
@@ -119,7 +119,7 @@ class Schedule(Named):
     @model_validator(mode="after")
     def _only_its_own_options(self) -> Self:
         needed, optional = SCHEDULE_OPTIONS[self.name]
-        self.refuse_others(f"the {self.name} schedule", ["name", "warmup", *needed, *optional])
+        self.allow_only(f"the {self.name} schedule", ["name", "warmup", *needed, *optional])
         if missing := [f"`{key}`" for key in needed if key not in self.model_fields_set or getattr(self, key) is None]:
             raise ValueError(f"needs {' and '.join(missing)}")
         if self.until is not None and len(self.factors or ()) != len(self.until) + 1:

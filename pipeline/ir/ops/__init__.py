@@ -1,4 +1,4 @@
-"""What a layer may do. The torch backend runs each operation; the ONNX backend emits nodes for it."""
+"""The operations that a layer's `forward` can use. The torch and ONNX backends each implement them."""
 
 from typing import Protocol
 

@@ -56,15 +56,15 @@ class LstmCell(Cell):
 
     def update(self, ops: TensorOps, gates: Tensor, before: Tensor, peepholes: Tensor | None) -> list[Tensor]:
         """(h, c) from the complete gates and the cell before."""
-        admit, forget, candidate, show = ops.split(gates, [self.size] * 4, -1)
+        input_gate, forget_gate, candidate, output_gate = ops.split(gates, [self.size] * 4, -1)
         peep = [] if peepholes is None else ops.split(peepholes, [self.size] * 3, -1)
         if peep:
-            admit, forget = admit + before * peep[0], forget + before * peep[1]
-        cell = activate(ops, self.gate_act, forget) * before
-        cell = cell + activate(ops, self.gate_act, admit) * activate(ops, self.act, candidate)
+            input_gate, forget_gate = input_gate + before * peep[0], forget_gate + before * peep[1]
+        cell = activate(ops, self.gate_act, forget_gate) * before
+        cell = cell + activate(ops, self.gate_act, input_gate) * activate(ops, self.act, candidate)
         if peep:
-            show = show + cell * peep[2]
-        return [activate(ops, self.gate_act, show) * activate(ops, self.state_act, cell), cell]
+            output_gate = output_gate + cell * peep[2]
+        return [activate(ops, self.gate_act, output_gate) * activate(ops, self.state_act, cell), cell]
 
 
 @dataclass(frozen=True)

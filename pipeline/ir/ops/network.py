@@ -1,4 +1,4 @@
-"""The heavy operations, which each backend does in its own best way."""
+"""Embedding, segment, batch norm and recurrent operations, for which each backend has its own kernels."""
 
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
