@@ -18,7 +18,8 @@ START, END, TRANSITIONS = range(3)  # rows of the weight
 def path_score(ops: Ops, scores: Tensor, lengths: Tensor, weight: Tensor, path: Tensor) -> Tensor:
     """[sequences]: the score of the path that has the tag `path[i]` at each step `i`."""
     step, cells, tags = positions(ops, lengths), ops.reshape(weight, [-1]), ops.size(weight, 1)
-    arriving = ops.gather(cells, ops.where(step > 0, previous(ops, path) + TRANSITIONS, START) * tags + path)
+    source_row = ops.where(step > 0, previous(ops, path) + TRANSITIONS, START)
+    arriving = ops.gather(cells, source_row * tags + path)
     leaving = ops.where(step + 1 < repeat_rows(ops, lengths, lengths), 0, ops.gather(cells, path + tags * END))
     own = ops.squeeze(ops.gather_along(scores, ops.unsqueeze(path, 1), 1), 1)
     return ops.segment_reduce("sum", arriving + own + leaving, lengths)

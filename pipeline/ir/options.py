@@ -42,11 +42,6 @@ def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def flag_as_word(value: Any) -> Any:
-    """YAML's `true` and `false` as text, where they name a class or a category."""
-    return str(value).lower() if isinstance(value, bool) else value
-
-
 def _not_a_flag(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a whole number")

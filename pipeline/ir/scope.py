@@ -218,8 +218,9 @@ class Scope:
         root = self.context.types[self.context.root(type.name)]
         message = f"needs a sequence, but `{type.name}` is {type.extent}"
         if root.name not in self.context.declared_at and root.name not in self.context.nodes:
-            advice = "Move this layer out of the step, or use a cell and a memory."
-            fix = f"`{root.name}` is the value of one step. {advice}"
+            fix = (
+                f"`{root.name}` is the value of one step. Move this layer out of the step, or use a cell and a memory."
+            )
             raise self.problem(message, type, fix=fix, code="one-step")
         if root.name not in self.context.declared_at:
             fix = f"`{root.name}` leaves one row for each sample. Read the sequence that it was made from instead."

@@ -47,7 +47,7 @@ def _from_heads(ops: Ops, padded: Tensor, lengths: Tensor, size: int) -> Tensor:
     return from_padded(ops, ops.transpose(padded, [0, 2, 1, 3]), lengths, [size])
 
 
-def _visible(ops: Ops, real: Tensor, causal: bool) -> Tensor:
+def _attention_mask(ops: Ops, real: Tensor, causal: bool) -> Tensor:
     """Which keys each query sees: [sequences, 1, 1 or queries, keys]. Only self-attention may be `causal`."""
     mask = ops.unsqueeze(ops.unsqueeze(real, 1), 1)
     if not causal:
@@ -88,7 +88,7 @@ class Attention(Activated, op="attention", traits=PURE):
     score: Literal["dot", "additive"] = "dot"
     """`dot` is `sum(query * key) * scale`. `additive` is `sum(weight * score_act(query + key))`."""
     heads: Size = 1
-    """Cut query, keys and input into this many parts, which attend apart."""
+    """The number of attention heads. Query, keys and input are each split among them."""
     scale: float | None = None
     """A factor on the scores. For `dot`, by default 1 / sqrt(the size of a head's query)."""
     weight: Bias = False
@@ -129,25 +129,23 @@ class Attention(Activated, op="attention", traits=PURE):
 
     def forward(self, ops: Ops, weights: Weights, input: Value, query: Value, keys: Value | None = None) -> Value:
         keys, lengths, size = keys or input, input.lengths[-1], query.type.size
-        asked, offered, values = flat(ops, query), flat(ops, keys), flat(ops, input)
+        query_rows, key_rows, values = flat(ops, query), flat(ops, keys), flat(ops, input)
         if len(query.lengths) == len(input.lengths):
             if self.score == "dot" and not weights:
-                queries, _ = _to_heads(ops, asked, query.lengths[-1], self.heads, size)
-                offered, real = _to_heads(ops, offered, lengths, self.heads, size)
+                queries, _ = _to_heads(ops, query_rows, query.lengths[-1], self.heads, size)
+                key_rows, real = _to_heads(ops, key_rows, lengths, self.heads, size)
                 values, _ = _to_heads(ops, values, lengths, self.heads, input.type.size)
-                found = ops.attend(queries, offered, values, _visible(ops, real, False), self.factor(size), 0)
+                found = ops.attend(queries, key_rows, values, _attention_mask(ops, real, False), self.factor(size), 0)
                 return query.with_data(_from_heads(ops, found, query.lengths[-1], input.type.size))
             first, lengths = (repeat_rows(ops, each, query.lengths[-1]) for each in (starts(ops, lengths), lengths))
             rows = spans(ops, first, lengths)  # each query gets its own copy of its sequence
-            offered, values = ops.gather(offered, rows), ops.gather(values, rows)
-        shares = segment_softmax(
-            ops, self.scores(ops, weights, repeat_rows(ops, asked, lengths), offered, size), lengths
-        )
-        weighted = ops.reshape(values, [-1, self.heads, input.type.size // self.heads]) * ops.unsqueeze(shares, 2)
+            key_rows, values = ops.gather(key_rows, rows), ops.gather(values, rows)
+        scores = self.scores(ops, weights, repeat_rows(ops, query_rows, lengths), key_rows, size)
+        alignment = segment_softmax(ops, scores, lengths)
+        weighted = ops.reshape(values, [-1, self.heads, input.type.size // self.heads]) * ops.unsqueeze(alignment, 2)
         found = ops.segment_reduce("sum", ops.reshape(weighted, [-1, input.type.size]), lengths)
-        return replace(
-            query.with_data(found), parts={self.alignment: input.with_data(shares)} if self.alignment else {}
-        )
+        parts = {self.alignment: input.with_data(alignment)} if self.alignment else {}
+        return replace(query.with_data(found), parts=parts)
 
     def scores(self, ops: Ops, weights: Weights, queries: Tensor, keys: Tensor, size: int) -> Tensor:
         """[steps, heads] from a query and a key at each step."""
@@ -156,9 +154,9 @@ class Attention(Activated, op="attention", traits=PURE):
             scores = terms @ weights["weight"]
         else:
             terms = ops.reshape(terms, [-1, self.heads, size // self.heads])
-            scores = ops.reduce(
-                "sum", terms * ops.reshape(weights["weight"], [self.heads, -1]) if weights else terms, 2
-            )
+            if weights:
+                terms = terms * ops.reshape(weights["weight"], [self.heads, -1])
+            scores = ops.reduce("sum", terms, 2)
         return scores if self.factor(size) == 1 else scores * self.factor(size)
 
 
@@ -167,7 +165,7 @@ class SelfAttention(Activated, op="self_attention", traits=PURE):
 
     input: Ref
     heads: Size = 1
-    """How many attend apart. It divides `size`."""
+    """The number of attention heads. It divides `size`."""
     size: Size | None = None
     """Of the queries, keys, values and result. By default the input's."""
     causal: bool = False
@@ -216,7 +214,7 @@ class SelfAttention(Activated, op="self_attention", traits=PURE):
         projected = ops.linear(flat(ops, input), weights["weight"], weights.get("bias"))
         padded, real = _to_heads(ops, projected, lengths, 3 * heads, 3 * size)
         queries, keys, values = ops.split(padded, [heads] * 3, 1)
-        mask = _visible(ops, real, self.causal)
+        mask = _attention_mask(ops, real, self.causal)
         bias = self._score_bias(ops, weights["relative_bias"], ops.size(real, 1)) if self.relative_buckets else None
         found = ops.attend(queries, keys, values, mask, 1 / math.sqrt(size // heads), self.attention_dropout, bias)
         joined = _from_heads(ops, found, lengths, size)
@@ -232,7 +230,7 @@ class SelfAttention(Activated, op="self_attention", traits=PURE):
 
 
 class LayerNorm(Activated, op="layer_norm", traits=PURE):
-    """Gives the values of each row mean 0 and variance 1, then a learned scale and shift for each."""
+    """Layer normalisation: each row gets mean 0 and variance 1, then a learned scale and shift for each value."""
 
     input: Ref
     epsilon: Positive = 1e-5
@@ -289,9 +287,8 @@ class PositionEmbedding(Activated, op="position_embedding", traits=PURE):
             first_steps = ops.arange(ops.size(place)) - place
             place = (so_far - ops.gather(so_far - counted, first_steps)) * counted + self.padding_id
         if self.positions:
-            return input.with_data(
-                flat(ops, input) + ops.lookup(weights["weight"], ops.minimum(place, self.positions - 1))
-            )
+            vectors = ops.lookup(weights["weight"], ops.minimum(place, self.positions - 1))
+            return input.with_data(flat(ops, input) + vectors)
         rates = ops.constant([10_000 ** (-(index - index % 2) / size) for index in range(size)])
         angles = ops.unsqueeze(ops.cast(place, "float"), 1) * rates
         even = ops.constant([index % 2 == 0 for index in range(size)], "bool")

@@ -12,9 +12,8 @@ Item = TypeVar("Item")
 
 Count = Annotated[int, Field(ge=0, lt=2**40)]
 Sizes = Size | Annotated[list[Size], Field(min_length=1)]
-Margins = (
-    Count | Annotated[list[Count | Annotated[list[Count], Field(min_length=2, max_length=2)]], Field(min_length=1)]
-)
+Margin = Count | Annotated[list[Count], Field(min_length=2, max_length=2)]  # one for both ends, or [before, after]
+Margins = Count | Annotated[list[Margin], Field(min_length=1)]
 
 
 def per_axis(given: Item | list[Item], axes: int) -> list[Item]:

@@ -20,7 +20,7 @@ UNIT_VARIANCE = constant(1.0)  # not `ONES`, because `init: normal` replaces thi
 
 
 class BatchNorm(Activated, op="batch_norm", traits=Traits(has_state=True)):
-    """Gives each value, or each channel of an image, mean 0 and variance 1, then a learned scale and bias.
+    """Batch normalisation of each value, or each channel of an image, followed by a learned scale and bias.
 
     Training uses the batch's statistics, over all steps of a sequence, and keeps running averages for inference.
     """
@@ -58,10 +58,11 @@ class BatchNorm(Activated, op="batch_norm", traits=Traits(has_state=True)):
             stored = weights["weight"], weights.get("bias"), weights["mean"], weights["variance"]
             return input.with_data(ops.batch_norm(input.data, *stored, self.epsilon, self.momentum, self.unbiased))
         channels, pixels = input.type.shape[0], math.prod(input.type.shape[1:])
-        rows = ops.reshape(ops.transpose(ops.reshape(input.data, [-1, channels, pixels]), [0, 2, 1]), [-1, channels])
+        channels_last = ops.transpose(ops.reshape(input.data, [-1, channels, pixels]), [0, 2, 1])
+        rows = ops.reshape(channels_last, [-1, channels])
         count = ops.maximum(ops.cast(ops.size(rows), "float"), 1.0)
         centred = rows - ops.reduce("sum", rows, 0) / count
-        spread = ops.apply("sqrt", ops.reduce("sum", centred * centred, 0) / count + self.epsilon)
-        normed = plus_bias(centred / spread * weights["weight"], weights)
+        std = ops.apply("sqrt", ops.reduce("sum", centred * centred, 0) / count + self.epsilon)
+        normed = plus_bias(centred / std * weights["weight"], weights)
         restored = ops.transpose(ops.reshape(normed, [-1, pixels, channels]), [0, 2, 1])
         return input.with_data(shaped(ops, ops.reshape(restored, [-1, input.type.size]), input.type.shape))

@@ -25,7 +25,7 @@ Target = Annotated[float, Field(gt=0, le=1)]
 
 
 class FittedAfterTraining(Layer):
-    """A layer whose weights no optimiser moves."""
+    """A layer whose weights are fitted on the validation rows, and not by the optimiser."""
 
     input: Ref
     """A probability for each class, or one of class 1."""
@@ -44,7 +44,7 @@ class FittedAfterTraining(Layer):
 
 
 class Calibrate(FittedAfterTraining, op="calibrate", traits=PURE):
-    """Probabilities that come true as often as they say: `softmax(scale * log(input) + bias)`.
+    """Calibrated probabilities: `softmax(scale * log(input) + bias)`.
 
     For two classes this is Platt scaling. `run` fits it on the validation rows, and until then it changes nothing.
     """
@@ -57,12 +57,12 @@ class Calibrate(FittedAfterTraining, op="calibrate", traits=PURE):
         return dense(input.size)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
-        chances = flat(ops, input)
+        probs = flat(ops, input)
         if input.type.size != 1:
-            logits = safe_log(ops, chances) * weights["scale"] + weights["bias"]
+            logits = safe_log(ops, probs) * weights["scale"] + weights["bias"]
             return replace(input.with_data(ops.softmax(logits)), logits=logits, activation="softmax")
-        odds = input.logits if input.activation == "sigmoid" else safe_log(ops, chances) - safe_log(ops, 1 - chances)
-        logits = ops.clip(odds, -LARGEST_LOGIT, LARGEST_LOGIT) * weights["scale"] + weights["bias"]
+        logits = input.logits if input.activation == "sigmoid" else safe_log(ops, probs) - safe_log(ops, 1 - probs)
+        logits = ops.clip(logits, -LARGEST_LOGIT, LARGEST_LOGIT) * weights["scale"] + weights["bias"]
         return replace(input.with_data(ops.apply("sigmoid", logits)), logits=logits, activation="sigmoid")
 
 
@@ -100,5 +100,5 @@ class Threshold(FittedAfterTraining, op="threshold", traits=PURE):
         return ids(2)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
-        chance = ops.squeeze(ops.slice(flat(ops, input), input.type.size - 1, None, 1), 1)
-        return input.with_data(ops.cast(chance > weights["cut"], "int"))
+        probability = ops.squeeze(ops.slice(flat(ops, input), input.type.size - 1, None, 1), 1)
+        return input.with_data(ops.cast(probability > weights["cut"], "int"))

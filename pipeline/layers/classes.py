@@ -1,14 +1,19 @@
 """The option `positive`, which picks one class of a label by its name or its id."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import BeforeValidator, NonNegativeInt
 
-from pipeline.ir.options import flag_as_word
 from pipeline.ir.scope import Scope
 from pipeline.ir.sizes import at_least
 from pipeline.ir.types import Type
 from pipeline.syntax.diagnostics import suggest
+
+
+def flag_as_word(value: Any) -> Any:
+    """YAML's `true` and `false` as text, where they name a class or a category."""
+    return str(value).lower() if isinstance(value, bool) else value
+
 
 ClassChoice = Annotated[NonNegativeInt | str, BeforeValidator(flag_as_word)]
 

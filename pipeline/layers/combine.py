@@ -118,9 +118,8 @@ class Choose(Activated, op="choose", traits=PURE):
         fits = at_least(len(input), by.size) if by.kind == "ids" else same_size(by.size, len(input))
         if not fits and not _is_share(by, input):
             message = f"has {len(input)} inputs to choose from, but `{by.name}` is {by}"
-            raise scope.problem(
-                message, by, fix=f"Give `{by.name}` `size: {len(input)}`.", code="size", resize=len(input)
-            )
+            fix = f"Give `{by.name}` `size: {len(input)}`."
+            raise scope.problem(message, by, fix=fix, code="size", resize=len(input))
         return dense(*scope.same_shape(*input), levels=scope.same_steps(*input, by))
 
     def forward(self, ops: Ops, weights: Weights, input: list[Value], by: Value) -> Value:

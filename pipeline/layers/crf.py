@@ -5,16 +5,17 @@ from pipeline.ir.layer import Layer, Weights
 from pipeline.ir.objectives import Loss
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
-from pipeline.ir.parameters import DEFAULT, ZEROS, Weight
+from pipeline.ir.parameters import ZEROS, Weight
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, steps_per_sample
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Level, Type, ids
 from pipeline.ir.values import Value
 from pipeline.layers.losses import check_label
+from pipeline.layers.matrices import named
 
 
-class Chain(Layer):
+class CrfLayer(Layer):
     input: Ref
     """A raw score for each tag at each step."""
     weight: Weight | None = None
@@ -26,13 +27,11 @@ class Chain(Layer):
     def declare_transitions(self, scope: Scope, input: Type) -> None:
         scope.require_sequence(input)
         scope.require_dense(input)
-        options = self.weight or DEFAULT
-        if not options.name:
-            options = options.model_copy(update={"name": f"{input.name}.transitions"})
+        options = named(self.weight, f"{input.name}.transitions")
         scope.parameter("weight", (input.size + TRANSITIONS, input.size), options, ZEROS)
 
 
-class Crf(Chain, Loss, op="crf", traits=PURE):
+class Crf(CrfLayer, Loss, op="crf", traits=PURE):
     """Minus the log of the probability of a sample's whole sequence of tags. `viterbi` gives the best sequence."""
 
     label: Ref
@@ -50,7 +49,7 @@ class Crf(Chain, Loss, op="crf", traits=PURE):
         return Value(input.type, ops.log_partition(*chain) - path_score(ops, *chain, label.data))
 
 
-class Viterbi(Chain, op="viterbi", traits=PURE):
+class Viterbi(CrfLayer, op="viterbi", traits=PURE):
     """The sequence of tags to which a `crf` gives the highest probability."""
 
     def infer(self, scope: Scope, input: Type) -> Type:

@@ -14,7 +14,7 @@ from pipeline.ir.sizes import as_option, at_least, same_size
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Level, Type, ids
 from pipeline.ir.values import Tensor, Value
-from pipeline.layers.losses import Likelihood, safe_log
+from pipeline.layers.losses import Likelihood
 
 
 class CtcLayer(Layer):
@@ -28,9 +28,8 @@ class CtcLayer(Layer):
         scope.require_sequence(input)
         scope.require_dense(input)
         if not at_least(input.size, 2):
-            raise scope.problem(
-                f"needs a class for the blank and at least one more, but `{input.name}` has 1", input, code="size"
-            )
+            message = f"needs a class for the blank and at least one more, but `{input.name}` has 1"
+            raise scope.problem(message, input, code="size")
         if not at_least(input.size - 1, self.blank_of(input)):
             message = f"has the blank {self.blank}, but `{input.name}` has only {input.size} classes"
             raise scope.problem(message, input, option="blank", fix=f"The last class is {input.size - 1}.")
@@ -41,7 +40,7 @@ def _repeats(ops: Ops, symbols: Tensor, lengths: Tensor) -> Tensor:
     return ops.equal(symbols, previous(ops, symbols)) & (positions(ops, lengths) > 0)
 
 
-def _only(ops: Ops, symbols: Tensor, lengths: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+def _select_steps(ops: Ops, symbols: Tensor, lengths: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
     return ops.gather(symbols, ops.nonzero(kept)), count_where(ops, kept, lengths)
 
 
@@ -74,11 +73,10 @@ class Ctc(CtcLayer, Likelihood, op="ctc", traits=PURE):
         return ()
 
     def cost(self, ops: Ops, weights: Weights, input: Value, label: Value) -> Value:
-        scores, blank = self.scores(ops, input, "softmax"), self.blank_of(input.type)
-        logs = safe_log(ops, flat(ops, input)) if scores is None else ops.log_softmax(scores)
+        logs, blank = self.log_probabilities(ops, input), self.blank_of(input.type)
         frames, given = steps_per_sample(ops, input), ops.to_host(label.data)
-        symbols, lengths = _only(ops, given, steps_per_sample(ops, label), ~ops.equal(given, blank))
-        needed = lengths + count_where(ops, _repeats(ops, symbols, lengths), lengths)  # a blank parts equal symbols
+        symbols, lengths = _select_steps(ops, given, steps_per_sample(ops, label), ~ops.equal(given, blank))
+        needed = lengths + count_where(ops, _repeats(ops, symbols, lengths), lengths)  # a blank between equal symbols
         costs = ops.where(frames >= needed, ops.ctc(logs, frames, symbols, lengths, blank), 0)
         if self.average_gradient:
             costs = ops.with_gradient_of(costs, costs / ops.cast(ops.maximum(frames, 1), "float"))
@@ -98,6 +96,6 @@ class CtcDecode(CtcLayer, op="ctc_decode", traits=PURE):
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         best, frames = ops.to_host(ops.argmax(flat(ops, input), 1)), steps_per_sample(ops, input)
-        silent = _repeats(ops, best, frames) | ops.equal(best, self.blank_of(input.type))
-        symbols, lengths = _only(ops, best, frames, ~silent)
+        dropped = _repeats(ops, best, frames) | ops.equal(best, self.blank_of(input.type))
+        symbols, lengths = _select_steps(ops, best, frames, ~dropped)
         return Value(input.type, ops.to_device(symbols), (lengths,))

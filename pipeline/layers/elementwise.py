@@ -18,46 +18,41 @@ from pipeline.ir.values import Value
 from pipeline.layers.combine import plus_bias
 
 
-class Activate(Activated, op="activation", traits=STACKABLE):
-    """An activation as a layer of its own."""
+class Elementwise(Layer):
+    """A layer whose result has the type of its dense input."""
 
     input: Ref
-    act: Activation
 
     def infer(self, scope: Scope, input: Type) -> Type:
         scope.require_dense(input)
         return input
+
+
+class Activate(Elementwise, Activated, op="activation", traits=STACKABLE):
+    """An activation as a layer of its own."""
+
+    act: Activation
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         return input.with_data(input.data)
 
 
-class DropoutLayer(Layer, op="dropout", traits=Traits(random_in_training=True, stackable=True)):
+class DropoutLayer(Elementwise, op="dropout", traits=Traits(random_in_training=True, stackable=True)):
     """In training, sets a random share of the values to zero. Most layers also have a `dropout` option."""
 
-    input: Ref
     rate: Fraction = 0.5
     scale: Literal["training", "inference"] = "training"
     """Divide by `1 - rate` in training, or multiply by it at inference."""
-
-    def infer(self, scope: Scope, input: Type) -> Type:
-        scope.require_dense(input)
-        return input
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         return Dropout.model_construct(rate=self.rate, scale=self.scale).apply(ops, input)
 
 
-class Scale(Activated, op="scale", traits=STACKABLE):
+class Scale(Elementwise, Activated, op="scale", traits=STACKABLE):
     """`input * by + plus`, with fixed numbers."""
 
-    input: Ref
     by: float = 1.0
     plus: float = 0.0
-
-    def infer(self, scope: Scope, input: Type) -> Type:
-        scope.require_dense(input)
-        return input
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         scaled = input.data if self.by == 1 else input.data * self.by
@@ -107,14 +102,13 @@ class Prelu(Hidden, op="prelu", traits=PURE):
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         count = self.slopes or input.type.shape[0]
         runs = ops.reshape(input.data, [-1, count, input.type.size // count])
-        bent = ops.where(runs > 0, runs, runs * ops.unsqueeze(weights["weight"], 1))
-        return input.with_data(ops.reshape(bent, [-1, *input.type.shape]))
+        activated = ops.where(runs > 0, runs, runs * ops.unsqueeze(weights["weight"], 1))
+        return input.with_data(ops.reshape(activated, [-1, *input.type.shape]))
 
 
-class Clip(Activated, op="clip", traits=PURE):
-    """Each value, brought within limits."""
+class Clip(Elementwise, Activated, op="clip", traits=PURE):
+    """Clamps each value to lie from `min` to `max`."""
 
-    input: Ref
     min: float | None = None
     max: float | None = None
 
@@ -125,10 +119,6 @@ class Clip(Activated, op="clip", traits=PURE):
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("has `min` above `max`")
         return self
-
-    def infer(self, scope: Scope, input: Type) -> Type:
-        scope.require_dense(input)
-        return input
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         return input.with_data(ops.clip(input.data, self.min, self.max))

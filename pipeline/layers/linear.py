@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from pipeline.ir.layer import Activated, Hidden, Weights
+from pipeline.ir.node import Computation
 from pipeline.ir.ops import Ops
 from pipeline.ir.ops.tensors import Fused
 from pipeline.ir.options import Ref, Size
@@ -68,6 +69,11 @@ class FullyConnected(MatrixForEachInput, Activated, op="fc", traits=STACKABLE_WI
             else:
                 total = total + project(ops, each, matrix)
         return input[0].with_data(total)
+
+
+def hidden_activation(layer: Computation | None) -> str | None:
+    """The activation of an `fc`, if it is one that gives neither probabilities nor positive rates."""
+    return layer.act if isinstance(layer, FullyConnected) and layer.act in ("identity", "relu", "tanh") else None
 
 
 class Embedding(Activated, op="embedding", traits=PURE):

@@ -13,7 +13,7 @@ from pipeline.ir.sparse import densify
 from pipeline.ir.traits import PURE, STACKABLE
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Tensor, Value
-from pipeline.layers.linear import FullyConnected, is_transposed
+from pipeline.layers.linear import FullyConnected, hidden_activation, is_transposed
 
 TINY = 1e-37  # keeps the logarithm of a probability that has underflowed finite
 
@@ -25,14 +25,8 @@ def check_label(scope: Scope, input: Type, label: Type, *, binary: bool = False)
     if not same_size(input.size, label.size) and not (binary and is_binary(input, label)):
         noun = "classes" if label.kind == "ids" else "values"
         message = f"compares `{input.name}`, of size {input.size}, with `{label.name}`, which has {label.size} {noun}"
-        raise scope.problem(
-            message,
-            input,
-            label,
-            fix=f"Give `{input.name}` `size: {as_option(label.size)}`.",
-            code="size",
-            resize=label.size,
-        )
+        fix = f"Give `{input.name}` `size: {as_option(label.size)}`."
+        raise scope.problem(message, input, label, fix=fix, code="size", resize=label.size)
     if isinstance(producer := scope.producer(input), FullyConnected):  # it may be tied to an embedding
         for _, _, options in producer.matrices:
             if options and options.name and is_transposed(options):
@@ -57,9 +51,8 @@ def safe_log(ops: Ops, x: Tensor) -> Tensor:
 
 def require_probabilities(scope: Scope, input: Type, act: str, alternative: str = "") -> None:
     """Refuse an `fc` whose activation cannot give probabilities. `act` is the one that would."""
-    producer = scope.producer(input)
-    if isinstance(producer, FullyConnected) and producer.act in ("identity", "relu", "tanh"):
-        message = f"needs probabilities, but the activation of `{input.name}` is {producer.act}"
+    if given := hidden_activation(scope.producer(input)):
+        message = f"needs probabilities, but the activation of `{input.name}` is {given}"
         fix = f"Give `{input.name}` `act: {act}`{alternative}."
         raise scope.problem(message, input, fix=fix, code="needs-probabilities", activation=act)
 
@@ -94,8 +87,8 @@ class Likelihood(Loss):
         wanted, scores = targets(ops, input, label), self.scores(ops, input, "sigmoid")
         if scores is not None:
             return ops.apply("softplus", scores) - scores * wanted
-        chance = flat(ops, input)
-        return -(wanted * safe_log(ops, chance) + (1 - wanted) * safe_log(ops, 1 - chance))
+        probability = flat(ops, input)
+        return -(wanted * safe_log(ops, probability) + (1 - wanted) * safe_log(ops, 1 - probability))
 
 
 class CrossEntropy(Likelihood, op="cross_entropy", traits=STACKABLE):
@@ -107,12 +100,8 @@ class CrossEntropy(Likelihood, op="cross_entropy", traits=STACKABLE):
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
         if is_binary(input, label):
             fix = f"Give `{input.name}` `size: 2`, or use `binary_cross_entropy` with `act: sigmoid`."
-            raise scope.problem(
-                f"needs a probability for each class, but `{input.name}` has size 1",
-                input,
-                fix=fix,
-                code="needs-two-classes",
-            )
+            message = f"needs a probability for each class, but `{input.name}` has size 1"
+            raise scope.problem(message, input, fix=fix, code="needs-two-classes")
         if label.kind == "dense" and label.size == 1 and input.size != 1:
             scope.require_kind(label, "ids")
         levels = check_label(scope, input, label)
@@ -126,7 +115,8 @@ class CrossEntropy(Likelihood, op="cross_entropy", traits=STACKABLE):
         logs, penalty = self.log_probabilities(ops, input), None
         if self.normalizer_penalty is not None:
             total = ops.reduce("logsumexp", flat(ops, input) if self.logits else logs, 1, keep=True)
-            logs, penalty = logs if self.logits else logs - total, total * total * self.normalizer_penalty
+            logs = logs if self.logits else logs - total
+            penalty = total * total * self.normalizer_penalty
         if label.type.kind == "ids":
             loss = ops.nll_loss(logs, label.data)
         else:
@@ -201,9 +191,8 @@ class PoissonLoss(Loss, op="poisson_loss", traits=STACKABLE):
 
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
         scope.require_kind(label, "dense", "sparse")
-        producer = scope.producer(input)
-        if isinstance(producer, FullyConnected) and producer.act in ("identity", "relu", "tanh"):
-            message = f"needs a positive rate, but the activation of `{input.name}` is {producer.act}"
+        if act := hidden_activation(scope.producer(input)):
+            message = f"needs a positive rate, but the activation of `{input.name}` is {act}"
             raise scope.problem(message, input, fix=f"Give `{input.name}` `act: exp` or `act: softplus`.")
         return check_label(scope, input, label)
 

@@ -38,7 +38,7 @@ def _early_products(ops: Ops, x: Tensor, table: Tensor, chosen: Tensor) -> Tenso
 
 
 def draw_classes(ops: Ops, shares: Tensor | None, uniform: Tensor, classes: int) -> Tensor:
-    """The class within whose share of [0, 1) each random number falls. Without `shares`, all are equal."""
+    """Sample a class for each uniform random number, in proportion to `shares`, or else uniformly."""
     if shares is None:
         return ops.minimum(ops.cast(uniform * classes, "int"), classes - 1)
     ends = ops.cumsum(shares)
@@ -93,7 +93,7 @@ class Nce(SampledOutputLoss, op="nce", traits=Traits(random_in_training=True)):
     noise: list[NonNegative] | None = None
     """How often to draw each class, in proportion. By default, all equally."""
     link: Literal["exp", "sigmoid"] = "exp"
-    """What signs a score into a probability. With `exp`, a softmax over the scores predicts."""
+    """What turns a score into a probability. With `exp`, a softmax over the scores predicts."""
 
     def check(self, scope: Scope, input: list[Type], label: Type) -> tuple[Level, ...]:
         scope.require_kind(label, "ids", "sparse")
@@ -119,16 +119,17 @@ class Nce(SampledOutputLoss, op="nce", traits=Traits(random_in_training=True)):
         entries = as_sparse(ops, label)
         owner, true = ops.segment_ids(entries.counts), ops.unsqueeze(entries.data, 1)
         right = odds(self.scores(ops, weights, [ops.gather(x, owner) for x in rows], true), true)
-        missed = ops.squeeze(ops.apply("softplus", -right), 1) * entry_values(ops, entries)
+        label_cost = ops.squeeze(ops.apply("softplus", -right), 1) * entry_values(ops, entries)
         if ops.training:
             uniform = ops.uniform([row_count(ops, label), self.negatives])
             drawn = draw_classes(ops, noise if self.noise else None, uniform, classes)
-            fooled = ops.apply("softplus", odds(self.scores(ops, weights, rows, drawn), drawn))
+            noise_cost = ops.apply("softplus", odds(self.scores(ops, weights, rows, drawn), drawn))
         else:
             every = ops.arange(classes)
-            fooled = ops.apply("softplus", odds(self._all_scores(ops, weights, rows, every), every))
-            fooled = fooled * (noise * self.negatives)
-        return input[0].with_data(ops.segment_reduce("sum", missed, entries.counts) + ops.reduce("sum", fooled, 1))
+            noise_cost = ops.apply("softplus", odds(self._all_scores(ops, weights, rows, every), every))
+            noise_cost = noise_cost * (noise * self.negatives)
+        label_cost = ops.segment_reduce("sum", label_cost, entries.counts)
+        return input[0].with_data(label_cost + ops.reduce("sum", noise_cost, 1))
 
     def _all_scores(self, ops: Ops, weights: Weights, input: list[Tensor], every: Tensor) -> Tensor:
         matrix = ops.concat([ops.lookup(weights[role], every) for _, role, _ in self.matrices], 1)

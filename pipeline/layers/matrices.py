@@ -1,4 +1,4 @@
-"""The options of a layer that has a matrix for each of its inputs."""
+"""Default names of weights, and the options of a layer that has a matrix for each of its inputs."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -6,9 +6,15 @@ from functools import cached_property
 
 from pipeline.ir.layer import Layer
 from pipeline.ir.options import Ref, Refs
-from pipeline.ir.parameters import Weight
+from pipeline.ir.parameters import DEFAULT, Weight
 from pipeline.ir.scope import Scope
 from pipeline.syntax.diagnostics import suggest
+
+
+def named(given: Weight | bool | None, default: str) -> Weight:
+    """A weight's settings, with this name unless they have one."""
+    options = given if isinstance(given, Weight) else DEFAULT
+    return options.model_copy(update={"name": options.name or default})
 
 
 class MatrixForEachInput(Layer):

@@ -14,7 +14,7 @@ from pipeline.ir.values import Value
 from pipeline.layers.classes import ClassChoice, class_id, require_class
 from pipeline.layers.losses import check_label, is_binary, require_probabilities
 
-EVEN_ODDS = 0.5  # between two classes this threshold picks the better, whether the scores are probabilities or not
+DEFAULT_THRESHOLD = 0.5  # of two classes it picks the better, whether the scores are probabilities or not
 
 
 def table(value: Value) -> np.ndarray:
@@ -46,7 +46,7 @@ class ClassificationMetric(WeightedMetric):
     input: Ref
     """Scores for each class, one probability of class 1, or ids."""
     label: Ref
-    threshold: float = EVEN_ODDS
+    threshold: float = DEFAULT_THRESHOLD
     """The score above which a yes-or-no answer is yes. Of two classes, it is compared with the score of class 1."""
 
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
@@ -57,11 +57,11 @@ class ClassificationMetric(WeightedMetric):
             return scope.same_steps(input, label)
         return check_label(scope, input, label, binary=True)
 
-    def best(self, input: Value) -> np.ndarray:
+    def predicted_class(self, input: Value) -> np.ndarray:
         if input.type.kind == "ids":
             return input.data
         scores = table(input)
-        if input.type.size == 1 or (input.type.size == 2 and self.threshold != EVEN_ODDS):
+        if input.type.size == 1 or (input.type.size == 2 and self.threshold != DEFAULT_THRESHOLD):
             return (scores[:, -1] > self.threshold).astype(np.int64)
         return scores.argmax(1)
 
@@ -85,7 +85,7 @@ class Accuracy(ClassificationMetric, op="accuracy", goal="max"):
             is_unknown = true & ~_known_classes(label.type.size, label)
             right = (((table(input) > self.threshold) == true) & ~is_unknown).mean(1)
         elif self.top_k == 1 or input.type.kind == "ids" or is_binary(input.type, label.type):
-            right = self.best(input) == known_ids(label)
+            right = self.predicted_class(input) == known_ids(label)
         else:
             ranked = np.argsort(-table(input), axis=1, kind="stable")[:, : self.top_k]
             right = (ranked == known_ids(label)[:, None]).any(1)
@@ -121,24 +121,24 @@ class PrecisionRecall(ClassificationMetric, op="precision_recall", goal="max"):
     def tally(self, input: Value, label: Value, sample_weight: Value | None = None) -> Tally:
         weight, classes = self.row_weights(input, sample_weight), max(input.type.size, label.type.size)
         if label.type.kind == "ids":
-            best = self.best(input)
+            best = self.predicted_class(input)
             hits = np.bincount(best, weight * (best == label.data), classes)
-            said, true = np.bincount(best, weight, classes), np.bincount(label.data, weight, classes)
+            predicted, true = np.bincount(best, weight, classes), np.bincount(label.data, weight, classes)
         else:
-            is_said, is_true = table(input) > self.threshold, table(label) > 0.5
-            hits, said, true = weight @ (is_said & is_true), weight @ is_said, weight @ is_true
+            is_predicted, is_true = table(input) > self.threshold, table(label) > 0.5
+            hits, predicted, true = weight @ (is_predicted & is_true), weight @ is_predicted, weight @ is_true
         is_known = _known_classes(classes, label)
-        totals = np.array([hits * is_known, said, true, is_known])
+        totals = np.array([hits * is_known, predicted, true, is_known])
         return Tally(totals if self.positive is None else totals[:, [class_id(label.type, self.positive)]])
 
     def result(self, tally: Tally) -> dict[str, float]:
-        hits, said, true, known = tally.totals
+        hits, predicted, true, known = tally.totals
         if_no_cases = (known > 0).astype(np.float64)
-        precision, recall = (np.array(list(map(ratio, hits, whole, if_no_cases))) for whole in (said, true))
+        precision, recall = (np.array(list(map(ratio, hits, whole, if_no_cases))) for whole in (predicted, true))
         if self.positive is not None:
             return f1_figures(precision[0], recall[0])
-        micro_precision, micro_recall = (ratio(hits.sum(), whole.sum(), 1.0) for whole in (said, true))
-        counted = known + said + true > 0
+        micro_precision, micro_recall = (ratio(hits.sum(), whole.sum(), 1.0) for whole in (predicted, true))
+        counted = known + predicted + true > 0
         macro = precision[counted].mean(), recall[counted].mean()
         return f1_figures(*macro, "macro_") | f1_figures(micro_precision, micro_recall, "micro_")
 
@@ -155,12 +155,12 @@ class ScoreTally(Tally):
 
     def __init__(self, scores: np.ndarray, weights: np.ndarray) -> None:
         self.parts = [(scores, weights)]  # [n] float32 and [n, 2]
-        self.loose = len(scores)
+        self.size = len(scores)
 
     def merge(self, other: Self) -> None:
         self.parts += other.parts
-        self.loose += other.loose
-        if self.loose > 2 * self.MOST_SCORES:
+        self.size += other.size
+        if self.size > 2 * self.MOST_SCORES:
             self.compact()
 
     def compact(self) -> np.ndarray:
@@ -169,8 +169,17 @@ class ScoreTally(Tally):
         stride = max(1, math.ceil(len(scores) / self.MOST_SCORES))
         weights = np.concatenate([each for _, each in self.parts])
         summed = np.stack([np.bincount(place // stride, column) for column in weights.T], 1)
-        self.parts, self.loose = [(scores[::stride], summed)], len(summed)
+        self.parts, self.size = [(scores[::stride], summed)], len(summed)
         return summed
+
+
+def require_binary_label(scope: Scope, input: Type, label: Type) -> None:
+    """Require dense scores, and a label of two classes or one dense value."""
+    scope.require_dense(input)
+    scope.require_kind(label, "ids", "dense")
+    if not same_size(label.size, 2 if label.kind == "ids" else 1):
+        message = f"needs a label of two classes, but `{label.name}` is {label}"
+        raise scope.problem(message, label, fix="Use `accuracy` or `precision_recall`.", code="size")
 
 
 class Auc(WeightedMetric, op="auc", goal="max"):
@@ -182,11 +191,7 @@ class Auc(WeightedMetric, op="auc", goal="max"):
     """0 or 1."""
 
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
-        scope.require_dense(input)
-        scope.require_kind(label, "ids", "dense")
-        if not same_size(label.size, 2 if label.kind == "ids" else 1):
-            message = f"needs a label of two classes, but `{label.name}` is {label}"
-            raise scope.problem(message, label, fix="Use `accuracy` or `precision_recall`.", code="size")
+        require_binary_label(scope, input, label)
         return scope.same_steps(input, label)
 
     def tally(self, input: Value, label: Value, sample_weight: Value | None = None) -> ScoreTally:

@@ -77,7 +77,8 @@ class Bilinear(Activated, op="bilinear", traits=PURE):
     def forward(self, ops: Ops, weights: Weights, a: Value, b: Value) -> Value:
         matrix = ops.transpose(ops.reshape(weights["weight"], [-1, b.type.size]), [1, 0])
         right = ops.reshape(ops.linear(flat(ops, b), matrix), [-1, self.size, a.type.size])
-        return a.with_data(plus_bias(ops.reduce("sum", right * ops.unsqueeze(flat(ops, a), 1), 2), weights))
+        products = ops.reduce("sum", right * ops.unsqueeze(flat(ops, a), 1), 2)
+        return a.with_data(plus_bias(products, weights))
 
 
 class Cosine(Activated, op="cosine", traits=PURE):

@@ -21,7 +21,7 @@ from pipeline.ir.segments import (
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Tensor, Value
-from pipeline.layers.selection import check_positions, kept_cells, kept_per_row, read_positions, require_scores
+from pipeline.layers.selection import check_positions, count_per_row, masked_select, read_positions, require_scores
 
 
 def check_grades(scope: Scope, label: Type) -> None:
@@ -63,12 +63,12 @@ class LambdaRank(Loss, op="lambda_rank", traits=PURE):
         pairs = repeat_rows(ops, lengths, lengths)
         this, other = ops.segment_ids(pairs), spans(ops, repeat_rows(ops, starts(ops, lengths), lengths), pairs)
 
-        def lead(x: Tensor) -> Tensor:
+        def pair_difference(x: Tensor) -> Tensor:
             return ops.gather(x, this) - ops.gather(x, other)
 
         def places_by(key: Tensor) -> Tensor:
             """From 0 for the highest. Equal keys keep their order."""
-            margin = lead(ops.stop_gradient(key))
+            margin = pair_difference(ops.stop_gradient(key))
             return count_where(ops, ops.where(other < this, margin <= 0, margin < 0), pairs)
 
         def discounts(places: Tensor, counted: int | None) -> Tensor:
@@ -82,8 +82,10 @@ class LambdaRank(Loss, op="lambda_rank", traits=PURE):
         predicted, ideal = places_by(scores), places_by(grades)
         best = dcg(ideal)
         best = ops.where(best > 0, best, math.inf)
-        swap = ops.apply("abs", lead(discounts(predicted if self.order == "input" else ideal, self.places)))
-        each_pair = ops.apply("relu", lead(gains)) * swap * ops.apply("softplus", -lead(scores))
+        places = predicted if self.order == "input" else ideal
+        swap = ops.apply("abs", pair_difference(discounts(places, self.places)))
+        delta_ndcg = ops.apply("relu", pair_difference(gains)) * swap
+        each_pair = delta_ndcg * ops.apply("softplus", -pair_difference(scores))
         costs = ops.segment_reduce("sum", each_pair, pairs) / best
         return input.with_data(costs if self.report == "pairs" else ops.with_gradient_of(dcg(predicted) / best, costs))
 
@@ -105,9 +107,8 @@ class BeamCrossEntropy(Loss, op="beam_cross_entropy", traits=PURE):
     def check(self, scope: Scope, input: list[Type], kept: list[Type], labels: list[Type]) -> tuple[Level, ...]:
         if not len(input) == len(kept) == len(labels):
             counts = f"{len(input)}, {len(kept)} and {len(labels)}"
-            raise scope.problem(
-                f"needs an entry of `input`, `kept` and `labels` for each stage, but has {counts}", code="stages"
-            )
+            message = f"needs an entry of `input`, `kept` and `labels` for each stage, but has {counts}"
+            raise scope.problem(message, code="stages")
         for stage, (scores, positions, right) in enumerate(zip(input, kept, labels, strict=True)):
             require_scores(scope, scores)
             scope.require_depth(scores, 2 if stage else 1)
@@ -126,13 +127,11 @@ class BeamCrossEntropy(Loss, op="beam_cross_entropy", traits=PURE):
                 message = f"the paths kept in `{self.kept[stage - 1]}` and `{self.input[stage]}` meet step by step"
                 ops.require_equal(paths, scores.lengths[0], message)
             lengths, wanted, choice = scores.lengths[-1], read_positions(ops, positions), ops.to_host(right.data)
-            first, extended = (
-                starts(ops, lengths),
-                ops.reshape(scores.data, [-1]) + repeat_rows(ops, path_scores, lengths),
-            )
+            first = starts(ops, lengths)
+            extended = ops.reshape(scores.data, [-1]) + repeat_rows(ops, path_scores, lengths)
             exists = (wanted >= 0) & (wanted < ops.unsqueeze(lengths, 1))
-            chosen = kept_cells(ops, wanted + ops.unsqueeze(first, 1), exists)  # among the candidates of the batch
-            paths = ops.segment_reduce("sum", kept_per_row(ops, exists), paths)
+            chosen = masked_select(ops, wanted + ops.unsqueeze(first, 1), exists)  # among the candidates of the batch
+            paths = ops.segment_reduce("sum", count_per_row(ops, exists), paths)
             path_scores = ops.gather(extended, chosen)
 
             possible = choice < gather_or_zero(ops, lengths, right_path, on_beam)

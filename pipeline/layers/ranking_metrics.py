@@ -34,11 +34,12 @@ class Ndcg(Metric, op="ndcg", goal="max"):
         sample, gains = sample_of_each_step(input), np.exp2(label.data.reshape(-1).astype(np.float64)) - 1
         place = np.arange(len(sample)) - np.searchsorted(sample, sample)
         discounts = (place < (self.k or len(sample))) / np.log2(place + 2)
-        found, best = (
-            np.bincount(sample, gains[np.lexsort((-key, sample))] * discounts)
-            for key in (input.data.reshape(-1), gains)
-        )
-        return Tally([(found[best > 0] / best[best > 0]).sum(), (best > 0).sum()])
+
+        def dcg(order_by: np.ndarray) -> np.ndarray:
+            return np.bincount(sample, gains[np.lexsort((-order_by, sample))] * discounts)
+
+        found, ideal = dcg(input.data.reshape(-1)), dcg(gains)
+        return Tally([(found[ideal > 0] / ideal[ideal > 0]).sum(), (ideal > 0).sum()])
 
     def result(self, tally: Tally) -> float:
         return ratio(*tally.totals)

@@ -22,9 +22,8 @@ def reorder_gates(ops: Ops, x: Tensor, given: Sequence[str], wanted: Sequence[st
     """Put the blocks along the last axis, one for each gate's letter, in another order."""
     if given == wanted:
         return x
-    return ops.concat(
-        [ops.slice(x, given.index(gate) * size, (given.index(gate) + 1) * size, -1) for gate in wanted], -1
-    )
+    starts = [given.index(gate) * size for gate in wanted]
+    return ops.concat([ops.slice(x, start, start + size, -1) for start in starts], -1)
 
 
 def check_projected(scope: Scope, input: Type, gates: int, size: int) -> None:

@@ -24,7 +24,7 @@ from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.combine import in_common_shape, plus_bias
-from pipeline.layers.sequences import SequenceLayer, add_bias, ceil_divide
+from pipeline.layers.sequences import SequenceLayer, ceil_divide, declare_bias
 
 
 class ReshapeSteps(SequenceLayer, op="reshape_steps", traits=PURE):
@@ -69,16 +69,15 @@ class ConcatSteps(SequenceLayer, op="concat_steps", traits=PURE):
         for each in input:
             scope.require_kind(each, input[0].kind)
             if each.kind != "dense":
-                scope.require_size(
-                    each, input[0].size, fix=ONE_VOCABULARY if each.id_spaces else "Give both one `size`."
-                )
+                fix = ONE_VOCABULARY if each.id_spaces else "Give both one `size`."
+                scope.require_size(each, input[0].size, fix)
                 scope.same_vocabulary(input[0], each, "one sequence")
             if outer:
                 scope.require_sequence(each)
                 scope.pair(each.with_levels(each.levels[:1]), deep.with_levels(outer))
         shape = scope.same_shape(*input) if deep.kind == "dense" else deep.shape
         joined = replace(deep, shape=shape, valued=any(each.valued for each in input), scored=False)
-        add_bias(scope, joined, self.bias)
+        declare_bias(scope, joined, self.bias)
         return joined.with_levels(self.with_new_lengths(scope, deep))
 
     def forward(self, ops: Ops, weights: Weights, input: list[Value]) -> Value:

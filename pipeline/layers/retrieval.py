@@ -16,7 +16,7 @@ from pipeline.ir.traits import PURE, Traits
 from pipeline.ir.types import Level, Type, dense, ids
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.many_classes import draw_classes
-from pipeline.layers.selection import kept_cells, kept_per_row
+from pipeline.layers.selection import count_per_row, masked_select
 
 MASKED = -1e30  # a logit that takes no part in a softmax
 
@@ -204,8 +204,8 @@ class TopK(Layer, op="top_k", traits=PURE):
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         values, places = ops.top_k(flat(ops, input), min(self.k, input.type.size))
         kept = ~(values <= -math.inf)
-        lengths = (*input.lengths, ops.to_host(kept_per_row(ops, kept)))
-        best = Value(input.type, kept_cells(ops, places, kept), lengths)
+        lengths = (*input.lengths, ops.to_host(count_per_row(ops, kept)))
+        best = Value(input.type, masked_select(ops, places, kept), lengths)
         if not self.scores:
             return best
-        return replace(best, parts={self.scores: best.with_data(ops.unsqueeze(kept_cells(ops, values, kept), 1))})
+        return replace(best, parts={self.scores: best.with_data(ops.unsqueeze(masked_select(ops, values, kept), 1))})

@@ -5,11 +5,10 @@ import numpy as np
 from pipeline.ir.objectives import Tally, WeightedMetric, ratio
 from pipeline.ir.options import OneOrMore, Ref, Size
 from pipeline.ir.scope import Scope
-from pipeline.ir.sizes import same_size
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Value
 from pipeline.layers.losses import check_label
-from pipeline.layers.metrics import known_ids, table
+from pipeline.layers.metrics import known_ids, require_binary_label, table
 from pipeline.layers.ranking_metrics import RowTally
 
 
@@ -62,11 +61,8 @@ class GroupAuc(WeightedMetric, op="group_auc", goal="max"):
     """The id of each row's group."""
 
     def check(self, scope: Scope, input: Type, label: Type, group: Type) -> tuple[Level, ...]:
-        scope.require_dense(input)
-        scope.require_kind(label, "ids", "dense")
+        require_binary_label(scope, input, label)
         scope.require_kind(group, "ids")
-        if not same_size(label.size, 2 if label.kind == "ids" else 1):
-            raise scope.problem(f"needs a label of two classes, but `{label.name}` is {label}", label, code="size")
         return scope.same_steps(input, label, group)
 
     def tally(self, input: Value, label: Value, group: Value, sample_weight: Value | None = None) -> RowTally:

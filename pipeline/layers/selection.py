@@ -19,7 +19,7 @@ from pipeline.ir.traits import PURE
 from pipeline.ir.types import Level, Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.combine import plus_bias
-from pipeline.layers.sequences import SequenceLayer, add_bias
+from pipeline.layers.sequences import SequenceLayer, declare_bias
 
 # Tried in this order, so that a negative number is refused and not taken for a name.
 Position = Annotated[Annotated[int, Field(strict=True)] | Ref, Field(union_mode="left_to_right")]
@@ -53,12 +53,13 @@ def read_positions(ops: Ops, positions: Value) -> Tensor:
     return ops.where(ops.cumsum(ops.cast(given < 0, "int"), 1) > 0, -1, given)
 
 
-def kept_cells(ops: Ops, table: Tensor, kept: Tensor) -> Tensor:
-    """The cells of a table at which a mask of the same shape holds, row by row."""
+def masked_select(ops: Ops, table: Tensor, kept: Tensor) -> Tensor:
+    """As `torch.masked_select`, for a mask of the table's own shape."""
     return ops.gather(ops.reshape(table, [-1]), ops.nonzero(ops.reshape(kept, [-1])))
 
 
-def kept_per_row(ops: Ops, kept: Tensor) -> Tensor:
+def count_per_row(ops: Ops, kept: Tensor) -> Tensor:
+    """[rows]: the number of true values in each row of a mask."""
     return ops.reduce("sum", ops.cast(kept, "int"), 1)
 
 
@@ -80,8 +81,8 @@ class TopSteps(SequenceLayer, op="top_steps", traits=PURE):
         outer, lengths = self.sequences(ops, input)
         scores, _ = to_padded(ops, ops.reshape(ops.stop_gradient(input.data), [-1]), lengths, fill=-math.inf)
         # onnxruntime's TopK cannot take a table with no rows, so there is always one more.
-        roomy = ops.pad(ops.pad(scores, 0, self.k, 1, -math.inf), 0, 1)
-        places = ops.slice(ops.top_k(roomy, self.k)[1], 0, ops.size(lengths))
+        padded = ops.pad(ops.pad(scores, 0, self.k, 1, -math.inf), 0, 1)
+        places = ops.slice(ops.top_k(padded, self.k)[1], 0, ops.size(lengths))
         found = ops.where(ops.arange(self.k) < ops.unsqueeze(lengths, 1), places, -1)
         return Value(input.type, ops.cast(found, "float"), outer)
 
@@ -102,12 +103,12 @@ class PickSteps(Activated, op="pick_steps", traits=PURE):
     def forward(self, ops: Ops, weights: Weights, input: Value, positions: Value) -> Value:
         lengths, wanted = input.lengths[0], read_positions(ops, positions)
         kept = (wanted >= 0) & (wanted < ops.unsqueeze(lengths, 1))
-        picked = kept_cells(ops, wanted + ops.unsqueeze(starts(ops, lengths), 1), kept)
+        picked = masked_select(ops, wanted + ops.unsqueeze(starts(ops, lengths), 1), kept)
         if input.type.depth == 1:
-            return take_rows(ops, input, picked, kept_per_row(ops, kept))
+            return take_rows(ops, input, picked, count_per_row(ops, kept))
         first, inner = (ops.gather(each, picked) for each in (starts(ops, input.lengths[1]), input.lengths[1]))
         scores = None if input.scores is None else ops.gather(input.scores, picked)
-        return replace(take_rows(ops, input, spans(ops, first, inner), kept_per_row(ops, kept), inner), scores=scores)
+        return replace(take_rows(ops, input, spans(ops, first, inner), count_per_row(ops, kept), inner), scores=scores)
 
 
 class SliceSteps(SequenceLayer, op="slice_steps", traits=PURE):
@@ -137,7 +138,7 @@ class SliceSteps(SequenceLayer, op="slice_steps", traits=PURE):
         if len(counts) > 1:
             message = f"needs as many positions for one bound as for the other, but has {min(counts)} and {max(counts)}"
             raise scope.problem(message, *bounds.values(), code="size")
-        add_bias(scope, input, self.bias)
+        declare_bias(scope, input, self.bias)
         rows = replace(input, scored=False)
         if self._lists_spans(input, list(bounds.values())):
             return rows.with_levels((scope.new_level(0), scope.new_level(1)))
@@ -163,9 +164,9 @@ class SliceSteps(SequenceLayer, op="slice_steps", traits=PURE):
         sizes = ops.where(kept, ops.maximum(stop - first, 0), 0)
         rows = first + ops.unsqueeze(starts(ops, lengths), 1) + sizes * 0
         if self._lists_spans(input.type, [each.type for each in bounds.values()]):
-            counts = kept_per_row(ops, kept)
+            counts = count_per_row(ops, kept)
             outer = (ops.segment_reduce("sum", counts, *outer) if outer else counts,)
-            rows, sizes = kept_cells(ops, rows, kept), kept_cells(ops, sizes, kept)
+            rows, sizes = masked_select(ops, rows, kept), masked_select(ops, sizes, kept)
         else:
             rows, sizes = ops.squeeze(rows, 1), ops.squeeze(sizes, 1)
         cut = take_rows(ops, input, spans(ops, rows, sizes), *outer, sizes)

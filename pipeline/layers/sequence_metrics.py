@@ -55,14 +55,13 @@ class ChunkF1(Metric, op="chunk_f1", goal="max"):
 
     def tally(self, input: Value, label: Value) -> Tally:
         sample = sample_of_each_step(label)
-        said, true = self._chunks(input.data, sample), self._chunks(label.data, sample)
-        return Tally([len(said & true), len(said), len(true)])
+        predicted, true = self._chunks(input.data, sample), self._chunks(label.data, sample)
+        return Tally([len(predicted & true), len(predicted), len(true)])
 
     def _chunks(self, ids: np.ndarray, sample: np.ndarray) -> set[tuple[int, int, str]]:
         """The first step, last step and type of each chunk."""
-        parsed = [
-            found.groups("") if (found := _TAG.fullmatch(tag)) else (OUTSIDE, "") for tag in [*self.tags, OUTSIDE]
-        ]
+        matches = map(_TAG.fullmatch, [*self.tags, OUTSIDE])
+        parsed = [match.groups("") if match else (OUTSIDE, "") for match in matches]
         place, type = np.array(parsed)[np.minimum(ids, len(self.tags))].T
         inside = place != OUTSIDE
         may_go_on, may_follow = np.isin(place, list("BI")), np.isin(place, list("IEL"))
@@ -71,8 +70,8 @@ class ChunkF1(Metric, op="chunk_f1", goal="max"):
         return set(zip(first.tolist(), last.tolist(), type[first].tolist(), strict=True))
 
     def result(self, tally: Tally) -> dict[str, float]:
-        right, said, true = tally.totals
-        return f1_figures(ratio(right, said, 0.0), ratio(right, true, 0.0))
+        right, predicted, true = tally.totals
+        return f1_figures(ratio(right, predicted, 0.0), ratio(right, true, 0.0))
 
 
 class EditDistance(Metric, op="edit_distance", goal="min"):
@@ -92,9 +91,9 @@ class EditDistance(Metric, op="edit_distance", goal="min"):
 
     def tally(self, input: Value, label: Value) -> Tally:
         totals = np.zeros(7)
-        for said, true in zip(_by_sample(input), _by_sample(replace(label, data=known_ids(label))), strict=True):
-            edits = _edits(true, said)
-            totals += [*np.divide(edits, max(len(said), len(true), 1)), any(edits), 1, sum(edits), len(true)]
+        for predicted, true in zip(_by_sample(input), _by_sample(replace(label, data=known_ids(label))), strict=True):
+            edits = _edits(true, predicted)
+            totals += [*np.divide(edits, max(len(predicted), len(true), 1)), any(edits), 1, sum(edits), len(true)]
         return Tally(totals)
 
     def result(self, tally: Tally) -> dict[str, float]:
@@ -112,16 +111,16 @@ def _by_sample(value: Value) -> list[np.ndarray]:
     return np.split(value.data, np.bincount(sample_of_each_step(value), minlength=samples).cumsum())[:samples]
 
 
-def _edits(true: np.ndarray, said: np.ndarray) -> tuple[int, int, int]:
+def _edits(true: np.ndarray, predicted: np.ndarray) -> tuple[int, int, int]:
     """Substitutions, deletions and insertions. Where alignments tie, substitutions are preferred, then deletions."""
-    columns = np.arange(len(said) + 1)
+    columns = np.arange(len(predicted) + 1)
     distances = [columns]
     for symbol in true:
         above = distances[-1]
         row = above + 1
-        row[1:] = np.minimum(row[1:], above[:-1] + (said != symbol))
+        row[1:] = np.minimum(row[1:], above[:-1] + (predicted != symbol))
         distances.append(np.minimum.accumulate(row - columns) + columns)  # allows for runs of insertions
-    i, j = len(true), len(said)
+    i, j = len(true), len(predicted)
     substitutions = deletions = insertions = 0
     while i and j:
         here = distances[i][j]

@@ -67,7 +67,7 @@ def ceil_divide(total: Tensor, size: int) -> Tensor:
     return (total + (size - 1)) // size
 
 
-def add_bias(scope: Scope, type: Type, bias: Bias) -> None:
+def declare_bias(scope: Scope, type: Type, bias: Bias) -> None:
     """Declare the bias of a layer that otherwise passes on rows of any kind."""
     if bias:
         scope.require_dense(type)
@@ -122,13 +122,12 @@ class Pool(SequenceLayer, op="pool", traits=STACKABLE):
     def infer(self, scope: Scope, input: Type) -> Type:
         if not input.levels and len(input.shape) > 1:
             fix = "To pool over an image's pixels, use `op: image_pool`."
-            raise scope.problem(
-                f"needs a sequence, but `{input.name}` is one image per sample", input, fix=fix, code="pools-image"
-            )
+            message = f"needs a sequence, but `{input.name}` is one image per sample"
+            raise scope.problem(message, input, fix=fix, code="pools-image")
         self.require_steps(scope, input)
         if input.kind != "ids" or self.how not in ("first", "last"):
             scope.require_dense(input)
-        add_bias(scope, input, self.bias)
+        declare_bias(scope, input, self.bias)
         if self.stride:
             length = self.fixed_length(input)
             levels = self.with_new_lengths(scope, input, length and ceil_divide(length, self.stride))
@@ -174,7 +173,7 @@ class Expand(Activated, op="expand", traits=STACKABLE):
         scope.require_sequence(like)
         scope.require_depth(input, *range(like.depth))
         scope.pair(input, like)
-        add_bias(scope, input, self.bias)
+        declare_bias(scope, input, self.bias)
         return input.with_levels(like.levels)
 
     def forward(self, ops: Ops, weights: Weights, input: Value, like: Value) -> Value:

@@ -55,9 +55,8 @@ class Transpose(Activated, op="transpose", traits=PURE):
         scope.require_dense(input)
         every = list(range(len(input.shape)))
         if self.axes is None and self.flip is None:
-            raise scope.problem(
-                "needs `axes` or `flip`", fix=f"To reverse the order:  axes: {every[::-1]}", code="missing-key"
-            )
+            fix = f"To reverse the order:  axes: {every[::-1]}"
+            raise scope.problem("needs `axes` or `flip`", fix=fix, code="missing-key")
         if self.axes is not None and sorted(self.axes) != every:
             message = f"needs each of the axes {every} of `{input.name}` once, but has {self.axes}"
             raise scope.problem(message, input, option="axes", fix="Axes count from 0, within one row.", code="axis")
@@ -133,9 +132,8 @@ class FromSequence(Activated, op="from_sequence", traits=PURE):
         length = self.length or input.levels[-1].length
         if length is None:
             fix = f"Give a `length`, or pool it:  pooled: {{op: pool, input: {input.name}, how: mean}}"
-            raise scope.problem(
-                f"makes rows of one size, but the sequences of `{input.name}` vary", input, fix=fix, code="lengths"
-            )
+            message = f"makes rows of one size, but the sequences of `{input.name}` vary"
+            raise scope.problem(message, input, fix=fix, code="lengths")
         return dense(input.size * length, levels=input.levels[:-1])
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
@@ -162,5 +160,5 @@ class TransposeBatch(Activated, op="transpose_batch", traits=Traits(mixes_rows=T
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         count, size = ops.size(input.data), input.type.size
         whole = ops.slice(ops.pad(flat(ops, input), 0, size), 0, (count + size - 1) // size * size)
-        turned = ops.transpose(ops.reshape(whole, [-1, size, size]), [0, 2, 1])
-        return input.with_data(ops.slice(ops.reshape(turned, [-1, size]), 0, count))
+        transposed = ops.transpose(ops.reshape(whole, [-1, size, size]), [0, 2, 1])
+        return input.with_data(ops.slice(ops.reshape(transposed, [-1, size]), 0, count))

@@ -24,7 +24,8 @@ def _windows(ops: Ops, x: Tensor, lengths: Tensor, start: int, length: int, padd
     wanted = ops.unsqueeze(positions(ops, lengths), 1) + offsets  # [steps, length], within the sequence
     past_end = wanted - ops.unsqueeze(repeat_rows(ops, lengths, lengths), 1)
     rows = ops.unsqueeze(ops.arange(steps), 1) + offsets
-    rows = ops.where(wanted < 0, wanted + before + steps, ops.where(past_end >= 0, past_end + before + steps, rows))
+    rows = ops.where(past_end >= 0, past_end + before + steps, rows)
+    rows = ops.where(wanted < 0, wanted + before + steps, rows)
     return ops.gather(ops.pad(x, 0, before + after) if padding is None else ops.concat([x, padding]), rows)
 
 

@@ -1,4 +1,4 @@
-"""YAML text to a located tree. Scalars follow YAML 1.2: `1e-3` is a number, and `no` and `007` are text."""
+"""YAML text to a located tree. Unlike in YAML 1.1, `1e-3` is a number, and `no` and `007` are text."""
 
 import re
 from pathlib import Path

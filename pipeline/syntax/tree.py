@@ -30,7 +30,9 @@ class Tree:
         """A copy whose values can be changed."""
         if isinstance(self.value, dict):
             return replace(self, value={key: each.copy() for key, each in self.value.items()})
-        return replace(self, value=[each.copy() for each in self.value] if isinstance(self.value, list) else self.value)
+        if isinstance(self.value, list):
+            return replace(self, value=[each.copy() for each in self.value])
+        return replace(self)
 
     def get(self, key: str | int) -> "Tree | None":
         if isinstance(self.value, dict):

@@ -7,9 +7,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StrictInt, model_validator
 
 from pipeline.compiler.schema.column_names import ColumnNames, range_ends, unescape_dots
-from pipeline.ir.options import Abbreviated, OneOrMore, Options, Positive, Size, flag_as_word, listed
+from pipeline.ir.options import Abbreviated, OneOrMore, Options, Positive, Size, listed
 from pipeline.ir.sizes import symbolic
 from pipeline.ir.types import Level, Type
+from pipeline.layers.classes import flag_as_word
 
 DatePart = Literal["year", "quarter", "month", "day", "weekday", "day_of_year", "hour", "minute", "elapsed"]
 # The least value of each part, and the number of values.
@@ -240,8 +241,8 @@ class Input(Options):
         assert self.shape
         channels, *sides = self.shape
         if not {len(image.mean), len(image.std)} <= {1, channels}:
-            keys = "`image.mean` and `image.std`"
-            raise ValueError(f"needs one number in {keys}, or one for each of {channels} channels")
+            message = f"needs one number in `image.mean` and `image.std`, or one for each of {channels} channels"
+            raise ValueError(message)
         resized = [image.resize] * 2 if isinstance(image.resize, int) else image.resize or sides
         if any(side < cropped for side, cropped in zip(resized, sides, strict=True)):
             raise ValueError(f"has an `image.resize` that is smaller than the {sides} to be cropped from it")

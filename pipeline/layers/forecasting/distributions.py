@@ -58,7 +58,7 @@ class DistributionLayer(Layer):
 
 
 def distribution_of(layer: Computation | None) -> Distribution:
-    """What the result of a layer stands for."""
+    """The distribution that a layer's result describes; a point forecast for an ordinary layer."""
     return layer.distribution if isinstance(layer, DistributionLayer) else Distribution()
 
 
@@ -146,9 +146,8 @@ class QuantileLoss(Loss, op="quantile_loss", traits=PURE):
             message = f"has other `levels` than `{input.name}`, which has {list(given.levels)}"
             raise scope.problem(message, input, option="levels", fix="Leave them out here.")
         if not (levels := self.levels or list(given.levels)):
-            fix = (
-                f"Give `levels`, or read this:  sorted: {{op: quantiles, input: {input.name}, levels: [0.1, 0.5, 0.9]}}"
-            )
+            example = f"sorted: {{op: quantiles, input: {input.name}, levels: [0.1, 0.5, 0.9]}}"
+            fix = f"Give `levels`, or read this:  {example}"
             raise scope.problem(f"cannot tell which quantiles `{input.name}` holds", input, fix=fix, code="missing-key")
         steps = check_one_number(scope, input, label)
         scope.require_size(input, len(levels), f"Give `{input.name}` `size: {len(levels)}`, a value for each level.")
@@ -171,9 +170,8 @@ class DistributionLoss(Loss):
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
         if distribution_of(scope.producer(input)).kind != self.family:
             fix = f"Read this, on an `fc` of size 2:  parameters: {{op: {self.family}, input: SCORES}}"
-            raise scope.problem(
-                f"needs the result of a `{self.family}` layer, and `{input.name}` is not", input, fix=fix
-            )
+            message = f"needs the result of a `{self.family}` layer, and `{input.name}` is not"
+            raise scope.problem(message, input, fix=fix)
         return check_one_number(scope, input, label)
 
 
@@ -218,4 +216,5 @@ class NegativeBinomialNll(DistributionLoss, op="negative_binomial_nll", traits=P
         )
         errors = _stirling_error(ops, total) - _stirling_error(ops, shape) - _stirling_error(ops, following)
         # The square root makes the loss of a negative count NaN, which stops the run.
-        return input.with_data(ops.apply("sqrt", ops.minimum(ops.stop_gradient(count), 0.0)) - log_probability - errors)
+        nan_if_negative = ops.apply("sqrt", ops.minimum(ops.stop_gradient(count), 0.0))
+        return input.with_data(nan_if_negative - log_probability - errors)

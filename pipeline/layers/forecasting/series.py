@@ -1,7 +1,5 @@
 """Layers that scale a series by its own level, and that mix its steps."""
 
-from dataclasses import replace
-
 from pipeline.ir.layer import Activated, Layer, Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref, Size
@@ -12,6 +10,7 @@ from pipeline.ir.sizes import same_size
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
+from pipeline.layers.combine import plus_bias
 from pipeline.layers.sequences import pool_rows
 
 LEAST_RELATIVE_VARIANCE = 1e-10  # float32 cannot tell less from rounding
@@ -118,8 +117,6 @@ class MixSteps(Activated, op="mix_steps", traits=PURE):
         if ops.training and (self.length or steps) <= size:
             # Otherwise torch transposes x and its gradient, which costs more than a small weight for each sample.
             weight = ops.broadcast(weight, [ops.size(x), self.length or steps, steps])
-        mixed = weight @ x
-        if "bias" in weights:
-            mixed = mixed + weights["bias"]
+        mixed = plus_bias(weight @ x, weights)
         result = input.with_data(ops.reshape(mixed, [-1, size]))
-        return replace(result, lengths=(input.lengths[0] * 0 + self.length,)) if self.length else result
+        return result.with_lengths(input.lengths[0] * 0 + self.length) if self.length else result

@@ -1,4 +1,4 @@
-"""Single-shot detection (SSD): prior boxes, and the objects that a network's offsets and scores stand for."""
+"""Single-shot detection (SSD): prior boxes, and decoding a network's offsets and scores into objects."""
 
 import math
 from functools import lru_cache
@@ -16,6 +16,7 @@ from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.images.sliding import pixels_of, require_image
+from pipeline.layers.selection import count_per_row
 
 PRIOR_SIZE = 8  # a box and its four variances
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -75,7 +76,8 @@ class PriorBoxes(Layer, op="prior_boxes", traits=PURE):
 def _priors(
     cells: tuple[int, ...], pixels: tuple[int, ...], sides: tuple[tuple[float, float], ...], variance: tuple[float, ...]
 ) -> Tensor:
-    centres = np.stack(np.meshgrid(*((np.arange(count) + 0.5) / count for count in cells[::-1])), -1).reshape(-1, 1, 2)
+    y, x = ((np.arange(count) + 0.5) / count for count in cells)
+    centres = np.stack(np.meshgrid(x, y), -1).reshape(-1, 1, 2)
     half = np.array(sides) / pixels[::-1] / 2
     boxes = np.concatenate([centres - half, centres + half], -1).reshape(-1, 4).clip(0, 1)
     return np.concatenate([boxes, np.tile(variance, (len(boxes), 1))], 1)
@@ -106,11 +108,14 @@ class DetectionHeads(Layer):
         count = priors.size // PRIOR_SIZE
         for option, heads, width in (("offsets", offsets, 4), ("scores", scores, self.classes)):
             if (total := sum(each.size for each in heads)) != count * width:
-                message = (
-                    f"needs {width} `{option}` for each of {count} prior boxes, {count * width} in all, but has {total}"
-                )
+                needed = count * width
+                message = f"needs {width} `{option}` for each of {count} prior boxes, {needed} in all, but has {total}"
                 fix = f"A map with N boxes at each cell needs `channels` of N * {width}."
                 raise scope.problem(message, *heads[:1], priors, option=option, fix=fix, code="size")
+
+    def object_classes(self, ops: Ops) -> Tensor:
+        """The ids of all classes but the background."""
+        return ops.constant([each for each in range(self.classes) if each != self.background], "int")
 
     def by_prior(self, ops: Ops, offsets: list[Value], scores: list[Value], priors: Value) -> tuple[Tensor, ...]:
         """The offsets, scores and priors, each as [samples, priors, its width]."""
@@ -148,10 +153,11 @@ class Detections(DetectionHeads, op="detections", traits=PURE):
     def forward(self, ops: Ops, weights: Weights, offsets: list[Value], scores: list[Value], priors: Value) -> Value:
         shifts, raw, fixed = self.by_prior(ops, offsets, scores, priors)
         samples, count = ops.size(raw), priors.type.size // PRIOR_SIZE
-        objects = ops.constant([each for each in range(self.classes) if each != self.background], "int")
+        objects = self.object_classes(ops)
         width = min(self.candidates or count, count)
         listed = (self.classes - 1) * width  # for each sample
-        probabilities, places = ops.top_k(ops.transpose(ops.gather(ops.softmax(raw), objects, 2), [0, 2, 1]), width)
+        by_class = ops.transpose(ops.gather(ops.softmax(raw), objects, 2), [0, 2, 1])  # [samples, classes, priors]
+        probabilities, places = ops.top_k(by_class, width)
         places = places + ops.to_device(ops.reshape(ops.arange(samples) * count, [-1, 1, 1]))
         boxes = ops.gather(ops.reshape(decode(ops, shifts, fixed), [-1, 4]), ops.reshape(places, [-1, width]))
         kept = ops.suppress(boxes, ops.reshape(probabilities, [-1, width]) > self.threshold, self.overlap)
@@ -165,7 +171,7 @@ class Detections(DetectionHeads, op="detections", traits=PURE):
             ops.gather(ops.reshape(probabilities, [-1, 1]), found),
             ops.clip(ops.gather(ops.reshape(boxes, [-1, 4]), found), 0, 1),
         ]
-        return Value(priors.type, ops.concat(columns, 1), (ops.reduce("sum", ops.cast(ops.to_host(kept), "int"), 1),))
+        return Value(priors.type, ops.concat(columns, 1), (count_per_row(ops, ops.to_host(kept)),))
 
 
 def _among_best(ops: Ops, values: Tensor, count: int, width: int) -> Tensor:

@@ -28,9 +28,8 @@ def check_objects(scope: Scope, label: Type) -> None:
     scope.require_dense(label)
     if label.depth != 1 or not any(same_size(label.size, each) for each in (5, 6)):
         message = f"needs a sequence of objects, each (class, x1, y1, x2, y2), but `{label.name}` is {label}"
-        raise scope.problem(
-            message, label, fix="Declare it as `{type: dense, size: 5, sequence: true}`.", code="needs-objects"
-        )
+        fix = "Declare it as `{type: dense, size: 5, sequence: true}`."
+        raise scope.problem(message, label, fix=fix, code="needs-objects")
 
 
 class MultiboxLoss(DetectionHeads, Loss, op="multibox_loss", traits=Traits(mixes_rows=True)):
@@ -65,9 +64,9 @@ class MultiboxLoss(DetectionHeads, Loss, op="multibox_loss", traits=Traits(mixes
         shifts, raw, fixed = self.by_prior(ops, offsets, scores, priors)
         count, rows = priors.type.size // PRIOR_SIZE, ops.stop_gradient(flat(ops, label))
         objects, _ = to_padded(ops, rows, label.lengths[0])  # padding is a box of no area, which meets nothing
-        shared = overlaps(ops, ops.unsqueeze(fixed, 2), ops.unsqueeze(ops.slice(objects, 1, 5, 2), 1))
-        shared = ops.where(shared > LEAST_OVERLAP, shared, 0.0)  # [samples, priors, objects]
-        owner = self._match(ops, shared, longest(ops, label.lengths[0]), count)
+        iou = overlaps(ops, ops.unsqueeze(fixed, 2), ops.unsqueeze(ops.slice(objects, 1, 5, 2), 1))
+        iou = ops.where(iou > LEAST_OVERLAP, iou, 0.0)  # [samples, priors, objects]
+        owner = self._match(ops, iou, longest(ops, label.lengths[0]), count)
         matched = owner >= 0
 
         places = ops.broadcast(ops.unsqueeze(ops.maximum(owner, 0), 2), [ops.size(owner), count, label.type.size])
@@ -79,17 +78,17 @@ class MultiboxLoss(DetectionHeads, Loss, op="multibox_loss", traits=Traits(mixes
         positive = ops.where(matched, misplaced - ops.squeeze(ops.gather_along(logs, classes, 2), 2), 0.0)
 
         matches = ops.reduce("sum", ops.cast(matched, "float"), 1, keep=True)
-        eligible = ~matched & (ops.reduce("max", shared, 2) < self.negative_overlap)
-        total = ops.reduce("sum", positive + self._hardest(ops, logs, eligible, matches, count), 1)
+        eligible = ~matched & (ops.reduce("max", iou, 2) < self.negative_overlap)
+        total = ops.reduce("sum", positive + self._hard_negatives(ops, logs, eligible, matches, count), 1)
         samples = ops.cast(ops.size(total), "float")
         total = total * samples / ops.maximum(ops.reduce("sum", matches, 0), 1.0)
         if self.batch_gradient:
             total = ops.with_gradient_of(total, total / samples)
         return Value(priors.type, total)
 
-    def _match(self, ops: Ops, shared: Tensor, most: Tensor, count: int) -> Tensor:
+    def _match(self, ops: Ops, iou: Tensor, most: Tensor, count: int) -> Tensor:
         """[samples, priors]: each prior's object, or -1. The closest pair that is still free is matched first."""
-        samples, width = ops.size(shared), ops.size(shared, 2)
+        samples, width = ops.size(iou), ops.size(iou, 2)
         each_prior, each_object = ops.to_device(ops.arange(count)), ops.to_device(ops.arange(width))
 
         def pair_closest(_: Tensor, state: Sequence[Tensor]) -> Iteration:
@@ -100,15 +99,15 @@ class MultiboxLoss(DetectionHeads, Loss, op="multibox_loss", traits=Traits(mixes
             spent = ops.unsqueeze(taken, 2) | ops.unsqueeze(ops.equal(best % width, each_object), 1)
             return Iteration([ops.where(spent, 0.0, free), ops.where(taken, best % width, owner)])
 
-        closest = ops.reduce("max", shared, 2)
-        near = ops.where((closest >= self.overlap) & (closest > 0), ops.argmax(shared, 2), -1)
-        return ops.while_loop(most, pair_closest, [shared, near])[0][1]
+        closest = ops.reduce("max", iou, 2)
+        near = ops.where((closest >= self.overlap) & (closest > 0), ops.argmax(iou, 2), -1)
+        return ops.while_loop(most, pair_closest, [iou, near])[0][1]
 
-    def _hardest(self, ops: Ops, logs: Tensor, eligible: Tensor, matches: Tensor, count: int) -> Tensor:
+    def _hard_negatives(self, ops: Ops, logs: Tensor, eligible: Tensor, matches: Tensor, count: int) -> Tensor:
         """[samples, priors], hardest first: the loss of the priors most like an object, and 0 for the rest."""
-        objects = ops.constant([each for each in range(self.classes) if each != self.background], "int")
-        likeness = ops.apply("exp", ops.reduce("max", ops.gather(ops.stop_gradient(logs), objects, 2), 2))
-        ranked, order = ops.top_k(ops.where(eligible, likeness, -1.0), count)
+        object_logs = ops.gather(ops.stop_gradient(logs), self.object_classes(ops), 2)
+        objectness = ops.apply("exp", ops.reduce("max", object_logs, 2))
+        ranked, order = ops.top_k(ops.where(eligible, objectness, -1.0), count)
         chosen = (ranked >= 0) & (ops.cast(ops.arange(count) + 1, "float") <= matches * self.negatives)
         return ops.where(chosen, -ops.gather_along(ops.gather(logs, self.background, 2), order, 1), 0.0)
 
@@ -131,9 +130,8 @@ class MeanAveragePrecision(Metric, op="mean_average_precision", goal="max"):
 
     def check(self, scope: Scope, input: Type, label: Type) -> None:
         if input.kind != "dense" or input.depth != 1 or input.size not in (6, 7):
-            raise scope.problem(
-                f"needs the result of `detections`, but `{input.name}` is {input}", input, code="needs-detections"
-            )
+            message = f"needs the result of `detections`, but `{input.name}` is {input}"
+            raise scope.problem(message, input, code="needs-detections")
         check_objects(scope, label)
         if label.size == 5:
             scope.unused("count_difficult", f"`{label.name}` has no sixth value to mark an object as difficult")
@@ -146,23 +144,23 @@ class MeanAveragePrecision(Metric, op="mean_average_precision", goal="max"):
             *(np.split(each, np.cumsum(label.lengths[0])[:-1]) for each in (objects, counted)),
             strict=True,
         )
-        found = [row for picture in pictures for row in self._judge(*picture)]
+        found = [row for picture in pictures for row in self._match(*picture)]
         return RowTally(np.array(found, np.float32).reshape(-1, 3), objects[counted, 0].astype(np.int64))
 
-    def _judge(self, found: np.ndarray, objects: np.ndarray, counted: np.ndarray) -> list[tuple[float, float, bool]]:
+    def _match(self, found: np.ndarray, objects: np.ndarray, counted: np.ndarray) -> list[tuple[float, float, bool]]:
         found = found[np.argsort(-found[:, 1], kind="stable")]
         a, b = found[:, None, 2:], objects[:, 1:5]
         common = (np.minimum(a[..., 2:], b[:, 2:]) - np.maximum(a[..., :2], b[:, :2])).clip(0).prod(-1)
         either = (a[..., 2:] - a[..., :2]).prod(-1) + (b[:, 2:] - b[:, :2]).prod(-1) - common
-        shared = np.where(found[:, :1] == objects[:, 0], common / np.where(common > 0, either, 1), 0)
-        judged, seen = [], set()
-        for (kind, score, *_), row in zip(found, shared, strict=True):
+        iou = np.where(found[:, :1] == objects[:, 0], common / np.where(common > 0, either, 1), 0)
+        matched, seen = [], set()
+        for (kind, score, *_), row in zip(found, iou, strict=True):
             if row.max(initial=0) <= self.overlap:
-                judged.append((kind, score, False))
+                matched.append((kind, score, False))
             elif counted[best := row.argmax()]:
-                judged.append((kind, score, best not in seen))
+                matched.append((kind, score, best not in seen))
                 seen.add(best)
-        return judged
+        return matched
 
     def result(self, tally: RowTally) -> float:
         found, objects = tally.columns()  # rows of (class, score, 1 if right), and the class of each object

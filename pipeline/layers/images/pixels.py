@@ -51,7 +51,8 @@ class Resize(Activated, op="resize", traits=PURE):
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         x, sizes = input.data, input.type.shape[1:]
         # The last axis is the slowest to gather along, so it goes first, before an enlarged image has grown.
-        for axis, (old, new) in reversed(list(enumerate(zip(sizes, self.sizes_for(input.type), strict=True), 2))):
+        axes = list(enumerate(zip(sizes, self.sizes_for(input.type), strict=True), 2))
+        for axis, (old, new) in reversed(axes):
             if old != new:
                 x = self._along(ops, x, axis, old, new, trailing=len(sizes) + 1 - axis)
         return input.with_data(x)
@@ -84,7 +85,8 @@ class ResponseNorm(Activated, op="response_norm", traits=PURE):
         x = pixels_of(ops, input)
         across = Window((WindowAxis(self.size, 1, (self.size - 1) // 2, self.size // 2), WindowAxis(1)))
         means = ops.squeeze(ops.pool("mean", ops.unsqueeze(x * x, 1), across), 1)
-        return input.with_data(ops.reshape(x * ops.power(means * self.alpha + 1, -self.beta), [-1, *input.type.shape]))
+        normed = x * ops.power(means * self.alpha + 1, -self.beta)
+        return input.with_data(ops.reshape(normed, [-1, *input.type.shape]))
 
 
 class ScaleRegion(Activated, op="scale_region", traits=PURE):

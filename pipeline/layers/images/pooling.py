@@ -82,7 +82,8 @@ class Unpool(PoolingWindowLayer, op="unpool", traits=PURE):
 
     def forward(self, ops: Ops, weights: Weights, input: Value, like: Value) -> Value:
         window, sizes = self.window(like.type), like.type.shape[1:]
-        best = ops.argmax(gather_pixels(ops, pixels_of(ops, like), pixel_table(window, sizes), -math.inf), 3)
+        windows = gather_pixels(ops, pixels_of(ops, like), pixel_table(window, sizes), -math.inf)
+        best = ops.argmax(windows, 3)
         over = output_table(window, sizes)
         hit = ops.equal(gather_pixels(ops, best, over, -1), ops.arange(window.cells))  # [rows, channels, pixels, cells]
         # Where several windows have their maximum at one pixel, the last wins: it has that pixel in its first cell.
@@ -132,9 +133,8 @@ class RoiPool(Activated, op="roi_pool", traits=PURE):
         require_image(scope, input, 2)
         require_one_per_axis(scope, input, "size")
         scope.require_dense(regions)
-        scope.require_size(
-            regions, 4 + self.indexed, "A region is (x1, y1, x2, y2), after an index if `indexed: true`."
-        )
+        fix = "A region is (x1, y1, x2, y2), after an index if `indexed: true`."
+        scope.require_size(regions, 4 + self.indexed, fix)
         if self.indexed:
             scope.require_depth(input, 0)
         else:
@@ -149,6 +149,5 @@ class RoiPool(Activated, op="roi_pool", traits=PURE):
         else:
             rows = ops.cast(ops.unsqueeze(spread(ops, input.with_data(ops.arange(count)), regions), 1), "float")
         height, width = per_axis(self.size, 2)
-        return regions.with_data(
-            ops.pool_regions(input.data, ops.concat([rows, boxes], 1), (height, width), self.scale)
-        )
+        pooled = ops.pool_regions(input.data, ops.concat([rows, boxes], 1), (height, width), self.scale)
+        return regions.with_data(pooled)

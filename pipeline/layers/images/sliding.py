@@ -99,10 +99,8 @@ class WindowLayer(Activated):
         window = self.checked_window(scope, input)
         shape = window.output_shape(input.shape[1:])
         if min(shape) < 1:
-            message = (
-                f"has a window of {extent(window.each('span'))}, "
-                f"but `{input.name}` is only {extent(input.shape[1:])} pixels"
-            )
+            span, pixels = extent(window.each("span")), extent(input.shape[1:])
+            message = f"has a window of {span}, but `{input.name}` is only {pixels} pixels"
             fix = "Use a smaller `kernel` or `padding: same`, or shrink the image less in the layers before."
             if input.name in scope.context.declared_at and input.shape[-1] in (1, 3, 4):
                 fix += f"\n  A shape has its channels first: `{input.name}` has {input.shape[0]}."
@@ -120,9 +118,8 @@ class PoolingWindowLayer(WindowLayer):
         window = super().window(input)
         if self.round == "down":
             return window
-        return Window(
-            tuple(
-                replace(each, after=each.after + (each.span - each.before - size - each.after) % each.stride)
-                for each, size in window.along(input.shape[1:])
-            )
-        )
+        axes = []
+        for axis, size in window.along(input.shape[1:]):
+            overhang = (axis.span - axis.before - size - axis.after) % axis.stride
+            axes.append(replace(axis, after=axis.after + overhang))
+        return Window(tuple(axes))

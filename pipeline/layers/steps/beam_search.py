@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import NonNegativeInt, PrivateAttr, model_validator
 
+from pipeline.ir.graph import Graph
 from pipeline.ir.layer import Weights
 from pipeline.ir.nested import ParsedLayer
 from pipeline.ir.node import Node
@@ -20,12 +21,13 @@ from pipeline.ir.sparse import merged
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, ids
 from pipeline.ir.values import Tensor, Value
-from pipeline.layers.linear import Embedding, FullyConnected
-from pipeline.layers.steps.body import LoopLayer, named
+from pipeline.layers.linear import Embedding, hidden_activation
+from pipeline.layers.matrices import named
+from pipeline.layers.steps.body import LoopLayer
 from pipeline.layers.steps.network import StepNetwork
+from pipeline.layers.steps.runner import run_nodes
 from pipeline.layers.steps.schedule import StepSchedule, schedule
 from pipeline.layers.steps.search import BeamDecoder
-from pipeline.layers.steps.walk import run_nodes
 from pipeline.syntax.diagnostics import PipelineError
 
 
@@ -100,42 +102,24 @@ class BeamSearch(LoopLayer, op="beam_search", traits=PURE):
         if source in siblings and isinstance(table := siblings[source].layer, Embedding):
             # The network steps through the vectors of the ids, so the search looks up its own in the same table.
             word, weight = Ref(f"{self.word}.id"), named(table.weight, f"{source}.weight")
-            inner[self.word] = ParsedLayer(
-                table.model_copy(update={"input": word, "weight": weight}), siblings[source].tree
-            )
+            lookup = table.model_copy(update={"input": word, "weight": weight})
+            inner[self.word] = ParsedLayer(lookup, siblings[source].tree)
         whole = self.model_copy(update={"memories": memories, "output": output, "word": word})
-        whole._network = network.model_copy(
-            update={"each": {name: ref for name, ref in network.each.items() if name in needed}}
-        )
+        steps = {name: ref for name, ref in network.each.items() if name in needed}
+        whole._network = network.model_copy(update={"each": steps})
         return whole.with_inner(inner)
 
     def infer(self, scope: Scope, outer: Mapping[str, Type]) -> Type:
         self._check_options(scope)
         size = self.size or self.size_of(self.result, ChainMap(dict(outer), scope.context.types))
         if size is None:
-            raise scope.problem(
-                f"needs a `size`, the number of ids, since `{self.result}` has no such option", code="missing-key"
-            )
+            message = f"needs a `size`, the number of ids, since `{self.result}` has no such option"
+            raise scope.problem(message, code="missing-key")
         for key in ("start", "end"):
             if not at_least(size - 1, getattr(self, key)):
                 raise scope.problem(f"has `{key}: {getattr(self, key)}`, but its ids end at {size - 1}", option=key)
         body = self.check_body(scope, {**outer, self.word: replace(ids(size), name=self.word)})
-        probabilities = body.graph.type_of(self.result)
-        if probabilities.kind != "dense" or probabilities.depth or not same_size(probabilities.size, size):
-            message = f"needs a probability for each of its {size} ids, but `{self.result}` is {probabilities}"
-            raise scope.problem(message, option=("layers", self.result), code="search-result")
-        last = body.graph.nodes[self.result].written if self.result in body.graph.nodes else None
-        if isinstance(last, FullyConnected) and last.act in ("identity", "relu", "tanh") and not self.logits:
-            message = f"needs probabilities, but the activation of `{self.result}` is {last.act}"
-            fix = f"Give `{self.result}` `act: softmax`, or set `logits: true` here."
-            raise scope.problem(
-                message,
-                option=("layers", self.result),
-                fix=fix,
-                code="search-probabilities",
-                result=self.result,
-                activation="softmax",
-            )
+        self._check_result(scope, body.graph, size)
         levels = scope.new_level(0), scope.new_level(1)
         for name in self.also:
             node = None if self.network else body.graph.nodes.get(name)
@@ -149,9 +133,8 @@ class BeamSearch(LoopLayer, op="beam_search", traits=PURE):
             scope.unused("like", "the step reads other values from outside, which give the samples")
         if not any(checked.references()):
             fix = "Add `like:` with the name of an input, and it generates for each of that input's samples."
-            raise scope.problem(
-                "reads nothing from outside, so it cannot tell how many samples there are", fix=fix, code="no-samples"
-            )
+            message = "reads nothing from outside, so it cannot tell how many samples there are"
+            raise scope.problem(message, fix=fix, code="no-samples")
         scope.pairings += [replace(each, layer=scope.name, through=None) for each in checked.body.graph.pairings]
         return Type("ids", (size,), levels, scored=True)
 
@@ -164,12 +147,24 @@ class BeamSearch(LoopLayer, op="beam_search", traits=PURE):
             message = f"generates `{self.word}`, but `{self.network}` also needs `{unknown[0]}` at each step"
             fix = "`word` names the step or memory that holds the id before. A search has no other sequence to walk."
             raise scope.problem(message, option="word", fix=fix)
-        if self.word in {*self.memories, *self.makers()}:
+        if self.word in {*self.memories, *self.producers()}:
             raise scope.problem(f"has a layer or memory called `{self.word}`, which is its `word`", option="word")
         if self.beam == 1:
             scope.unused("drop_finished", "with `beam: 1`, the search ends with its first finished sequence")
         if not at_least(self.beam, self.results or 0):
             raise scope.problem(f"cannot give {self.results} results from a beam of {self.beam}", option="results")
+
+    def _check_result(self, scope: Scope, step: Graph, size: int) -> None:
+        result, type, at = self.result, step.type_of(self.result), ("layers", self.result)
+        if type.kind != "dense" or type.depth or not same_size(type.size, size):
+            message = f"needs a probability for each of its {size} ids, but `{result}` is {type}"
+            raise scope.problem(message, option=at, code="search-result")
+        last = step.nodes[result].written if result in step.nodes else None
+        if (act := hidden_activation(last)) and not self.logits:
+            message = f"needs probabilities, but the activation of `{result}` is {act}"
+            fix = f"Give `{result}` `act: softmax`, or set `logits: true` here."
+            code = "search-probabilities"
+            raise scope.problem(message, option=at, fix=fix, code=code, result=result, activation="softmax")
 
     def narrowed(self, node: Node, needed: Collection[str]) -> Node:
         return self.node_for(node)
@@ -189,12 +184,10 @@ class BeamSearch(LoopLayer, op="beam_search", traits=PURE):
             also = {str(name): merged(ops, known[name]) for name in self.also}
             return ops.stop_gradient(self._log_probabilities(ops, known[self.result])), following, also
 
-        first = [
-            take_samples(ops, plan.body.first(ops, weights, name, once, samples), owners) for name in plan.memories
-        ]
-        search = BeamDecoder(
-            self.start, self.end, self.beam, self.results or self.beam, self.max_length, self.drop_finished
-        )
+        boots = (plan.body.first(ops, weights, name, once, samples) for name in plan.memories)
+        first = [take_samples(ops, each, owners) for each in boots]
+        results = self.results or self.beam
+        search = BeamDecoder(self.start, self.end, self.beam, results, self.max_length, self.drop_finished)
         return search.run(ops, step, first, samples, type)
 
     def _log_probabilities(self, ops: Ops, result: Value) -> Tensor:

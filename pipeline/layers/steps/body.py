@@ -18,13 +18,14 @@ from pipeline.ir.ops import Ops
 from pipeline.ir.ops.activations import RowActivation, activate
 from pipeline.ir.ops.tensors import Extent
 from pipeline.ir.options import Abbreviated, Ref, Size
-from pipeline.ir.parameters import DEFAULT, ZEROS, Bias, Weight
+from pipeline.ir.parameters import ZEROS, Bias
 from pipeline.ir.scope import Scope
 from pipeline.ir.sizes import SymbolicSize, as_option, at_least, same_size, symbolic
 from pipeline.ir.sparse import merged
 from pipeline.ir.traits import Traits
 from pipeline.ir.types import Level, Type, dense, ids
 from pipeline.ir.values import Value
+from pipeline.layers.matrices import named
 from pipeline.syntax.diagnostics import PipelineError
 
 
@@ -53,12 +54,6 @@ class Memory(Abbreviated):
         if self.boot_act != "identity" and not self.boot_bias:
             raise ValueError("has a `boot_act`, which applies only to a `boot_bias`")
         return self
-
-
-def named(given: Weight | bool | None, default: str) -> Weight:
-    """A weight's settings, with this name unless they have one."""
-    options = given if isinstance(given, Weight) else DEFAULT
-    return options.model_copy(update={"name": options.name or default})
 
 
 def _boot_role(memory: str) -> str:
@@ -152,8 +147,8 @@ class LoopLayer(Nested):
         graph = self.body.graph
         return {*graph.inputs, *graph.nodes, *(name for node in graph.nodes.values() for name in node.layer.within)}
 
-    def makers(self) -> dict[str, Layer | None]:
-        """For each name that its layers bring in, the layer that does so."""
+    def producers(self) -> dict[str, Layer | None]:
+        """For each name that is defined inside it, the layer that defines it."""
         found: dict[str, Layer | None] = {}
         for name, written in self.inner.items():
             found |= {name: written.layer} | declared_by(written.layer)
@@ -167,7 +162,7 @@ class LoopLayer(Nested):
             read: Iterable[str] = self._body.graph.inputs
             own = {*self.given, *memories}
         else:
-            read, own = self.inner_references(), {*self.given, *memories, *self.makers()}
+            read, own = self.inner_references(), {*self.given, *memories, *self.producers()}
             yield from (("memories", each.previous) for each in memories.values() if each.previous not in own)
         yield from (("layers", Ref(name)) for name in read if name not in own)
 
@@ -179,10 +174,9 @@ class LoopLayer(Nested):
     def node_for(self, node: Node) -> Node:
         """Its node, reading and storing only what its body needs."""
         boots = {role: node.parameters[role] for role in map(_boot_role, self.body.memories) if role in node.parameters}
+        parameters = {name: name for name in self.body.graph.parameters} | boots
         reads = tuple(dict.fromkeys(str(ref) for _, ref in self.references()))
-        return replace(
-            node, layer=self, reads=reads, parameters={name: name for name in self.body.graph.parameters} | boots
-        )
+        return replace(node, layer=self, reads=reads, parameters=parameters)
 
     def size_of(self, name: str, known: Mapping[str, Type], seen: Collection[str] = ()) -> int | None:
         """A value's size, as far as the spec says it before the layers are checked. `seen` stops circles."""
@@ -190,15 +184,15 @@ class LoopLayer(Nested):
             return known[name].size
         if name in seen:
             return None
-        seen, makers = {*seen, name}, self.makers()
+        seen, producers = {*seen, name}, self.producers()
         if memory := self.memories.get(name):
             size: int | None = memory.size or symbolic(str(memory.boot or memory.previous))
-        elif name in makers and makers[name] is None:
+        elif name in producers and producers[name] is None:
             raise PipelineError  # that layer's options have been reported
-        elif isinstance(maker := makers.get(name), LoopLayer):
-            return maker.size_of(maker.result, known, seen - {name})
+        elif isinstance(producer := producers.get(name), LoopLayer):
+            return producer.size_of(producer.result, known, seen - {name})
         else:
-            size = getattr(maker, "size", None)
+            size = getattr(producer, "size", None)
         if not isinstance(size, SymbolicSize):
             return size
         sources = {each: self.size_of(each, known, seen) for each in size.variables}
@@ -216,10 +210,8 @@ class LoopLayer(Nested):
             if not changing:
                 break
             types |= {name: types[name].with_levels(own[name]) for name in changing}
-        if (
-            self.result not in {*graph.nodes, *self.memories, *self.given}
-            or graph.type_of(self.result).kind == "metric"
-        ):
+        names = {*graph.nodes, *self.memories, *self.given}
+        if self.result not in names or graph.type_of(self.result).kind == "metric":
             message = f"has `{self.result}` as its result, which is none of its layers that give a value"
             raise scope.problem(message, option="output", fix=f"Its layers are: {', '.join(self.inner)}.")
         return Body(graph, self.memories)
@@ -232,20 +224,14 @@ class LoopLayer(Nested):
                 message = (
                     f"has the memory `{name}` of size {memory.size}, but its boot `{boot.name}` has size {boot.size}"
                 )
-                raise scope.problem(
-                    message, boot, option=at, fix="Give both one size.", code="memory-boot", memory=name
-                )
+                fix = "Give both one size."
+                raise scope.problem(message, boot, option=at, fix=fix, code="memory-boot", memory=name)
             return boot
         size = self.size_of(name, ChainMap(dict(known), scope.context.types))
         if size is None:
             message = f"cannot tell the size of its memory `{name}`, since `{memory.previous}` has no `size` option"
-            raise scope.problem(
-                message,
-                option=at,
-                fix=f"Write:  {name}: {{previous: {memory.previous}, size: 16}}",
-                code="memory-size",
-                memory=name,
-            )
+            fix = f"Write:  {name}: {{previous: {memory.previous}, size: 16}}"
+            raise scope.problem(message, option=at, fix=fix, code="memory-size", memory=name)
         if memory.boot_id is not None:
             if not at_least(size - 1, memory.boot_id):
                 message = f"boots `{name}` with the id {memory.boot_id}, but its ids end at {size - 1}"
@@ -280,7 +266,7 @@ class LoopLayer(Nested):
 
 
 def declared_by(layer: Layer | None) -> dict[str, Layer | None]:
-    """The names that a layer brings in besides its own, each with the layer that gives its value."""
+    """The names that a layer defines besides its own, each with the layer that gives its value."""
     if isinstance(layer, LoopLayer):
-        return dict.fromkeys([*layer.memories, *layer.given], layer) | layer.makers()
+        return dict.fromkeys([*layer.memories, *layer.given], layer) | layer.producers()
     return {getattr(layer, key): layer for key in layer.naming if getattr(layer, key)} if layer else {}

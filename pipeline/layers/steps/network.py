@@ -16,8 +16,8 @@ from pipeline.ir.traits import PURE
 from pipeline.ir.types import METRIC, Level, Type
 from pipeline.ir.values import Tensor, Value
 from pipeline.layers.steps.body import Body, LoopLayer, declared_by
+from pipeline.layers.steps.runner import StepRunner, steps_as_samples
 from pipeline.layers.steps.schedule import StepSchedule, schedule
-from pipeline.layers.steps.walk import Walk, steps_as_samples
 
 MOST_LEVELS = 2
 
@@ -76,7 +76,7 @@ class StepNetwork(LoopLayer, op="step_network", traits=PURE):
         return (("each", ref) for ref in self.walked.values())
 
     def needed_for(self, output: str, without: str) -> set[str]:
-        """The names that one of its values depends on, as written, if the value `without` is given."""
+        """The names that `output` depends on in the spec, other than through `without`."""
         reads = {name: [each.previous] for name, each in self.memories.items()}
         for name, written in self.inner.items():
             reads[name] = [ref for _, ref in written.layer.references()] if written.layer else []
@@ -122,10 +122,10 @@ class StepNetwork(LoopLayer, op="step_network", traits=PURE):
         nodes = body.graph.nodes
         metrics = [nodes[name] for name in body.graph.metrics]
         parts = {name: name for name in (*self.each, *self.memories, *nodes) if name not in body.graph.metrics}
-        judged = [name for node in metrics for name in node.reads]
-        parts |= {f"{scope.name}.{name}": name for name in judged if name not in parts}
-        for name in (self.result, *body.graph.losses, *judged):
-            if outside[name].depth > MOST_LEVELS or (name in judged and outside[name].scored):
+        measured = [name for node in metrics for name in node.reads]
+        parts |= {f"{scope.name}.{name}": name for name in measured if name not in parts}
+        for name in (self.result, *body.graph.losses, *measured):
+            if outside[name].depth > MOST_LEVELS or (name in measured and outside[name].scored):
                 message = f"cannot give `{name}` at each step: it is already {body.graph.type_of(name).extent} in one"
                 raise scope.problem(message, option=("layers", name), fix="Pool it inside the step.")
         parts = {part: name for part, name in parts.items() if outside[name].depth <= MOST_LEVELS}
@@ -136,9 +136,8 @@ class StepNetwork(LoopLayer, op="step_network", traits=PURE):
             reads = [part_of[name] for name in node.reads]
             metric = StepMetric.model_construct(input=reads, names=list(node.reads), metric=node.layer)
             type = replace(METRIC, name=node.name)
-            scope.followers.append(
-                Node(node.name, metric, type, {}, tuple(map(str, reads)), node.at, origin=node.written)
-            )
+            follower = Node(node.name, metric, type, {}, tuple(map(str, reads)), node.at, origin=node.written)
+            scope.followers.append(follower)
         return parts
 
     def narrowed(self, node: Node, needed: Collection[str]) -> Node:
@@ -153,7 +152,7 @@ class StepNetwork(LoopLayer, op="step_network", traits=PURE):
         for name, source in self.walked.items():
             ops.require_equal(lengths, outer[source].lengths[0], f"`{leader}` and `{source}` are walked together")
             steps[name] = steps_as_samples(outer[source])
-        found = Walk(ops, weights, self._plan, lengths, self.reverse).run(outer, steps)
+        found = StepRunner(ops, weights, self._plan, lengths, self.reverse).run(outer, steps)
         sequences = {name: _value_outside(ops, value, lengths) for name, value in found.items()}
         return replace(sequences[self.result], parts={part: sequences[name] for part, name in self._parts.items()})
 

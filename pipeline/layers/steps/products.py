@@ -36,9 +36,8 @@ class Products(Computation, traits=PURE):
     def forward(self, ops: Ops, weights: Weights, input: Sequence[Value] = (), plus: Sequence[Value] = ()) -> Value:
         sums, bias = [each.data for each in plus], weights.get("bias")
         for value, (_, role, transposed) in zip(input, self.terms, strict=True):
-            sums.append(
-                project(ops, value, ops.transpose(weights[role], [1, 0]) if transposed else weights[role], bias)
-            )
+            matrix = ops.transpose(weights[role], [1, 0]) if transposed else weights[role]
+            sums.append(project(ops, value, matrix, bias))
             bias = None
         return (input or plus)[0].with_data(sum(sums[1:], sums[0]))
 

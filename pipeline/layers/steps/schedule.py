@@ -48,11 +48,9 @@ def schedule(body: Body, steps: Collection[str], generating: bool = False) -> St
     known_by = {node.name: "fixed" for node in first.fixed} | dict.fromkeys(_outer(body, steps), "fixed")
     if not generating:
         known_by |= dict.fromkeys([*steps, *map(_name, first.early)], "early")
-    nodes = [
-        each
-        for node in body.graph.nodes.values()
-        for each in (split_products(node, known_by) if node.name in in_loop else [node])
-    ]
+    nodes: list[Node] = []
+    for node in body.graph.nodes.values():
+        nodes += split_products(node, known_by) if node.name in in_loop else [node]
     graph = replace(body.graph, nodes={node.name: node for node in nodes})
     return _place(replace(body, graph=graph), steps, generating)
 

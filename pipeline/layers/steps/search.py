@@ -10,6 +10,7 @@ from pipeline.ir.ops.tensors import Extent
 from pipeline.ir.samples import take_samples, tensors_of, with_tensors
 from pipeline.ir.types import Type
 from pipeline.ir.values import Tensor, Value
+from pipeline.layers.selection import count_per_row, masked_select
 
 EMPTY = -math.inf  # the score of a slot that holds no hypothesis
 NO_ID = -1  # fills a finished hypothesis up to the length of the others
@@ -49,12 +50,12 @@ class BeamDecoder:
             best, proposed = ops.top_k(probabilities, width)
             scores = ops.reshape(best + ops.reshape(live, [-1, 1]), [-1, slots])
             ends = ops.equal(ops.reshape(proposed, [-1, slots]), self.end) | (index + 1 >= self.max_length)
-            noted = proposed
+            recorded = proposed
             if also:  # a hypothesis then holds `row * size + id`, with the row counted over all steps
-                noted = proposed + ops.to_device(ops.unsqueeze(ops.arange(rows) + index * rows, 1)) * type.size
+                recorded = proposed + ops.to_device(ops.unsqueeze(ops.arange(rows) + index * rows, 1)) * type.size
 
             def extended(chosen: Tensor) -> Tensor:
-                last = ops.gather(ops.reshape(noted, [-1, 1]), chosen)
+                last = ops.gather(ops.reshape(recorded, [-1, 1]), chosen)
                 return ops.concat([ops.gather(sequences, chosen // width), last], 1)
 
             ended, chosen = _best(ops, ops.where(ends, scores, EMPTY), self.results, slots)
@@ -72,15 +73,15 @@ class BeamDecoder:
             state = [live, extended(chosen), finished, finished_ids, words, *(each for each, _ in kept)]
             return Iteration(state, [ops.stop_gradient(each.data) for each in also.values()], again)
 
-        def marks(*shape: Extent) -> Tensor:
+        def start_ids(*shape: Extent) -> Tensor:
             return ops.to_device(ops.full(shape, self.start, "int"))
 
         state = [
             ops.broadcast(ops.constant([0.0] + [EMPTY] * (self.beam - 1)), [samples, self.beam]),
-            marks(samples * self.beam, 1),
+            start_ids(samples * self.beam, 1),
             ops.full([samples, self.results], EMPTY),
-            marks(samples * self.results, 1),
-            marks(samples * self.beam),
+            start_ids(samples * self.results, 1),
+            start_ids(samples * self.beam),
             *(tensor for tensor, _ in tensors_of(memories)),
         ]
         (_, _, finished, sequences, *_), emitted = ops.while_loop(self.max_length, advance, state)
@@ -108,6 +109,6 @@ def _packed(ops: Ops, type: Type, scores: Tensor, sequences: Tensor) -> Value:
     rows = ops.nonzero(ops.reshape(found, [-1]))
     sequences = ops.gather(sequences, rows)
     real = sequences > NO_ID
-    lengths = tuple(ops.to_host(ops.reduce("sum", ops.cast(mask, "int"), 1)) for mask in (found, real))
-    ids = ops.gather(ops.reshape(sequences, [-1]), ops.nonzero(ops.reshape(real, [-1])))
+    lengths = tuple(ops.to_host(count_per_row(ops, mask)) for mask in (found, real))
+    ids = masked_select(ops, sequences, real)
     return Value(type, ids, lengths, scores=ops.gather(ops.reshape(scores, [-1]), rows))

@@ -11,6 +11,7 @@ from pipeline.ir.samples import cut_samples, first_samples, take_samples, tensor
 from pipeline.ir.segments import longest, positions, repeat_rows, starts
 from pipeline.ir.sparse import merged
 from pipeline.ir.values import Tensor, Value
+from pipeline.layers.selection import count_per_row, masked_select
 from pipeline.layers.steps.schedule import StepSchedule
 
 
@@ -20,7 +21,7 @@ def run_nodes(ops: Ops, weights: Weights, nodes: Iterable[Node], known: dict[str
     return known
 
 
-class Walk:
+class StepRunner:
     """Runs a step network on one batch. `fixed` holds the values per sequence, and `steps` the values per step."""
 
     def __init__(self, ops: Ops, weights: Weights, plan: StepSchedule, lengths: Tensor, reverse: bool) -> None:
@@ -32,10 +33,10 @@ class Walk:
         """The outputs of the body, with a sample for each step."""
         self.fixed = run_nodes(self.ops, self.weights, self.plan.fixed, dict(outer))
         self.steps = dict(steps)
-        self._at_once(self.plan.early)
+        self._run_batched(self.plan.early)
         if self.plan.loop_gives:
             self._loop()
-        self._at_once(self.plan.late)
+        self._run_batched(self.plan.late)
         return {name: merged(self.ops, self._at_steps(name)) for name in self.plan.body.graph.outputs}
 
     def _at_steps(self, name: str) -> Value:
@@ -46,16 +47,16 @@ class Walk:
     def _first(self, memory: str) -> Value:
         return self.plan.body.first(self.ops, self.weights, memory, self.fixed, self.ops.size(self.lengths))
 
-    def _at_once(self, work: Iterable[Node | str]) -> None:
+    def _run_batched(self, work: Iterable[Node | str]) -> None:
         for each in work:
             if isinstance(each, str):
-                self.steps[each] = self._moved(each)
+                self.steps[each] = self._shifted(each)
             else:
                 read = {name: self._at_steps(name) for name in each.reads}
                 self.steps[each.name] = run_node(each, self.ops, read, self.weights)
 
-    def _moved(self, memory: str) -> Value:
-        """A memory of a value that is known at every step."""
+    def _shifted(self, memory: str) -> Value:
+        """A memory of a value that is known at every step: that value, shifted by one step."""
         ops, body, lengths = self.ops, self.plan.body, self.lengths
         previous = str(body.memories[memory].previous)
         held = body.following(ops, memory, {previous: self._at_steps(previous)})
@@ -72,8 +73,7 @@ class Walk:
         time = ops.unsqueeze(ops.arange(longest(ops, lengths)), 1)
         live = time < lengths  # [time, sequences]
         steps = ops.gather(starts(ops, self.lengths), sequences) + (lengths - 1 - time if self.reverse else time)
-        order = ops.gather(ops.reshape(steps, [-1]), ops.nonzero(ops.reshape(live, [-1])))
-        return sequences, order, ops.reduce("sum", ops.cast(live, "int"), 1)
+        return sequences, masked_select(ops, steps, live), count_per_row(ops, live)
 
     def _loop(self) -> None:
         ops, plan = self.ops, self.plan
@@ -93,9 +93,8 @@ class Walk:
             run_nodes(ops, self.weights, plan.loop, known)
             layouts[:] = [known[name] for name in gives]
             following = tensors_of(plan.body.following(ops, name, known) for name in plan.memories)
-            emitted = [
-                RaggedRows(tensor, None if axis else ops.size(sequences)) for tensor, axis in tensors_of(layouts)
-            ]
+            most = ops.size(sequences)
+            emitted = [RaggedRows(tensor, None if axis else most) for tensor, axis in tensors_of(layouts)]
             return Iteration([tensor for tensor, _ in following], emitted)
 
         _, joined = ops.while_loop(ops.size(counts), advance, [tensor for tensor, _ in tensors_of(first)])
