@@ -117,7 +117,7 @@ def init_process_group(device: torch.device, rank: int, size: int, address: str 
             message = f"each process needs a GPU of its own, and this machine has {torch.cuda.device_count()}"
             raise PipelineError(Diagnostic(message, fix="Use fewer processes, or `--device cpu`."))
         torch.cuda.set_device(local_rank)
-    timeout = _timeout()
+    timeout = configured_timeout()
     with _reporting_lost_contact():
         store, _, _ = next(dist.rendezvous(address, rank, size, timeout=timeout))
         store.set_timeout(timeout)
@@ -132,7 +132,7 @@ def new_process_group(device: torch.device) -> Iterator[ProcessGroup]:
     """The same, where the caller has initialised `torch.distributed`, as Ray Train does. Its group is left alone."""
     with (
         _reporting_lost_contact(),
-        _closing(dist.new_group(None, _timeout(), _backend(device))) as group,
+        _closing(dist.new_group(None, configured_timeout(), _backend(device))) as group,
         _waiting_group() as waiting_group,
     ):
         yield ProcessGroup(dist.get_rank(), dist.get_world_size(), group=group, waiting_group=waiting_group)
@@ -142,9 +142,9 @@ def new_process_group(device: torch.device) -> Iterator[ProcessGroup]:
 def _waiting_group() -> Iterator[dist.ProcessGroup]:
     """A group that waits for a busy process until `LONG_TIMEOUT`, and for a silent one until `PIPELINE_TIMEOUT`."""
     with (
-        _closing(dist.new_group(None, _timeout() + INTERVAL, "gloo")) as heartbeat_group,
+        _closing(dist.new_group(None, configured_timeout() + INTERVAL, "gloo")) as heartbeat_group,
         _closing(dist.new_group(None, LONG_TIMEOUT, "gloo")) as group,
-        heartbeat(heartbeat_group, group, _timeout()),
+        heartbeat(heartbeat_group, group, configured_timeout()),
     ):
         yield group
 
@@ -153,7 +153,8 @@ def _backend(device: torch.device) -> str:
     return "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
 
 
-def _timeout() -> timedelta:
+def configured_timeout() -> timedelta:
+    """`PIPELINE_TIMEOUT`: how long a process may be silent."""
     given = os.environ.get(TIMEOUT_VARIABLE) or str(TIMEOUT_SECONDS)
     if not given.isdecimal() or not 0 < int(given) <= LONG_TIMEOUT.seconds:
         raise PipelineError(f"{TIMEOUT_VARIABLE} is `{given}`; give whole seconds, from 1 to {LONG_TIMEOUT.seconds}")
@@ -164,7 +165,7 @@ def _store_of_this_attempt(store: dist.Store, rank: int) -> dist.Store:
     """A part of the store that no group has used. torchrun's store still has the dead addresses after a restart."""
     if rank == 0:
         store.set("pipeline/attempt", uuid.uuid4().hex)
-    deadline = time.monotonic() + _timeout().total_seconds()
+    deadline = time.monotonic() + configured_timeout().total_seconds()
     while time.monotonic() < deadline:
         attempt = store.get("pipeline/attempt").decode()
         if store.add(f"{attempt}/joined/{rank}", 1) == 1:
@@ -196,5 +197,6 @@ def _reporting_lost_contact() -> Iterator[None]:
             raise
         fix = RESUME
         if "timed out" in cause.lower() or "timeout" in cause.lower():
-            fix += f" If a process was only slow, set {TIMEOUT_VARIABLE} to more than {_timeout().seconds} seconds."
+            seconds = configured_timeout().seconds
+            fix += f" If a process was only slow, set {TIMEOUT_VARIABLE} to more than {seconds} seconds."
         raise LostContact(Diagnostic("lost contact with another process", notes=(cause,), fix=fix)) from None

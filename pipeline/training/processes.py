@@ -1,18 +1,11 @@
-"""Forms the process group: from the processes that torchrun or Ray started, or by starting workers on this machine."""
+"""Forms the process group, of the processes that torchrun or Ray started, or of the workers of `--processes`."""
 
-import json
 import math
 import os
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -25,12 +18,12 @@ from pipeline.training.distributed import (
     SINGLE_PROCESS,
     LostContact,
     ProcessGroup,
+    configured_timeout,
     init_process_group,
     new_process_group,
 )
 from pipeline.training.job import Job
-
-MOST_PROCESSES = 64
+from pipeline.training.spawning import Worker, loopback_variables, spawn_workers
 
 
 @contextmanager
@@ -57,97 +50,67 @@ def _with_main_at_latest_checkpoint(process_group: ProcessGroup, folder: RunFold
 
 @contextmanager
 def start_processes(job: Job, processes: int, launched: ProcessGroup) -> Iterator[ProcessGroup]:
-    """With `processes` above 1, this is the main process, and starts the others."""
-    device = torch.device(job.device)
-    if processes == 1:
-        yield launched
-    elif launched.size > 1 or (dist.is_available() and dist.is_initialized()):
-        message = "torchrun or another launcher has started the processes already"
-        raise PipelineError(Diagnostic(message, fix="Leave out `--processes`."))
-    elif not 1 < processes <= (most := torch.cuda.device_count() if device.type == "cuda" else MOST_PROCESSES):
-        raise PipelineError(f"`--processes` can be from 1 to {most} on this {device.type} device, not {processes}")
-    else:
-        with _workers(job, processes) as address, init_process_group(device, 0, processes, address) as process_group:
-            yield process_group
-
-
-class _Worker:
-    """A worker process. It ends by itself when its standard input closes, so none outlives the main process."""
-
-    def __init__(self, rank: int, config: dict[str, object], log: Path) -> None:
-        self.rank, self.log = rank, log
-        self.ready = log.with_suffix(".ready")
-        with log.open("wb") as output:
-            command = [sys.executable, "-P", "-m", "pipeline.training.worker"]
-            self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=output, stderr=output)
-        self._config = json.dumps(config | {"rank": rank, "ready": str(self.ready)})
-
-    def begin(self) -> None:
-        assert self.process.stdin
-        with suppress(BrokenPipeError):
-            self.process.stdin.write(self._config.encode() + b"\n")
-            self.process.stdin.flush()
-
-    def end(self) -> None:
-        self.process.kill()
-        with suppress(BrokenPipeError):
-            self.process.communicate()
-
-    def failure(self) -> Diagnostic | None:
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(1)
-        if not (code := self.process.returncode):
-            return None
-        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else "failed"
-        said = self.log.read_text(errors="replace").splitlines()[-20:]
-        return Diagnostic(f"worker process {self.rank} {how}, so the run has ended", notes=tuple(said), fix=RESUME)
+    with spawn_workers(processes) as workers, join_workers(job, workers, launched) as process_group:
+        yield process_group
 
 
 @contextmanager
-def _workers(job: Job, processes: int) -> Iterator[str]:
-    """Gives the rendezvous address, which is a file. The processes talk on loopback alone."""
-    with tempfile.TemporaryDirectory(prefix="pipeline-workers-") as folder, ExitStack() as cleanup:
-        address, threads = Path(folder, "store").as_uri(), torch.get_num_threads()
-        cleanup.callback(torch.set_num_threads, threads)
-        torch.set_num_threads(max(1, threads // processes))
-        for name, value in _loopback_variables().items():
-            if name in os.environ:
-                cleanup.callback(os.environ.update, {name: os.environ[name]})
-            else:
-                cleanup.callback(os.environ.pop, name)
-            os.environ[name] = value
-        config = {
-            "spec": resolved_text(job.spec), "folder": str(job.spec.folder), "out": str(job.folder.path),
-            "options": {"device": job.device, "optimize": job.optimize, "limit": job.limit},
-            "address": address, "size": processes, "threads": torch.get_num_threads(),
-        }  # fmt: skip
-        workers = []
-        for rank in range(1, processes):
-            workers.append(_Worker(rank, config, Path(folder, f"{rank}.log")))
-            cleanup.callback(workers[-1].end)
+def join_workers(job: Job, workers: list[Worker], launched: ProcessGroup) -> Iterator[ProcessGroup]:
+    """This process, as the main one, with the workers of `--processes`. Without workers, it is `launched`."""
+    if not workers:
+        yield launched
+        return
+    device, size = torch.device(job.device), len(workers) + 1
+    if dist.is_available() and dist.is_initialized():
+        message = "torchrun or another launcher has started the processes already"
+        raise PipelineError(Diagnostic(message, fix="Leave out `--processes`."))
+    if device.type == "cuda" and size > (gpus := torch.cuda.device_count()):
+        raise PipelineError(f"`--processes` can be from 1 to {gpus} on this cuda device, not {size}")
+    address = (workers[0].folder / "store").as_uri()
+    with _sharing_this_machine(size), ExitStack() as cleanup:
+        for worker in workers:
+            cleanup.callback(worker.kill)  # now, so that the report and the export have their memory
         try:
-            _start(workers)
-            yield address
+            _send_job(workers, job, address)
+            with init_process_group(device, 0, size, address) as process_group:
+                yield process_group
         except LostContact:
-            if failures := [failure for each in workers if (failure := each.failure())]:
+            if failures := [failure for each in workers if (failure := each.failure(RESUME))]:
                 raise PipelineError(*failures) from None
             raise
 
 
-def _loopback_variables() -> dict[str, str]:
-    """They replace the machine's own, which are for runs across machines."""
-    if sys.platform == "win32":
-        return {"GLOO_SOCKET_IFNAME": "Loopback Pseudo-Interface 1"}  # libuv's name for it, not Python's
-    interface = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
-    # For NCCL, `=` asks for an exact match, and `Socket` rules out InfiniBand and network plugins.
-    return {"GLOO_SOCKET_IFNAME": interface, "NCCL_SOCKET_IFNAME": f"={interface}", "NCCL_NET": "Socket"}
+@contextmanager
+def _sharing_this_machine(processes: int) -> Iterator[None]:
+    """Within it, this process has its share of the threads, and talks on loopback alone."""
+    threads, variables = torch.get_num_threads(), loopback_variables()
+    replaced = {name: os.environ[name] for name in variables if name in os.environ}
+    torch.set_num_threads(max(1, threads // processes))
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(replaced)
 
 
-def _start(workers: list[_Worker]) -> None:
-    """Wait until all are ready: a rendezvous with a dead process would wait for the whole timeout."""
+def _send_job(workers: list[Worker], job: Job, address: str) -> None:
+    """Returns when all are ready: a rendezvous with a dead process would wait for the whole timeout."""
+    config = {
+        "spec": resolved_text(job.spec),
+        "folder": str(job.spec.folder),
+        "out": str(job.folder.path),
+        "options": {"device": job.device, "optimize": job.optimize, "limit": job.limit},
+        "address": address,
+        "size": len(workers) + 1,
+        "threads": torch.get_num_threads(),
+    }
     for worker in workers:
-        worker.begin()
-    while not all(each.ready.exists() for each in workers):
+        worker.send(config)
+    deadline = time.monotonic() + configured_timeout().total_seconds()  # then the rendezvous reports a silent one
+    while time.monotonic() < deadline and not all(each.ready.exists() for each in workers):
         if any(each.process.poll() is not None for each in workers):
             raise LostContact("a worker process ended before training began")
         time.sleep(0.05)

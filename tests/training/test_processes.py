@@ -6,18 +6,28 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
-from pipeline.training import processes
 from pipeline.training.distributed import ProcessGroup
+from pipeline.training.spawning import Worker
 from tests.training.launching import WORKERS, torchrun
-from tests.training.project import ROWS, after_steps, assert_same_run, metrics_of, weights_of
+from tests.training.project import ROWS, SPEC, after_steps, assert_same_run, metrics_of, weights_of
+
+# A table and a matrix that are just large enough, and do not split evenly.
+LARGE_SPEC = (
+    SPEC.replace("size: 30}", "size: 4099}")
+    .replace("size: 4, weight", "size: 32, weight")
+    .replace("hidden: 8", "hidden: 4097")
+    .replace("l2: 0.001}", "l2: 0.001, epsilon: 1e-3, clip_norm: 1}, checkpoint_every: 3, keep: best")
+    .replace("rate: 0.02", "rate: 0.002")
+)
 
 
 @pytest.fixture
 def workers(monkeypatch):
     """Those that `--processes` has started."""
-    found, start = [], processes._start
-    monkeypatch.setattr(processes, "_start", lambda started: found.extend(started) or start(started))
+    found, send = [], Worker.send
+    monkeypatch.setattr(Worker, "send", lambda worker, config: found.append(worker) or send(worker, config))
     return found
 
 
@@ -92,6 +102,13 @@ def test_a_worker_that_goes_silent_at_a_barrier_ends_the_job(run, workers, monke
     assert "lost contact" in said and "PIPELINE_TIMEOUT to more than 10 seconds" in said
 
 
+@pytest.mark.slow
+def test_a_worker_that_goes_silent_as_it_starts_ends_the_job(run, monkeypatch):
+    monkeypatch.setenv("PIPELINE_TIMEOUT", "1")
+    monkeypatch.setattr(Worker, "send", lambda worker, _: worker.process.send_signal(signal.SIGSTOP))
+    assert "PIPELINE_TIMEOUT to more than 1 seconds" in run("two", "--processes", 2, code=1).err
+
+
 def test_a_wrong_timeout_is_refused(run, monkeypatch):
     for name, value in {"RANK": "0", "WORLD_SIZE": "2", "PIPELINE_TIMEOUT": "5m"}.items():
         monkeypatch.setenv(name, value)
@@ -120,8 +137,6 @@ def test_a_restart_that_moves_rank_0_gives_the_weights_of_an_unbroken_run(run):
 
 @pytest.mark.gpu
 def test_two_gpus(run):
-    import torch
-
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two CUDA devices")
     run("one", "--device", "cuda")

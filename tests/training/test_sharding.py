@@ -9,17 +9,7 @@ import torch
 from pipeline.backends.torch import module
 from pipeline.ir.parameters import DEFAULT, Parameter, fan_in, normal
 from tests.training.launching import WORKERS, torchrun
-from tests.training.project import SPEC
-from tests.training.test_processes import assert_like_one_process
-
-# A table and a matrix that are just large enough, and do not split evenly.
-LARGE_SPEC = (
-    SPEC.replace("size: 30}", "size: 4099}")
-    .replace("size: 4, weight", "size: 32, weight")
-    .replace("hidden: 8", "hidden: 4097")
-    .replace("l2: 0.001}", "l2: 0.001, epsilon: 1e-3, clip_norm: 1}, checkpoint_every: 3, keep: best")
-    .replace("rate: 0.02", "rate: 0.002")
-)
+from tests.training.test_processes import LARGE_SPEC, assert_like_one_process
 
 
 def without_values(path):
