@@ -1,7 +1,7 @@
 """The samples that forecasts are made from: one at the end of each series, or one at each origin of a backtest."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -14,10 +14,10 @@ from pipeline.compiler.schema.column_names import unescape_dots
 from pipeline.compiler.schema.data import SECONDS, Series
 from pipeline.data.cells.dates import holds_dates, parse_dates
 from pipeline.data.cells.numbers import numbers
-from pipeline.data.cells.scalars import to_mask, words
+from pipeline.data.cells.scalars import words
 from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk
 from pipeline.data.columns import Column
-from pipeline.data.errors import RowLog, Substitution, listing, quoted
+from pipeline.data.errors import RowLog, listing, quoted
 from pipeline.data.files import open_table, read_chunks
 from pipeline.data.files.memory import DataSource
 from pipeline.data.reader import Reader
@@ -27,42 +27,38 @@ from pipeline.data.series import (
     MISSING,
     TIME,
     CellPreparer,
+    SortedRows,
+    count_padding,
     group_keys,
+    missing_cells,
     needs_a_value,
-    rows_at,
+    repeats_time,
+    run_starts,
     series_starts,
     source_column,
-    step_places,
     usual_key,
+    whole_series,
 )
 from pipeline.data.sorting import sorted_chunks
 from pipeline.data.time_steps import later_dates
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
-CLOCK = "\0clock"  # the time as a number, or in ISO 8601 with the offset that the file gave it
+WRITTEN_TIME = "\0written_time"  # the time as a number, or in ISO 8601 with the offset that the file gave it
 TIMES = "\0times"  # a kept cell of a sample: the time of each horizon
 
 Sources = Sequence[DataSource]  # files, or one table in memory
 
 
 @dataclass(frozen=True)
-class SortedSeries:
+class SortedSeries(SortedRows):
     """Whole series in order of time, each with a known target in some row."""
 
-    chunk: Chunk
-    place: np.ndarray  # [rows]: its step number
-    first: np.ndarray  # [rows]: the first row of its series
     target: np.ndarray  # [rows]: NaN where it is missing
 
     @cached_property
     def last_known(self) -> np.ndarray:
         """[rows]: the last row of its series that has a target."""
         return _last_where(~np.isnan(self.target), self.first)
-
-    def rows_at(self, rows: np.ndarray, offsets: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """[rows, offsets]: the row that stands for each step, and how many steps later than wanted that row is."""
-        found = rows_at(self.place, self.first, rows, offsets)
-        return found, self.place[found] - self.place[rows, None] - np.array(offsets)
 
 
 class ForecastSampler:
@@ -71,10 +67,12 @@ class ForecastSampler:
     def __init__(self, reader: Reader, target: str, horizons: Sequence[int], log: RowLog, season: int = 0) -> None:
         assert reader.reading.series
         self.series: Series = reader.reading.series
+        self.group = self.series.group or []
         self.reader, self.target, self.horizons, self.log = reader, target, horizons, log
         offsets = [each for column in reader.columns for each in _offsets(column)]
-        self.back, self.reach = -min(0, *offsets), max(*horizons, *offsets)
-        self._far = max(self.back, season) + self.reach + 1
+        self.back = -min(0, *offsets)  # the most steps before an origin that are read
+        self.reach = max(*horizons, *offsets)  # and the most after it
+        self._widest_gap = max(self.back, season) + self.reach + 1
         self._rows_at_once = max(1, CHUNK_BYTES // 4 // (len(offsets) + len(horizons)))
         self.known_ahead = [
             column
@@ -83,13 +81,14 @@ class ForecastSampler:
         ]
 
     def read(self, source: Sources, future: Sources | None = None) -> Iterator[SortedSeries]:
-        """With `future`, its rows replace those that follow each series' last known target."""
+        """Read whole series. The rows of `future` replace those that follow each series' last known target."""
         subjects = {source_column(column): subject for column, subject in self.reader.columns.items()}
         subjects.setdefault(Column(self.target, "number"), f"the target `{self.target}`")
         later = self._future_rows(future) if future else None
-        for chunk in _whole_series(self._prepared(source, subjects, self.series)):
+        for chunk in _sorted_series(self._prepared(source, subjects, self.series)):
             if len(chunk := self._usable_rows(chunk)):
-                yield self._placed(later.appended_to(self._placed(chunk), self.reach) if later else chunk)
+                table = self._numbered(chunk)
+                yield self._numbered(later.appended_to(table, self.reach)) if later else table
 
     def latest(self, table: SortedSeries) -> Iterator[Chunk]:
         """A sample at the last known target of each series. It keeps the group's columns and `TIMES`."""
@@ -97,8 +96,8 @@ class ForecastSampler:
         self._require_future_rows(table, origins)
         for part in self.in_parts(origins):
             times = self._future_times(table, part)
-            kept = {TIMES: _lists(self._shown(times[:, np.array(self.horizons) - 1].ravel()), len(self.horizons))}
-            yield self.samples(table, part, kept, times)
+            shown = self._shown(times[:, np.array(self.horizons) - 1].ravel())
+            yield self.samples(table, part, {TIMES: _lists(shown, len(self.horizons))}, times)
 
     def in_parts(self, origins: np.ndarray) -> Iterator[np.ndarray]:
         return (origins[start : start + self._rows_at_once] for start in range(0, len(origins), self._rows_at_once))
@@ -109,34 +108,23 @@ class ForecastSampler:
         """The columns that the model reads. `times` is [origins, reach], for the steps that have no row."""
         chunk, cells = table.chunk, {}
         for column, subject in self.reader.columns.items():
-            offsets = np.array(_offsets(column))
-            sources, lead = table.rows_at(origins, offsets.tolist())
+            offsets = _offsets(column)
+            sources, lead = table.rows_at(origins, offsets)
             values = chunk.cells[column.source]
             if times is not None and column.source == self.series.time:
                 generated = len(values) + np.arange(len(origins))[:, None] * self.reach + offsets - 1
                 values = pa.concat_arrays([values, pa.array(times.ravel(), pa.string())])
-                is_absent = (lead < 0) & (offsets > 0)
+                is_absent = (lead < 0) & (np.array(offsets) > 0)
                 sources, lead = np.where(is_absent, generated, sources), np.where(is_absent, 0, lead)
             elif needs_a_value(source_column(column)):
                 _require_values(chunk, column, subject, sources)
             taken = values.take(sources.ravel())
             cells[column.name] = _lists(taken, len(offsets)) if column.steps and column.steps.window else taken
-            padded = {
-                Substitution.SHORT_HISTORY: lead > 0,
-                Substitution.SKIPPED_STEP: (lead < 0) & (offsets <= 0),
-                Substitution.ABSENT_FUTURE: (lead < 0) & (offsets > 0),
-            }
-            for kind, where in padded.items():
-                self.log.substitute(kind, column.name, where.any(1).sum(), len(origins))
-        groups = {
-            name: words(chunk.cells[name].take(table.first[origins]), chunk.notation(name)) for name in self.group
-        }
-        cells |= {KEPT + name: each for name, each in {**groups, **kept}.items()}
+            count_padding(self.log, column.name, offsets, lead)
+        for name in self.group:
+            cells[KEPT + name] = words(chunk.cells[name].take(table.first[origins]), chunk.notation(name))
+        cells |= {KEPT + name: each for name, each in kept.items()}
         return replace(chunk, cells=cells, places=chunk.places[origins])
-
-    @property
-    def group(self) -> list[str]:
-        return self.series.group or []
 
     def _prepared(self, source: Sources, subjects: Mapping[Column, str], series: Series) -> Iterator[Chunk]:
         """Checked rows in plain notation. Any cell may be missing, until a window needs it."""
@@ -148,9 +136,10 @@ class ForecastSampler:
             written, notation = chunk.cells[series.time], chunk.notation(series.time)
             if series.calendar_step or holds_dates(written, notation):
                 dates, index = parse_dates(written, notation)
-                prepared.cells[CLOCK] = pa.array([date and date.isoformat() for date in dates], pa.string()).take(index)
+                texts = pa.array([date and date.isoformat() for date in dates], pa.string())
+                prepared.cells[WRITTEN_TIME] = texts.take(index)
             else:
-                prepared.cells[CLOCK] = prepared.cells[TIME].cast(pa.string())
+                prepared.cells[WRITTEN_TIME] = prepared.cells[TIME].cast(pa.string())
             return prepared
 
         columns = list(dict.fromkeys([series.time, *(series.group or ()), *names]))
@@ -162,18 +151,18 @@ class ForecastSampler:
         is_whole = np.ones(len(chunk), bool)
         for name in map(unescape_dots, self.reader.reading.drop_missing or ()):
             if MISSING + name in chunk.cells:
-                is_whole &= ~_is_missing(chunk, name)
-        first = np.maximum.accumulate(np.where(series_starts(chunk), np.arange(len(chunk)), 0))
-        last = _last_where(is_whole & ~_is_missing(chunk, self.target), first)
+                is_whole &= ~missing_cells(chunk, name)
+        first = run_starts(series_starts(chunk))
+        last = _last_where(is_whole & ~missing_cells(chunk, self.target), first)
         is_dropped = ~is_whole & (np.arange(len(chunk)) < last)
         self.log.drop("that `data.drop_missing` names", int(is_dropped.sum()))
         self.log.drop(f"of series that have no `{self.target}`", int((last < 0).sum()))
         return chunk.filter(~is_dropped & (last >= 0))
 
-    def _placed(self, chunk: Chunk) -> SortedSeries:
-        chunk, (place, first) = chunk.valid_rows(lambda rows: step_places(rows, self.series, self._far), self.log)
+    def _numbered(self, chunk: Chunk) -> SortedSeries:
+        chunk, table = chunk.valid_rows(lambda rows: SortedRows.of(rows, self.series, self._widest_gap), self.log)
         target = numbers(chunk.cells[self.target], chunk.notation(self.target)).astype(np.float64)
-        return SortedSeries(chunk, place, first, target)
+        return SortedSeries(chunk, table.place, table.first, target)
 
     def _future_rows(self, source: Sources) -> "_FutureRows | None":
         if not self.known_ahead and self.series.every:
@@ -194,10 +183,9 @@ class ForecastSampler:
             names = listing([f"`{name}`" for name in dict.fromkeys(column.source for column in self.known_ahead)])
             key = table.chunk.cells[GROUP][origin[0]].as_py().replace(BETWEEN_KEYS, ", ")
             time = self._shown(self._future_times(table, origin)[:, offsets[step] - 1])[0].as_py()
-            message = (
-                f"the model needs {names} for {offsets[-1]} steps ahead, and the series{f' {quoted(key)}' * bool(key)} "
-                f"has no row for step {offsets[step]}{f', at {time}' if time is not None else ''}"
-            )
+            series = f"the series {quoted(key)}" if key else "the series"
+            message = f"the model needs {names} for {offsets[-1]} steps ahead, and {series} has no row for step "
+            message += f"{offsets[step]}" if time is None else f"{offsets[step]}, at {time}"
             fix = (
                 f"Add a row for each future step with `{self.target}` empty, or give those rows apart, as `future`. "
                 "Future rows without the series' column hold for every series."
@@ -205,14 +193,14 @@ class ForecastSampler:
             raise PipelineError(Diagnostic(message, table.chunk.problem(origin[0], "").at, fix=fix, code="no-future"))
 
     def _future_times(self, table: SortedSeries, origins: np.ndarray) -> np.ndarray:
-        """[origins, reach]: the time of each later step, as `CLOCK` has it. None where nothing tells."""
-        steps, clocks = range(1, self.reach + 1), table.chunk.cells[CLOCK]
+        """[origins, reach]: the time of each later step, as `WRITTEN_TIME` has it. None where nothing tells."""
+        steps, written = range(1, self.reach + 1), table.chunk.cells[WRITTEN_TIME]
         sources, lead = table.rows_at(origins, steps)
-        times = clocks.take(sources.ravel()).to_numpy(zero_copy_only=False).reshape(sources.shape)
+        times = written.take(sources.ravel()).to_numpy(zero_copy_only=False).reshape(sources.shape)
         known: dict[tuple[str, str], list[str | None]] = {}  # most series end at the same time
         for sample in np.flatnonzero(lead.any(1)):
             origin = origins[sample]
-            ends = clocks[max(origin - 1, table.first[origin])].as_py(), clocks[origin].as_py()
+            ends = written[max(origin - 1, table.first[origin])].as_py(), written[origin].as_py()
             if ends not in known:
                 known[ends] = self._times_after(*ends, steps)
             times[sample] = np.where(lead[sample] == 0, times[sample], np.array(known[ends], object))
@@ -230,13 +218,13 @@ class ForecastSampler:
             raise PipelineError(f"cannot count {len(steps)} steps on from {last}: the calendar ends") from None
 
     def _shown(self, times: np.ndarray) -> pa.Array:
-        """Times for people: numbers, days, or ISO 8601 with a clock."""
+        """Format times for the output: as numbers, as days, or in ISO 8601 with a time of day."""
         texts = pa.array(times, pa.string())
         if pc.any(pc.match_substring(texts, "T")).as_py() is False:
             found = texts.cast(pa.float64())
             return found.cast(pa.int64()) if pc.all(pc.equal(found, pc.floor(found))).as_py() else found
-        has_clock = isinstance(self.series.every, float) and self.series.every % SECONDS["d"]
-        return texts if has_clock else pc.replace_substring_regex(texts, "T00:00:00$", "")
+        is_intraday = isinstance(self.series.every, float) and self.series.every % SECONDS["d"]
+        return texts if is_intraday else pc.replace_substring_regex(texts, "T00:00:00$", "")
 
 
 @dataclass(frozen=True)
@@ -250,11 +238,10 @@ class _FutureRows:
     @cached_property
     def _spans(self) -> dict[str, tuple[int, int]]:
         """The first row of each group, and the row after its last."""
-        is_start, time = series_starts(self.chunk), self.chunk.cells[TIME].to_numpy()
-        if (repeats := ~is_start & (np.diff(time, prepend=0) == 0)).any():
+        if (repeats := repeats_time(self.chunk)).any():
             fix = "If these rows are of several series, they need the columns of `data.series.group`."
             raise PipelineError(self.chunk.problem(int(repeats.argmax()), "an earlier row has the same time", fix))
-        starts = np.flatnonzero(is_start)
+        starts = np.flatnonzero(series_starts(self.chunk))
         spans = itertools.pairwise([*starts.tolist(), len(self.chunk)])
         return dict(zip(self.chunk.cells[GROUP].take(starts).to_pylist(), spans, strict=True))
 
@@ -282,12 +269,8 @@ def _lists(items: pa.Array, size: int) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(items, size)
 
 
-def _is_missing(chunk: Chunk, column: str) -> np.ndarray:
-    return to_mask(pc.equal(chunk.cells[MISSING + column], "1"))
-
-
 def _require_values(chunk: Chunk, column: Column, subject: str, rows: np.ndarray) -> None:
-    if (missing := _is_missing(chunk, column.source)[rows]).any():
+    if (missing := missing_cells(chunk, column.source)[rows]).any():
         fix = "Fill it in, or train with a `fill` on that input."
         raise PipelineError(chunk.problem(rows[missing][0], f"{subject} has a missing value", fix))
 
@@ -300,9 +283,8 @@ def _last_where(holds: np.ndarray, first: np.ndarray) -> np.ndarray:
 
 
 def _taken(chunk: Chunk, rows: np.ndarray) -> Chunk:
-    return replace(
-        chunk, cells={name: each.take(rows) for name, each in chunk.cells.items()}, places=chunk.places[rows]
-    )
+    cells = {name: each.take(rows) for name, each in chunk.cells.items()}
+    return replace(chunk, cells=cells, places=chunk.places[rows])
 
 
 def _sorted(chunk: Chunk) -> Chunk:
@@ -310,18 +292,9 @@ def _sorted(chunk: Chunk) -> Chunk:
     return _taken(chunk, pc.sort_indices(keys, [("group", "ascending"), ("time", "ascending")]).to_numpy())
 
 
-def _whole_series(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+def _sorted_series(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     """The rows by series and time, in chunks that end where a series does. More than one chunk is sorted on disk."""
-    rest = iter(chunks)
-    head = list(itertools.islice(rest, 2))
+    head = list(itertools.islice(chunks, 2))
     if len(head) < 2:
-        yield from map(_sorted, head)
-        return
-    held = None
-    for chunk in sorted_chunks(itertools.chain(head, rest), [GROUP, TIME]):
-        held = held.concat(chunk) if held else chunk
-        if cut := int(np.flatnonzero(series_starts(held))[-1]):
-            yield held.slice(0, cut)
-            held = held.slice(cut, len(held))
-    if held:
-        yield held
+        return map(_sorted, head)
+    return whole_series(sorted_chunks(itertools.chain(head, chunks), [GROUP, TIME]))

@@ -1,7 +1,8 @@
-"""Windows and horizons from ordinary rows, which are sorted by group and time on disk and then streamed."""
+"""Windows and horizons of time series, from rows that are sorted by group and time on disk and then streamed."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,26 +20,28 @@ from pipeline.data.encoders.vocabulary import usual_spelling
 from pipeline.data.errors import EXAMPLES, RowLog, Substitution, error_subject, in_lists, quoted, refuse_any
 from pipeline.data.notation import Conventions
 from pipeline.data.sorting import sorted_chunks
-from pipeline.data.spellings import loose_key
+from pipeline.data.spellings import loose_key, map_texts
 from pipeline.data.time_steps import calendar_positions
 from pipeline.syntax.diagnostics import PipelineError
 
-# Cells of our own, under names that no spec can write.
+# Internal columns, under names that no spec can write.
 GROUP, TIME = "\0group", "\0time"
 POSITION = "\0position"  # with `every`: the time, in steps
 MISSING = "\0missing:"  # before a column's name: "1" where its cell is missing
 REACH = "\0reach"  # the time of the latest row that a sample looks at
 BETWEEN_KEYS = "\x1f"  # of a group of several columns
 COMPARED_GROUPS = 100_000
+_GROUP_FIX = "If the file has several series, name their column in `data.series.group`."
 
 
 def group_keys(chunk: Chunk, columns: Sequence[str]) -> pa.Array:
+    """[rows]: the values of these columns, joined to one text."""
     parts = [words(chunk.cells[name], chunk.notation(name)) for name in columns]
     return pc.binary_join_element_wise(*parts, BETWEEN_KEYS) if parts else pa.repeat("", len(chunk))
 
 
 def usual_key(key: str) -> str:
-    """One of `group_keys`, as `GROUP` spells it."""
+    """The normal form of a group key, as `GROUP` holds it: `7` for `7.0`."""
     return BETWEEN_KEYS.join(map(usual_spelling, key.split(BETWEEN_KEYS)))
 
 
@@ -50,9 +53,9 @@ def windowed(
     log: RowLog,
     every_row: bool,
 ) -> Iterator[Chunk]:
-    """Chunks that also have the columns of steps. A row needs a past and a future for all `steps`, or is left out.
+    """Add the window and horizon columns. A row that lacks a past or a future for any of `steps` is left out.
 
-    With `every_row` it takes the nearest row that there is, and rows come back in the order of the files.
+    With `every_row` it is padded with the nearest row instead, and rows come back in the order of the files.
     """
     ordered = in_time_order(chunks, columns, series, log, every_row)
     wanted = list(dict.fromkeys(column.steps for column in columns if column.steps))
@@ -80,7 +83,7 @@ def needs_a_value(column: Column) -> bool:
 
 
 def source_column(column: Column) -> Column:
-    """The column as one row has it."""
+    """The column that a window, a horizon or a history is taken from."""
     if not column.steps:
         return column
     return replace(column, name=column.steps.column, lengths=column.lengths[column.steps.is_sequence :], steps=None)
@@ -88,7 +91,7 @@ def source_column(column: Column) -> Column:
 
 @dataclass
 class CellPreparer:
-    """Checks each cell while it is still in its own row, and rewrites it in a form that needs no file's notation."""
+    """Checks cells before they are sorted and windowed, and rewrites them so that no file's notation is needed."""
 
     sources: Mapping[Column, str]
     series: Series
@@ -123,9 +126,7 @@ class CellPreparer:
                 cells[POSITION] = pa.array(calendar_positions(chunk.cells[time], chunk.notation(time), *step))
             elif self.series.every:
                 cells[POSITION] = pa.array(found / float(self.series.every))
-        distinct = group_keys(chunk, self.series.group or ()).dictionary_encode()
-        groups = pa.array(map(self._group, distinct.dictionary.to_pylist()), pa.string())
-        cells[GROUP] = groups.take(distinct.indices)
+        cells[GROUP] = map_texts(self._group, group_keys(chunk, self.series.group or ()))
         return Chunk(cells, chunk.places, (_plain_file(chunk.files[0]),))
 
     def _group(self, key: str) -> str:
@@ -137,13 +138,13 @@ class CellPreparer:
             self.groups[loose] = first
         if first != key and len(self.log.warnings) < EXAMPLES:
             names = " and ".join(quoted(each.replace(BETWEEN_KEYS, ", ")) for each in (first, key))
-            self.log.warn(
-                f"{names} in `data.series.group` are taken as two series", "If they are one, spell them alike."
-            )
+            fix = "If they are one, spell them alike."
+            self.log.warn(f"{names} in `data.series.group` are taken as two series", fix)
         return key
 
 
 def _plain_file(file: File) -> File:
+    """The file as it is to be read once `CellPreparer` has rewritten its cells."""
     reading = file.reading.model_copy(update={"decimal": None, "dates": None, "format": "csv"})
     point = Conventions(decimal_marks={"."})
     rules = {name: replace(rule, trained=point) if rule.is_number else rule for name, rule in file.rules.items()}
@@ -156,6 +157,33 @@ def series_starts(chunk: Chunk) -> np.ndarray:
     return np.concatenate([[True], to_mask(pc.not_equal(groups[1:], groups[:-1]))])
 
 
+def run_starts(is_start: np.ndarray) -> np.ndarray:
+    """[rows]: the latest row, at or before each, at which a mask holds."""
+    return np.maximum.accumulate(np.where(is_start, np.arange(len(is_start)), 0))
+
+
+def repeats_time(chunk: Chunk) -> np.ndarray:
+    """[rows]: whether each of the sorted rows has the same series and time as the row before."""
+    return ~series_starts(chunk) & (np.diff(chunk.cells[TIME].to_numpy(), prepend=0) == 0)
+
+
+def missing_cells(chunk: Chunk, column: str) -> np.ndarray:
+    """[rows]: whether `CellPreparer` found a column's cell to be missing."""
+    return to_mask(pc.equal(chunk.cells[MISSING + column], "1"))
+
+
+def whole_series(ordered: Iterable[Chunk]) -> Iterator[Chunk]:
+    """The same sorted rows, in chunks that end where a series does."""
+    held = None
+    for chunk in ordered:
+        held = held.concat(chunk) if held else chunk
+        if last_start := int(np.flatnonzero(series_starts(held))[-1]):
+            yield held.slice(0, last_start)
+            held = held.slice(last_start, len(held))
+    if held:
+        yield held
+
+
 def _with_ends_filled(chunks: Iterable[Chunk], columns: Mapping[str, str], log: RowLog) -> Iterator[Chunk]:
     """Empty cells at the end of a series get its last known value. Elsewhere they are errors, as in training."""
     last = None
@@ -163,35 +191,59 @@ def _with_ends_filled(chunks: Iterable[Chunk], columns: Mapping[str, str], log: 
         rows = last.concat(chunk) if last else chunk
         starts, earlier = series_starts(rows), len(rows) - len(chunk)
         for name, subject in columns.items():
-            missing = to_mask(pc.equal(rows.cells[MISSING + name], "1"))
+            missing = missing_cells(rows, name)
             is_followed = np.append(~missing[1:] & ~starts[1:], False)
             wrong = missing & (is_followed | starts)
             wrong[:earlier] &= is_followed[:earlier]
             if wrong.any():
                 fix = "Only the last rows of a series may leave it empty. For the others, give the input a `fill`."
                 raise PipelineError(rows.problem(int(wrong.argmax()), f"{subject} has a missing value", fix))
-            known = np.maximum.accumulate(np.where(missing, 0, np.arange(len(rows))))
-            rows.cells[name] = rows.cells[name].take(known)
+            rows.cells[name] = rows.cells[name].take(run_starts(~missing))
             log.substitute(Substitution.OPEN_END, name, missing[earlier:].sum(), len(chunk))
         last = rows.slice(len(rows) - 1, len(rows))
         yield rows.slice(earlier, len(rows))
 
 
-def step_places(chunk: Chunk, series: Series, far: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each sorted row's step number, and its series' first row. Series are `far` apart, and no gap is wider."""
-    begins, strides = series_starts(chunk), np.ones(len(chunk))
-    if series.every:
-        strides = np.rint(np.diff(chunk.cells[POSITION].to_numpy(), prepend=0))
-        fix = "If the file has several series, name their column in `data.series.group`. Else check `every`."
-        refuse_any((strides <= 0) & ~begins, lambda _: "another row of its series is in the same step of time", fix)
-    place = np.cumsum(np.where(begins, far, np.minimum(strides, far)).astype(np.int64))
-    return place, np.maximum.accumulate(np.where(begins, np.arange(len(chunk)), 0))
+@dataclass(frozen=True)
+class SortedRows:
+    """Rows in order of series and time, which are looked up by their distance in steps."""
+
+    chunk: Chunk
+    place: np.ndarray  # [rows]: its step number, which rises from each series to the next
+    first: np.ndarray  # [rows]: the first row of its series
+
+    @staticmethod
+    def of(chunk: Chunk, series: Series, widest_gap: int) -> "SortedRows":
+        """Number the steps. Series are put `widest_gap` apart, which must be more than any window spans."""
+        is_start, strides = series_starts(chunk), np.ones(len(chunk))
+        if series.every:
+            strides = np.rint(np.diff(chunk.cells[POSITION].to_numpy(), prepend=0))
+            message = "another row of its series is in the same step of time"
+            refuse_any((strides <= 0) & ~is_start, lambda _: message, f"{_GROUP_FIX} Else check `every`.")
+        strides = np.where(is_start, widest_gap, np.minimum(strides, widest_gap))
+        return SortedRows(chunk, strides.astype(np.int64).cumsum(), run_starts(is_start))
+
+    def nearest_rows(self, rows: np.ndarray, offsets: Sequence[int]) -> np.ndarray:
+        """[rows, offsets]: the latest row of the same series at or before each step, or else its first."""
+        found = np.searchsorted(self.place, self.place[rows, None] + np.array(offsets), side="right") - 1
+        return np.maximum(found, self.first[rows, None])
+
+    def rows_at(self, rows: np.ndarray, offsets: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """The `nearest_rows`, and the lead of each: how many steps later than wanted it is."""
+        found = self.nearest_rows(rows, offsets)
+        return found, self.place[found] - self.place[rows, None] - np.array(offsets)
 
 
-def rows_at(place: np.ndarray, first: np.ndarray, rows: np.ndarray, offsets: Sequence[int]) -> np.ndarray:
-    """[rows, offsets]: the latest row of the same series at or before each step, or else its first."""
-    found = np.searchsorted(place, place[rows, None] + np.array(offsets), side="right") - 1
-    return np.maximum(found, first[rows, None])
+def count_padding(log: RowLog, column: str, offsets: Sequence[int], lead: np.ndarray) -> None:
+    """Log the samples in which another row stands in for a step. `lead` is as `rows_at` gives it."""
+    in_future = np.array(offsets) > 0
+    padded = {
+        Substitution.SHORT_HISTORY: lead > 0,
+        Substitution.SKIPPED_STEP: (lead < 0) & ~in_future,
+        Substitution.ABSENT_FUTURE: (lead < 0) & in_future,
+    }
+    for kind, where in padded.items():
+        log.substitute(kind, column, where.any(1).sum(), len(lead))
 
 
 class _WindowMaker:
@@ -201,68 +253,57 @@ class _WindowMaker:
         self, series: Series, wanted: Sequence[SeriesSteps], steps: Sequence[SeriesSteps], log: RowLog, every_row: bool
     ) -> None:
         self.series, self.wanted, self.log, self.every_row = series, wanted, log, every_row
-        self.back = max(0, -min(each.offsets[0] for each in steps))
+        self.lookback = max(0, -min(each.offsets[0] for each in steps))
         self.has_warned = False
-        self.aheads = sorted({each.ahead for each in steps})
+        self.horizons = sorted({each.ahead for each in steps})
         self.rows_at_once = max(1, CHUNK_BYTES // 4 // sum(len(each.offsets) for each in wanted))
 
     def slide(self, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """The samples. A row is held until its future has been read, and while it is in a later row's window."""
+        numbered = partial(SortedRows.of, series=self.series, widest_gap=self.lookback + self.horizons[-1] + 1)
         held, done = None, 0
         for chunk in chunks:
-            held, (place, first) = (held.concat(chunk) if held else chunk).valid_rows(self._places, self.log)
-            ready = int(np.searchsorted(place, place[-1] - self.aheads[-1], side="right"))
-            yield from self._samples(held, place, first, range(done, ready))
-            needed = rows_at(place, first, np.array([min(ready, len(held) - 1)]), [-self.back]).item()
+            held, table = (held.concat(chunk) if held else chunk).valid_rows(numbered, self.log)
+            ready = int(np.searchsorted(table.place, table.place[-1] - self.horizons[-1], side="right"))
+            yield from self._samples(table, range(done, ready))
+            needed = table.nearest_rows(np.array([min(ready, len(held) - 1)]), [-self.lookback]).item()
             held, done = held.slice(needed, len(held)), ready - needed
         if held:
-            yield from self._samples(held, *self._places(held), range(done, len(held)))
+            yield from self._samples(numbered(held), range(done, len(held)))
 
-    def _places(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-        return step_places(chunk, self.series, far=self.back + self.aheads[-1] + 1)
-
-    def _samples(self, chunk: Chunk, place: np.ndarray, first: np.ndarray, span: range) -> Iterator[Chunk]:
-        self._warn_of_repeats(chunk, first, span)
+    def _samples(self, table: SortedRows, span: range) -> Iterator[Chunk]:
+        chunk = table.chunk
+        self._warn_of_repeats(chunk, span)
         for start in span[:: self.rows_at_once]:
             rows = np.arange(start, min(start + self.rows_at_once, span.stop))
             if not self.every_row:
-                horizons = place[rows_at(place, first, rows, self.aheads)]
-                has_future = (horizons == place[rows, None] + self.aheads).all(1)
-                has_past = place[rows] - self.back >= place[first[rows]]
+                has_future = ~table.rows_at(rows, self.horizons)[1].any(1)
+                has_past = table.place[rows] - self.lookback >= table.place[table.first[rows]]
                 self.log.drop("without a whole window or horizon", int((~(has_future & has_past)).sum()))
                 rows = rows[has_future & has_past]
             cells = {name: array.take(rows) for name, array in chunk.cells.items() if not name.startswith(MISSING)}
-            cells[REACH] = chunk.cells[TIME].take(rows_at(place, first, rows, self.aheads[-1:]).ravel())
-            for steps in self.wanted:
-                sources = rows_at(place, first, rows, steps.offsets)
-                if self.every_row or self.series.every:
-                    self._count_padding(chunk, steps, sources, place[sources] - place[rows, None] - steps.offsets)
-                taken = chunk.cells[steps.column].take(sources.ravel())
-                cells[steps.name] = pa.FixedSizeListArray.from_arrays(taken, steps.window) if steps.window else taken
+            cells[REACH] = chunk.cells[TIME].take(table.nearest_rows(rows, self.horizons[-1:]).ravel())
+            cells |= {steps.name: self._gathered(table, rows, steps) for steps in self.wanted}
             yield replace(chunk, cells=cells, places=chunk.places[rows])
 
-    def _count_padding(self, chunk: Chunk, steps: SeriesSteps, sources: np.ndarray, lead: np.ndarray) -> None:
-        """Count samples. `lead` is [rows, offsets]: by how many steps the row taken is later than the one wanted."""
-        in_future = np.array(steps.offsets) > 0
-        absent = lead < 0
-        if (flags := chunk.cells.get(MISSING + steps.column)) is not None:
-            absent |= to_mask(pc.equal(flags, "1"))[sources] & in_future
-        padded = {
-            Substitution.SHORT_HISTORY: lead > 0,
-            Substitution.SKIPPED_STEP: absent[:, ~in_future],
-            Substitution.ABSENT_FUTURE: absent[:, in_future],
-        }
-        for kind, where in padded.items():
-            self.log.substitute(kind, steps.name, where.any(1).sum(), len(sources))
+    def _gathered(self, table: SortedRows, rows: np.ndarray, steps: SeriesSteps) -> pa.Array:
+        """One column's window or horizon, for each of these rows."""
+        if self.every_row or self.series.every:
+            sources, lead = table.rows_at(rows, steps.offsets)
+            if MISSING + steps.column in table.chunk.cells:  # an empty future cell counts as an absent row
+                lead[missing_cells(table.chunk, steps.column)[sources] & (np.array(steps.offsets) > 0)] = -1
+            count_padding(self.log, steps.name, steps.offsets, lead)
+        else:
+            sources = table.nearest_rows(rows, steps.offsets)
+        taken = table.chunk.cells[steps.column].take(sources.ravel())
+        return pa.FixedSizeListArray.from_arrays(taken, steps.window) if steps.window else taken
 
-    def _warn_of_repeats(self, chunk: Chunk, first: np.ndarray, span: range) -> None:
-        """With `every` they are errors. Without it they may be events that truly share a time."""
+    def _warn_of_repeats(self, chunk: Chunk, span: range) -> None:
+        """Warn of rows that share a time. They may be simultaneous events; with `every` they are errors."""
         if self.has_warned or self.series.every:
             return
-        rows, time = np.arange(span.start, span.stop), chunk.cells[TIME].to_numpy()
-        repeats = rows[(rows > first[rows]) & (time[rows] == time[rows - 1])]
-        if len(repeats):
+        if (repeats := repeats_time(chunk)[span.start : span.stop]).any():
             self.has_warned = True
-            at = chunk.problem(int(repeats[0]), "").at
+            at = chunk.problem(span[repeats.argmax()], "").at
             message = f"rows of one series have the same time in `{self.series.time}`, first at {at}; windows mix them"
-            self.log.warn(message, "If the file has several series, name their column in `data.series.group`.")
+            self.log.warn(message, _GROUP_FIX)

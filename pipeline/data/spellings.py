@@ -6,7 +6,7 @@ This happens before an encoder sees the cell, so vocabularies, hashes and export
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -112,7 +112,10 @@ class HashSpellings:
 
 
 def respelled(cells: pa.Array, spellings: Spellings | HashSpellings | None) -> pa.Array:
-    if spellings is None or not spellings.may_change(cells):
-        return cells
+    return map_texts(spellings.respell, cells) if spellings and spellings.may_change(cells) else cells
+
+
+def map_texts(function: Callable[[str], str], cells: pa.Array) -> pa.Array:
+    """Apply a function to a string array, calling it once for each distinct cell."""
     distinct = cells.dictionary_encode()
-    return pa.array(map(spellings.respell, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)
+    return pa.array(map(function, distinct.dictionary.to_pylist()), pa.string()).take(distinct.indices)

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from pipeline.data.errors import quoted, refuse_any
 from pipeline.data.notation import Notation
-from pipeline.data.spellings import text_bytes, text_offsets
+from pipeline.data.spellings import map_texts, text_bytes, text_offsets
 
 # Where a number or a date is wanted, in lower case. A category `NA` is a category: it may be Namibia.
 MISSING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n")
@@ -80,9 +80,7 @@ def texts(array: pa.Array) -> pa.Array:
     array = require_scalars(array, "one value")
     if pa.types.is_floating(array.type):
         # By way of text, a float32 0.1 stays 0.1.
-        distinct = array.cast(pa.string()).dictionary_encode()
-        values = distinct.dictionary.cast(pa.float64()).to_pylist()
-        array = pa.array(map(cell_text, values), pa.string()).take(distinct.indices)
+        array = map_texts(lambda written: cell_text(float(written)), array.cast(pa.string()))
     elif "binary" in str(array.type):
         cells = [None if each is None else each.decode(errors="backslashreplace") for each in array.to_pylist()]
         array = pa.array(cells, pa.string())
