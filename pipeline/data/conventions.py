@@ -24,7 +24,7 @@ LEARNED_CELLS = 10_000  # of a column, from which its units and the spelling of 
 
 
 def with_conventions(spec: Spec, encoders: Encoders, known: Encoders | None) -> Encoders:
-    """The encoders with what the start of the data shows. A hash that `known` was trained with keeps its spellings."""
+    """Add the conventions that the start of the data shows. A hashed column of `known` keeps its spellings."""
     rules = encoders.rules_for_learning()
     hashed = encoders.hashed_columns() - (known.hashed_columns() if known else set())
     rules = {name: rule for name, rule in rules.items() if rule.is_number or rule.is_date or name in hashed}
@@ -76,7 +76,7 @@ def _observe(cells: pa.Array, notation: Notation) -> bool:
 
 
 def _notable(notation: Notation) -> Conventions:
-    """A decimal point is the default, and must not vouch for the `1.250` of a later file that has semicolons."""
+    """The conventions to store. A decimal point is the default, and must not settle a later file's `1.250`."""
     seen = notation.seen
     if notation.has_semicolons or seen.units - {"%"}:
         return seen

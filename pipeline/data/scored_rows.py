@@ -1,4 +1,4 @@
-"""A second reading of rows that have been encoded, for what encoding drops: raw columns, and columns beside them."""
+"""Reads scored rows again, to get what their batches lack: the raw columns, and columns that no input reads."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ def rows_of_files(
 def rows_of_split(
     spec: Spec, split: str, encoders: Encoders, graph: Graph, keep: Sequence[str] = (), limit: int | None = None
 ) -> Iterator[Rows]:
-    """The same for a split of `open_splits`."""
+    """The rows of a split of `open_splits`, in its order, with the columns `keep` as text."""
     if split != "train" and split not in spec.data.held_out:
         return rows_of_files(files_of(spec, split), encoders, graph, keep, limit)
     reader, log = Reader(encoders, graph.inputs, graph.pairings), RowLog(spec.data.bad_rows)

@@ -1,4 +1,4 @@
-"""How the rows of an unknown table seem to form time series."""
+"""Infers the group columns and the step of the time series in a table, for `init`."""
 
 import itertools
 from collections.abc import Sequence
@@ -35,7 +35,7 @@ class SeriesGuess:
 def survey_series(
     path: Path, reading: Reading, time: str, group: Sequence[str] | None, candidates: Sequence[str]
 ) -> SeriesGuess:
-    """Without `group`, it is the fewest and first of `candidates` with which no series has a time twice."""
+    """Find the series. By default the group is the fewest `candidates` with which no series has a time twice."""
     names = list(group if group is not None else candidates[:MOST_CANDIDATES])
     log, distinct, dates = RowLog(reading.bad_rows), set[float](), set[datetime | None]()
     head_times, head_cells = list[np.ndarray](), list[list[pa.Array]]()

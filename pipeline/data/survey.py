@@ -1,4 +1,4 @@
-"""What the columns of an unknown table seem to hold, judged from its first rows."""
+"""Infers the type of each column of a table from its first rows, for `init`."""
 
 import re
 from collections import Counter
@@ -25,7 +25,7 @@ from pipeline.data.notation import Notation
 SURVEYED_BYTES = 32 << 20
 MOST_NUMBERED_CLASSES = 10
 MOST_CLASSES = 1000
-JUDGED_CELLS = 5000  # evenly spread, by which a column is told to be numbers
+SAMPLED_CELLS = 5000  # an even sample, which decides whether a column is numeric
 
 Role = Literal["number", "amount", "category", "date", "text", "tags", "vector", "pairs", "image", "unused"]
 
@@ -86,7 +86,7 @@ def survey(source: DataSource, target: str, reading: Reading) -> Survey:
     # Among words, `unknown` is a class like any other.
     marks_are_classes = not _are_numerals(_present(blanked(head.cells[target])))
 
-    def judge(rows: Chunk) -> tuple[list[ColumnGuess], Target]:
+    def guess_all(rows: Chunk) -> tuple[list[ColumnGuess], Target]:
         guesses = []
         for name, array in rows.cells.items():
             with error_subject(f"the column `{name}`"):
@@ -96,24 +96,25 @@ def survey(source: DataSource, target: str, reading: Reading) -> Survey:
                     guesses.append(_guess_column(name, blanked(array), rows.notation(name)))
         return guesses, found
 
-    head, (guesses, found) = head.valid_rows(judge, log)
-    worded = {guess.column for guess in guesses if guess.role == "category"} | (
-        {target} if marks_are_classes else set()
-    )
-    return Survey(guesses, found, len(head), size <= SURVEYED_BYTES, _missing_option(head, marks, worded, reading))
+    head, (guesses, found) = head.valid_rows(guess_all, log)
+    categorical = {guess.column for guess in guesses if guess.role == "category"}
+    if marks_are_classes:
+        categorical.add(target)
+    missing = _missing_option(head, marks, categorical, reading)
+    return Survey(guesses, found, len(head), size <= SURVEYED_BYTES, missing)
 
 
 def _missing_option(
-    head: Chunk, marks: list[str], worded: set[str], reading: Reading
+    head: Chunk, marks: list[str], categorical: set[str], reading: Reading
 ) -> list[str] | dict[str, list[str]]:
-    """The given marks and those found. They are listed by column if one is also a category of a `worded` column."""
+    """`data.missing`: the given marks and those found, by column if one is also a value of a `categorical` column."""
     found = {
         name: array.filter(pc.is_in(array, pa.array(marks, pa.string()))).unique().to_pylist()
         for name, array in head.cells.items()
     }
-    if not any(found[name] for name in worded) and not isinstance(reading.missing, dict):
+    if not any(found[name] for name in categorical) and not isinstance(reading.missing, dict):
         return [*(reading.missing or ()), *marks]
-    by_column = {name: reading.missing_in(name) + ([] if name in worded else found[name]) for name in found}
+    by_column = {name: reading.missing_in(name) + ([] if name in categorical else found[name]) for name in found}
     return {name: each for name, each in by_column.items() if each}
 
 
@@ -126,7 +127,7 @@ def _share(cells: pa.Array, pattern: str) -> float:
 
 
 def _missing_marks(array: pa.Array) -> list[str]:
-    """One or two texts without a letter or a digit, or such as `unknown`, in a column that is otherwise numbers."""
+    """The marks for a missing value, such as `?` or `unknown`, if a column has one or two and else only numbers."""
     distinct = _present(array).unique()
     is_mark = pc.match_substring_regex(distinct, _MISSING_MARK)
     marks, others = distinct.filter(is_mark), distinct.filter(pc.invert(is_mark))
@@ -135,7 +136,7 @@ def _missing_marks(array: pa.Array) -> list[str]:
 
 def _are_numerals(cells: pa.Array) -> bool:
     """Whether a column is numbers. A few other cells are mistakes, to be reported; `007` and `2.10.3` are codes."""
-    sample = cells[:: 1 + len(cells) // JUDGED_CELLS]
+    sample = cells[:: 1 + len(cells) // SAMPLED_CELLS]
     if not len(sample) or are_numerals(sample).mean() <= 0.95 or _share(cells, r"^0\d"):
         return False
     return bool(are_numerals(cells.filter(pc.match_substring_regex(cells, _DOTTED_CODE)).unique()).all())
@@ -175,7 +176,6 @@ def _guess_column(name: str, array: pa.Array, notation: Notation) -> ColumnGuess
 
 def _guess_role(name: str, array: pa.Array, cells: pa.Array, distinct: int, notation: Notation) -> ColumnGuess:
     """`cells` are those of `array` that are not missing."""
-    all_differ = distinct > max(20, 0.9 * len(cells))
     if distinct == 0 or (distinct == 1 and len(cells) == len(array)):
         return ColumnGuess(name, "unused", reason="it never changes")
     if _share(cells, r"^[\[{].*[\]}]$") == 1:
@@ -193,11 +193,9 @@ def _guess_role(name: str, array: pa.Array, cells: pa.Array, distinct: int, nota
             return ColumnGuess(name, "tags", {"split": separator})
     if distinct > max(20, len(cells) / 10) and _share(cells, r"\S\s+\S|[\x{3040}-\x{9fff}]{4}") > 0.5:
         return ColumnGuess(name, "text")
-    return (
-        ColumnGuess(name, "unused", reason="nearly every row has its own")
-        if all_differ
-        else ColumnGuess(name, "category")
-    )
+    if distinct > max(20, 0.9 * len(cells)):
+        return ColumnGuess(name, "unused", reason="nearly every row has its own")
+    return ColumnGuess(name, "category")
 
 
 def _guess_number(name: str, values: np.ndarray) -> ColumnGuess:

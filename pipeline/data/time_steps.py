@@ -17,7 +17,7 @@ BUSINESS_WEEK, WEEKS_IN_YEAR = 5, 52
 
 
 def calendar_positions(cells: pa.Array, notation: Notation, count: int, unit: str) -> np.ndarray:
-    """Each date as a number of steps, by the calendar of the place at which it was written."""
+    """Each date as a number of steps, by its own local calendar."""
     dates, index = parse_dates(cells, notation)
     days = np.array([date and date.date() for date in dates], "datetime64[D]")[index]
     if unit in MONTHS:

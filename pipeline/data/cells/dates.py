@@ -16,7 +16,7 @@ from pipeline.data.errors import AmbiguousCell, CellError, quoted, refuse_any
 from pipeline.data.notation import DateOrder, Notation
 from pipeline.data.spellings import text_bytes
 
-_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H:%M:%S %Z", " %H:%M:%S %z", " %I:%M %p", " %I:%M:%S %p")
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H:%M:%S %Z", " %H:%M:%S %z", " %I:%M %p", " %I:%M:%S %p")
 _PLAIN_DAYS = (
     "%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", "%Y-%m", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y",
     "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%B %d %Y", "%a, %d %b %Y", "%A, %B %d, %Y",
@@ -37,7 +37,7 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def parse_dates(array: pa.Array, notation: Notation) -> tuple[list[datetime | None], np.ndarray]:
-    """The different dates (None for a missing one), and which of them each cell has."""
+    """The distinct dates (None for a missing one), and each cell's index among them."""
     distinct = words(array, notation).dictionary_encode()
     cells, index = distinct.dictionary.to_pylist(), distinct.indices.to_numpy()
     observe_dates(distinct.dictionary, notation)
@@ -58,11 +58,10 @@ def _date_error(items: np.ndarray, cell: str, notation: Notation) -> CellError:
     fix = 'Say how dates are written: set `data.dates`, as in "%d/%m/%Y" or "%m/%d/%Y".'
     match = None if notation.reading.dates else re.match(_EITHER_ORDER, cell)
     if match and not _order_in(match) and not notation.date_order:
-        trained = notation.rule.trained
-        clash = ", and the file's order is not that of the training data" * bool(
-            trained and len(trained.date_orders) == 1
-        )
-        return AmbiguousCell(items, f"has {quoted(cell)}, in which day or month may come first{clash}", fix)
+        message = f"has {quoted(cell)}, in which day or month may come first"
+        if notation.rule.trained and len(notation.rule.trained.date_orders) == 1:
+            message += ", and the file's order is not that of the training data"
+        return AmbiguousCell(items, message, fix)
     if cell.lstrip("-").replace(".", "", 1).isdigit():
         fix = 'Set `data.dates`: "%s" for Unix seconds, or a spelling such as "%Y%m%d%H".'
     return CellError(items, f"should be a date, but is {quoted(cell)}", fix)
@@ -80,10 +79,8 @@ def observe_dates(array: pa.Array, notation: Notation) -> bool:
     if not is_text(array) or notation.reading.dates:
         return False
     cells = array.cast(pa.string())
-    if (
-        b"/" not in bytes(text_bytes(cells))
-        and not pc.any(pc.match_substring_regex(cells[:100], _EITHER_ORDER)).as_py()
-    ):
+    has_slash = b"/" in bytes(text_bytes(cells))
+    if not has_slash and not pc.any(pc.match_substring_regex(cells[:100], _EITHER_ORDER)).as_py():
         return False
     cells = cells.unique()
     cells = cells.filter(pc.match_substring_regex(cells, _EITHER_ORDER))
@@ -101,11 +98,12 @@ def _order_in(match: re.Match[str]) -> DateOrder | None:
 
 
 def parse_date(cell: str, given: str | None, order: DateOrder | None) -> datetime | None:
-    """Read ISO 8601 and the `given` spelling or, if there is none, Unix times and all the common spellings."""
+    """Parse ISO 8601 and the `given` format or, if there is none, Unix times and all the common formats."""
     if given == UNIX_SECONDS:
         return _from_unix(cell, per_second=1) or iso_date(cell)
     if given:
-        return (_spelled(cell, (given,), is_given=True) if len(cell) <= LONGEST_DATE else None) or iso_date(cell)
+        date = _parse_with(cell, (given,), is_given=True) if len(cell) <= LONGEST_DATE else None
+        return date or iso_date(cell)
     if date := iso_date(cell):
         return date
     if match := _QUARTER.fullmatch(cell):
@@ -113,16 +111,16 @@ def parse_date(cell: str, given: str | None, order: DateOrder | None) -> datetim
     if not _COULD_BE_DATE.match(cell) or cell.isdigit():
         return unix_time(cell)
     if not (match := re.match(_EITHER_ORDER, cell)):
-        return _spelled(cell, _PLAIN_DAYS)
+        return _parse_with(cell, _PLAIN_DAYS)
     is_symmetric = int(match["first"]) == int(match["second"] or match["dashed"])
     order = "day first" if is_symmetric else _order_in(match) or order
-    return _spelled(cell, _ORDERED_DAYS[order]) if order else None
+    return _parse_with(cell, _ORDERED_DAYS[order]) if order else None
 
 
 @lru_cache(maxsize=1 << 14)
-def _spelled(cell: str, days: tuple[str, ...], is_given: bool = False) -> datetime | None:
-    """Try each of these spellings of a day, with each spelling of a clock."""
-    spellings = (day + clock for day in days for clock in _CLOCKS)
+def _parse_with(cell: str, days: tuple[str, ...], is_given: bool = False) -> datetime | None:
+    """Parse with `strptime`, trying each of these formats of a day with each format of a time of day."""
+    spellings = (day + clock for day in days for clock in _TIMES)
     if not is_given:  # `strptime` is slow to fail, so it sees only those that have the cell's punctuation
         spellings = (each for each in spellings if all(each.count(mark) == cell.count(mark) for mark in "/,."))
     for spelling in itertools.chain([_LAST_MATCH.get(days, days[0])], spellings):
@@ -157,7 +155,7 @@ def iso_date(cell: str) -> datetime | None:
 
 
 def iso_texts(array: pa.Array, notation: Notation) -> pa.Array:
-    """`2013-01-31T06:00`, by the clock of the place at which it was written; empty where missing."""
+    """Dates in their own local time, as in `2013-01-31T06:00`; empty where missing."""
     found, index = parse_dates(array, notation)
     return pa.array([date.isoformat()[:16] if date else "" for date in found], pa.string()).take(index)
 

@@ -75,7 +75,7 @@ def observe_numbers(array: pa.Array, notation: Notation) -> None:
 
 
 def is_plain(array: pa.Array, notation: Notation) -> bool:
-    """Whether the cells mean the same without their file's notation."""
+    """Whether the cells have no mark but a decimal point, and so can be read without their file's notation."""
     return not is_text(array) or all(
         mark == "." and notation.role_of(mark) == "decimal" for mark in _marks_in(texts(array))
     )
@@ -103,11 +103,11 @@ def _parse(cells: pa.Array, notation: Notation) -> pa.Array:
     fix = "If that stands for a missing value, list it under `data.missing`."
     refuse_any(wrong[index], lambda at: f"should be a number, but is {quoted(cells[at])}", fix)
     unsure = (decimal_marks == "") & ~found.is_missing
-    refuse_any(unsure[index], lambda at: _doubt(cells[at].as_py(), notation), _DECIMAL_FIX, AmbiguousCell)
+    refuse_any(unsure[index], lambda at: _ambiguity(cells[at].as_py(), notation), _DECIMAL_FIX, AmbiguousCell)
     return found.values(decimal_marks).take(distinct.indices)
 
 
-def _doubt(cell: str, notation: Notation) -> str:
+def _ambiguity(cell: str, notation: Notation) -> str:
     if notation.reading.decimal:
         return f"has {quoted(cell)}, but the decimal mark is `{notation.reading.decimal}`"
     return f"has {quoted(cell)}, whose mark may be a decimal mark or stand between thousands"
@@ -126,7 +126,7 @@ class _Numerals:
         truths = pa.array(TRUTHS.values()).take(pc.index_in(cells, pa.array(TRUTHS.keys())))
         self.digits = pc.replace_substring_regex(pc.coalesce(truths, cells), _NEGATIVE, r"-\1\2")
         self.is_percent = to_mask(pc.equal(self.units, "%"))
-        self.has = {mark: to_mask(pc.match_substring(cells, mark)) for mark in OTHER_MARK}
+        self.contains = {mark: to_mask(pc.match_substring(cells, mark)) for mark in OTHER_MARK}
         self.fits = {
             mark: to_mask(pc.match_substring_regex(self.digits, pattern)) for mark, pattern in _WITH_DECIMAL.items()
         }
@@ -137,9 +137,9 @@ class _Numerals:
         seen = notation.seen
         for mark, other in OTHER_MARK.items():
             sure = self.fits[mark] & ~self.fits[other]
-            if (sure & self.has[mark]).any():
+            if (sure & self.contains[mark]).any():
                 seen.decimal_marks.add(mark)
-            if (sure & self.has[other]).any():
+            if (sure & self.contains[other]).any():
                 seen.thousands_marks.add(other)
         seen.units.update(self.units.filter(self.is_number).drop_null().unique().to_pylist())
 
@@ -151,7 +151,8 @@ class _Numerals:
         is_amount = to_mask(self.units.is_valid()) & ~self.is_percent
         for mark, other in OTHER_MARK.items():
             # `1.234.567` counts too: if it stood unopposed, the `1.250` of another batch could pass for 1.25.
-            doubtful = self.has[mark] & ~self.has[other] & self.fits[other] & (self.fits[mark] | (mark == "."))
+            has_one_mark = self.contains[mark] & ~self.contains[other]
+            doubtful = has_one_mark & self.fits[other] & (self.fits[mark] | (mark == "."))
             for in_amount in (False, True):
                 cells = doubtful & (is_amount == in_amount)
                 role = notation.role_of(mark, in_amount)

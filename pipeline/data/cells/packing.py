@@ -14,7 +14,7 @@ from pipeline.data.cells.scalars import cell_text, is_text, texts, to_mask, trim
 from pipeline.data.columns import Column
 from pipeline.data.errors import in_lists, quoted, refuse_any
 from pipeline.data.notation import Notation
-from pipeline.data.spellings import respelled, text_bytes
+from pipeline.data.spellings import map_texts, respelled, text_bytes
 from pipeline.ir.values import Value
 from pipeline.syntax.diagnostics import suggest
 
@@ -37,7 +37,7 @@ def pack(array: pa.Array, column: Column, notation: Notation) -> Value:
 
 
 def _steps(array: pa.Array, notation: Notation) -> tuple[np.ndarray, pa.Array]:
-    """JSON has lists. Elsewhere, a text may have its steps with spaces between them."""
+    """Each sequence's length, and all steps. Outside JSON Lines, a text may have spaces between its steps."""
     if not is_text(array) or notation.reading.format == "jsonl":
         refuse_any(~are_lists(array), lambda at: f"should be a sequence, but is {quoted(array[at].as_py())}")
     return items_of(array)
@@ -122,9 +122,8 @@ def _sparse_rows(array: pa.Array, column: Column, notation: Notation) -> Value:
             firsts = offsets_of(widths)[:-1]
             values = np.where(paired, _floats(items.take(firsts + paired), notation, optional=False), values)
             entries = items.take(firsts)
-        return Value(
-            column.type, _ids(entries, column, notation), counts=counts, values=values if column.valued else None
-        )
+        ids = _ids(entries, column, notation)
+    return Value(column.type, ids, counts=counts, values=values if column.valued else None)
 
 
 def _category_rows(array: pa.Array, column: Column, notation: Notation) -> Value:
@@ -143,7 +142,7 @@ def _category_rows(array: pa.Array, column: Column, notation: Notation) -> Value
 
 
 def _joined(array: pa.Array, column: Column) -> pa.Array:
-    """Cells that are lists, as texts. A list of numbers is no text: it is more likely the ids of its words."""
+    """Join lists into texts. A list of numbers is refused, since it is more likely the ids of words."""
     splits = column.separator != " "
     if is_list(array):
         counts, items = items_of(array)
@@ -151,11 +150,13 @@ def _joined(array: pa.Array, column: Column) -> pa.Array:
         refuse_any(wrong, lambda at: f"should be text, but is {quoted(array[at].as_py())}")
         return pc.binary_join(pa.ListArray.from_arrays(offsets_of(counts), texts(items)), column.separator)
     if splits and holds_lists(array):
-        cells = [(cell, written_list(cell) if cell and cell[0] == "[" else None) for cell in array.to_pylist()]
-        return pa.array(
-            [cell if items is None else column.separator.join(map(cell_text, items)) for cell, items in cells]
-        )
+        return map_texts(lambda cell: _joined_items(cell, column.separator), texts(array))
     return array
+
+
+def _joined_items(cell: str, separator: str) -> str:
+    items = written_list(cell) if cell.startswith("[") else None
+    return cell if items is None else separator.join(map(cell_text, items))
 
 
 def _text_rows(array: pa.Array, column: Column, notation: Notation) -> Value:

@@ -17,6 +17,7 @@ from pipeline.data.spellings import map_texts, text_bytes, text_offsets
 MISSING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n")
 # What programs write for a missing value, and so what `drop_missing` drops. `None` may be the name of a class.
 MISSING_WORDS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NaT", "null", "NULL", "\\N")
+UNCONVERTIBLE = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
 
 
 def to_mask(array: pa.Array) -> np.ndarray:
@@ -30,7 +31,7 @@ def is_text(array: pa.Array) -> bool:
 
 def from_python(values: Sequence[Any], notation: Notation | None = None) -> pa.Array:
     """An array of JSON values. Where they are not all of one type, each becomes the text of a CSV cell."""
-    with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError, UnicodeEncodeError):
+    with suppress(*UNCONVERTIBLE, UnicodeEncodeError):
         array = pa.array(values)
         if not (is_numeric(array) and bool in set(map(type, values))):  # Arrow would make `true` 1.0
             return array
@@ -40,16 +41,16 @@ def from_python(values: Sequence[Any], notation: Notation | None = None) -> pa.A
 
 
 def _in_notation(values: Sequence[Any], notation: Notation) -> Sequence[Any]:
-    """Write numbers and lists so that, as text among texts, they mean what they would mean alone."""
+    """Rewrite numbers and lists so that they keep their meaning in a column of texts."""
     rule = notation.rule
     if rule.is_number and notation.role_of(".") == "thousands":
         return [cell_text(each).replace(".", ",") if type(each) is float else each for each in values]
     if rule.separator:
-        return [rule.separator.join(each) if is_list_of_texts(each) else each for each in values]
+        return [rule.separator.join(each) if _is_list_of_texts(each) else each for each in values]
     return values
 
 
-def is_list_of_texts(value: Any) -> bool:
+def _is_list_of_texts(value: Any) -> bool:
     return type(value) is list and all(type(each) is str for each in value)
 
 

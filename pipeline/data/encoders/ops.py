@@ -21,23 +21,25 @@ class EncoderOps(Ops, Protocol):
         """`cast` to any numpy type."""
 
     def translate(self, x: Tensor, table: Mapping[Any, int], default: int) -> Tensor:
-        """The number that a table has for each string or integer."""
+        """Look up each string or integer in a table."""
 
 
 class _NumpyOps:
     """The part of `Ops` that encoders and `ir.segments` use."""
 
-    # numpy has these under the same name, with the same arguments.
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("arange", "reshape", "transpose", "equal", "where", "maximum", "minimum", "clip"):
-            raise AttributeError(name)
-        return getattr(np, name)
-
-    def unsqueeze(self, x: np.ndarray, axis: int) -> np.ndarray:
-        return np.expand_dims(x, axis)
-
-    def nonzero(self, mask: np.ndarray) -> np.ndarray:
-        return np.flatnonzero(mask)
+    arange = staticmethod(np.arange)
+    clip = staticmethod(np.clip)
+    concat = staticmethod(np.concatenate)
+    cumsum = staticmethod(np.cumsum)
+    equal = staticmethod(np.equal)
+    maximum = staticmethod(np.maximum)
+    minimum = staticmethod(np.minimum)
+    nonzero = staticmethod(np.flatnonzero)
+    reshape = staticmethod(np.reshape)
+    size = staticmethod(len)
+    transpose = staticmethod(np.transpose)
+    unsqueeze = staticmethod(np.expand_dims)
+    where = staticmethod(np.where)
 
     def constant(self, values: Any, dtype: str = "float") -> np.ndarray:
         return np.asarray(values, _DTYPES[dtype])
@@ -50,12 +52,6 @@ class _NumpyOps:
 
     def convert(self, x: np.ndarray, dtype: Any) -> np.ndarray:
         return x.astype(dtype, copy=False)
-
-    def size(self, x: np.ndarray) -> int:
-        return len(x)
-
-    def concat(self, parts: Sequence[np.ndarray], axis: int = 0) -> np.ndarray:
-        return np.concatenate(parts, axis)
 
     def slice(self, x: np.ndarray, start: int, stop: int | None) -> np.ndarray:
         return x[start:stop]
@@ -76,9 +72,6 @@ class _NumpyOps:
 
     def reduce(self, how: str, x: np.ndarray, axis: int) -> np.ndarray:
         return getattr(x, how)(axis)
-
-    def cumsum(self, x: np.ndarray) -> np.ndarray:
-        return x.cumsum()
 
     def segment_ids(self, lengths: np.ndarray) -> np.ndarray:
         return np.repeat(np.arange(len(lengths)), lengths)

@@ -33,7 +33,7 @@ def read_tokenizer(path: Path) -> str:
 
 
 class SubwordIds(Encoder):
-    """Cuts a text, or a pair of texts, with the `tokenizers` library. In an exported graph, `WordPiece` does."""
+    """Tokenizes a text or a pair: with the `tokenizers` library, or with `WordPiece` in an exported graph."""
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -70,7 +70,7 @@ class SubwordIds(Encoder):
 
     @cached_property
     def size(self) -> int:
-        """A model's table may have more rows than its tokenizer has ids."""
+        """The number of ids, or the declared size: an embedding may have more rows than its tokenizer has ids."""
         if self._gives_segments:
             largest = max(self.tokenizer.encode("a", "a" if self.columns[1:] else None).type_ids, default=0)
         else:

@@ -12,7 +12,7 @@ import numpy as np
 
 from pipeline.compiler.schema.inputs import Input
 from pipeline.data.encoders.ops import EncoderOps
-from pipeline.ir.segments import positions, starts
+from pipeline.ir.segments import positions, previous, repeat_rows, starts
 from pipeline.ir.values import Tensor, Value
 
 PRIME = 2**41 - 21  # times a code point, it fits in an int64
@@ -28,16 +28,19 @@ _ALONE = (0x2600, 0x27BF), (0x3040, 0x9FFF), (0x1F000, 0x3FFFF)
 
 @dataclass(frozen=True)
 class Tokens:
+    """The packed tokens of a text column."""
+
     codes: Tensor  # [characters]: code points
     lengths: Tensor  # [tokens]
     counts: Tensor | None = None  # [rows]: tokens in each; None where each row is one token
 
 
 def tokens(ops: EncoderOps, text: Value, declared: Input) -> Tokens:
+    """Tokenize a text column as its input declares."""
     whole = decoded(ops, text)
     if not declared.has_tokens:
         return whole
-    codes, row_count = whole.codes, ops.size(whole.lengths)
+    codes = whole.codes
     begins = ops.equal(positions(ops, whole.lengths), 0)
     if declared.tokenize == "characters":
         found = Tokens(codes, ops.full([ops.size(codes)], 1, "int"), whole.lengths)
@@ -47,7 +50,7 @@ def tokens(ops: EncoderOps, text: Value, declared: Input) -> Tokens:
         blank = cuts = ops.translate(codes, _punctuation(), 0) > 0
         for low, high in _ALONE:
             alone = ops.cast((codes >= low) & (codes <= high), "int")
-            cuts = cuts | (alone + ops.slice(ops.pad(alone, 1, 0), 0, ops.size(codes)) > 0)
+            cuts = cuts | (alone + previous(ops, alone) > 0)
     else:
         blank = cuts = ops.translate(codes, _SPACES, 0) > 0
         if declared.split:
@@ -55,20 +58,20 @@ def tokens(ops: EncoderOps, text: Value, declared: Input) -> Tokens:
             blank = blank | cuts
     # Text is cut into pieces. A token is a piece without the blanks at its ends.
     firsts = ops.nonzero(begins | cuts)
-    piece, solid = ops.cumsum(ops.cast(begins | cuts, "int")) - 1, ops.cast(~blank, "int")
-    solids = ops.scatter_add(solid, piece, ops.size(firsts))
-    so_far = ops.cumsum(solid) - ops.gather(starts(ops, solids), piece)
-    kept = (so_far > 0) & (so_far - solid < ops.gather(solids, piece))
+    piece = ops.cumsum(ops.cast(begins | cuts, "int")) - 1
+    visible = ops.cast(~blank, "int")
+    totals = ops.scatter_add(visible, piece, ops.size(firsts))
+    so_far = ops.cumsum(visible) - ops.gather(starts(ops, totals), piece)
+    kept = (so_far > 0) & (so_far - visible < ops.gather(totals, piece))
     lengths = ops.scatter_add(ops.cast(kept, "int"), piece, ops.size(firsts))
-    counts = ops.scatter_add(
-        ops.cast(lengths > 0, "int"), ops.gather(ops.segment_ids(whole.lengths), firsts), row_count
-    )
-    found = Tokens(_where(ops, codes, kept), _where(ops, lengths, lengths > 0), counts)
+    row = ops.gather(ops.segment_ids(whole.lengths), firsts)
+    counts = ops.scatter_add(ops.cast(lengths > 0, "int"), row, ops.size(whole.lengths))
+    found = Tokens(masked_select(ops, codes, kept), masked_select(ops, lengths, lengths > 0), counts)
     return _truncated(ops, found, declared.max_length)
 
 
 def fingerprints(ops: EncoderOps, found: Tokens) -> Tensor:
-    """[tokens]: a number below `PRIME`. Two different words have the same one about once in 2**41."""
+    """[tokens]: a hash below `PRIME`. Two different words collide about once in 2**41."""
     if isinstance(found.codes, np.ndarray) and max(found.codes.max(initial=0), found.lengths.max(initial=0)) < 256:
         return _short_fingerprints(found.codes, found.lengths)
     factors = ops.gather(ops.constant(_FACTORS, "int"), positions(ops, found.lengths) % len(_FACTORS))
@@ -77,7 +80,7 @@ def fingerprints(ops: EncoderOps, found: Tokens) -> Tensor:
 
 
 def _short_fingerprints(codes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The same numbers, faster. With up to 256 codes below 256, a token's sum cannot overflow before its one modulo."""
+    """`fingerprints` with one modulo for each token: the sum over up to 256 codes below 256 cannot overflow."""
     ends = np.cumsum(lengths)
     firsts = ends - lengths
     terms = _FACTOR_ARRAY.take(np.arange(len(codes)) - np.repeat(firsts, lengths))
@@ -88,16 +91,21 @@ def _short_fingerprints(codes: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 def salted(fingerprint: Tensor, column: int) -> Tensor:
-    """Equal words in different columns are different things."""
+    """Mix a column's number into fingerprints, so that equal words in different columns hash apart."""
     return (fingerprint * (2 * column + 1) + column * _FACTORS[-1]) % PRIME
 
 
-def _where(ops: EncoderOps, x: Tensor, kept: Tensor) -> Tensor:
+def masked_select(ops: EncoderOps, x: Tensor, kept: Tensor) -> Tensor:
     return ops.gather(x, ops.nonzero(kept))
 
 
+def bincount(ops: EncoderOps, indices: Tensor, size: Tensor) -> Tensor:
+    """[size]: how often each index occurs."""
+    return ops.scatter_add(ops.full([ops.size(indices)], 1, "int"), indices, size)
+
+
 def decoded(ops: EncoderOps, text: Value) -> Tokens:
-    """Each row as one token. Bytes that are not UTF-8 give wrong characters, in their own row only."""
+    """Decode UTF-8, each row as one token. Bytes that are not UTF-8 give wrong characters, in their row only."""
     if isinstance(text.data, np.ndarray) and text.data.max(initial=0) < 0x80:  # in ASCII, a byte is a character
         return Tokens(ops.cast(text.data, "int"), text.counts)
     octets, row = ops.cast(text.data, "int"), ops.segment_ids(text.counts)
@@ -108,15 +116,15 @@ def decoded(ops: EncoderOps, text: Value) -> Tokens:
     padded = ops.pad(octets, 0, 3)
     for place, least in enumerate((0xC0, 0xE0, 0xF0), 1):
         codes = ops.where((lead >= least) & (left > place), codes * 64 + ops.gather(padded, firsts + place) % 64, codes)
-    return Tokens(codes, ops.scatter_add(ops.full([ops.size(row)], 1, "int"), row, ops.size(text.counts)))
+    return Tokens(codes, bincount(ops, row, ops.size(text.counts)))
 
 
 def _truncated(ops: EncoderOps, found: Tokens, most: int | None) -> Tokens:
     if most is None:
         return found
     place = positions(ops, found.counts)
-    codes = _where(ops, found.codes, ops.gather(place, ops.segment_ids(found.lengths)) < most)
-    return Tokens(codes, _where(ops, found.lengths, place < most), ops.minimum(found.counts, most))
+    codes = masked_select(ops, found.codes, repeat_rows(ops, place, found.lengths) < most)
+    return Tokens(codes, masked_select(ops, found.lengths, place < most), ops.minimum(found.counts, most))
 
 
 @cache

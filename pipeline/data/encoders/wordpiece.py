@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.data.encoders.characters import ADDED, PUNCTUATION, SPACE, character_kinds, replacements
 from pipeline.data.encoders.ops import EncoderOps
-from pipeline.data.encoders.text import Tokens, decoded
+from pipeline.data.encoders.text import Tokens, bincount, decoded, masked_select
 from pipeline.ir.ops.control import Iteration
 from pipeline.ir.segments import interleave, positions, previous, repeat_rows
 from pipeline.ir.values import Tensor, Value
@@ -51,12 +51,12 @@ class Trie:
         here, room = ops.arange(count), repeat_rows(ops, text.lengths, text.lengths) - place
         codes, ids = ops.pad(text.codes, 0, self.depth), ops.constant(self.ids, "int")
 
-        def extend(turn: Tensor, state: Sequence[Tensor]) -> Iteration:
+        def extend(offset: Tensor, state: Sequence[Tensor]) -> Iteration:
             node, best, length = state
-            node = ops.translate(node * _CODES + ops.gather(codes, here + turn), self.edges, 0)
-            node = ops.where(room > turn, node, 0)
+            node = ops.translate(node * _CODES + ops.gather(codes, here + offset), self.edges, 0)
+            node = ops.where(room > offset, node, 0)
             word = ops.gather(ids, node)
-            state = node, ops.where(word >= 0, word, best), ops.where(word >= 0, turn + 1, length)
+            state = node, ops.where(word >= 0, word, best), ops.where(word >= 0, offset + 1, length)
             return Iteration(state, again=ops.reduce("sum", node, 0) > 0)
 
         start = roots, ops.full([count], -1, "int"), ops.full([count], 1, "int")
@@ -81,7 +81,7 @@ def _reachable(ops: EncoderOps, starts: Tensor, targets: Tensor, jumps: Tensor) 
 
 @dataclass(frozen=True)
 class WordPiece:
-    """A tokenizer that can be written as a graph."""
+    """A WordPiece tokenizer that can be emitted as ONNX nodes."""
 
     tokenizer: "Tokenizer"
     settings: Mapping[str, Any]  # its JSON
@@ -121,10 +121,8 @@ class WordPiece:
                 parts.append(Tokens(ones * (segment if segments else id), ones))
             elif source not in placed:
                 placed.add(source)
-                ids = cut[source].codes
-                parts.append(
-                    Tokens(ops.full([ops.size(ids)], segment, "int") if segments else ids, cut[source].lengths)
-                )
+                ids, lengths = cut[source].codes, cut[source].lengths
+                parts.append(Tokens(ops.full([ops.size(ids)], segment, "int") if segments else ids, lengths))
         order, lengths = interleave(ops, [part.lengths for part in parts])
         return ops.gather(ops.concat([part.codes for part in parts]), order), lengths
 
@@ -138,7 +136,7 @@ class WordPiece:
             text = replacements(json.dumps(self.settings["normalizer"])).apply(ops, text)
         words, rows = _words(ops, _with_added_tokens(ops, text, normalized))
         ids, word = self._cut_words(ops, words)
-        return Tokens(ids, _counts(ops, ops.gather(rows, word), ops.size(text.lengths)))
+        return Tokens(ids, bincount(ops, ops.gather(rows, word), ops.size(text.lengths)))
 
     @cached_property
     def _vocabulary(self) -> Trie:
@@ -159,7 +157,7 @@ class WordPiece:
         return ops.gather(ids, kept), ops.gather(word, kept)
 
     def _truncated(self, ops: EncoderOps, texts: list[Tokens]) -> list[Tokens]:
-        """Of a pair, the longer text is cut first, and it gets the odd token."""
+        """Truncate to `max_length`. Of a pair, the longer text is cut first, and it gets the odd token."""
         if not (truncation := self.tokenizer.truncation):
             return texts
         room = truncation["max_length"] - self.tokenizer.num_special_tokens_to_add(len(texts) == 2)
@@ -175,8 +173,8 @@ class WordPiece:
             place = positions(ops, text.lengths)
             if truncation["direction"] == "left":
                 place = repeat_rows(ops, text.lengths, text.lengths) - 1 - place
-            kept = ops.nonzero(place < repeat_rows(ops, length, text.lengths))
-            cut.append(Tokens(ops.gather(text.codes, kept), length))
+            kept = place < repeat_rows(ops, length, text.lengths)
+            cut.append(Tokens(masked_select(ops, text.codes, kept), length))
         return cut
 
 
@@ -185,18 +183,13 @@ def _depends_on_neighbours(added_token: Mapping[str, Any]) -> bool:
     return added_token["single_word"] or added_token["content"] != added_token["content"].strip()
 
 
-def _counts(ops: EncoderOps, owners: Tensor, count: Tensor) -> Tensor:
-    """[count]: how often each number is among `owners`."""
-    return ops.scatter_add(ops.full([ops.size(owners)], 1, "int"), owners, count)
-
-
 def _with_added_tokens(ops: EncoderOps, text: Tokens, added: Mapping[str, int]) -> Tokens:
     """The text with each of these tokens, such as `[SEP]`, as the one character `ADDED + id`."""
     if not added:
         return text
     firsts, ids = Trie(added).greedy_matches(ops, text, ops.full([ops.size(text.codes)], 1, "int"))
     codes = ops.where(ids >= 0, ids + ADDED, ops.gather(text.codes, firsts))
-    return Tokens(codes, _counts(ops, ops.gather(ops.segment_ids(text.lengths), firsts), ops.size(text.lengths)))
+    return Tokens(codes, bincount(ops, ops.gather(ops.segment_ids(text.lengths), firsts), ops.size(text.lengths)))
 
 
 def _words(ops: EncoderOps, text: Tokens) -> tuple[Tokens, Tensor]:
@@ -206,5 +199,5 @@ def _words(ops: EncoderOps, text: Tokens) -> tuple[Tokens, Tensor]:
     kept = ops.nonzero(~ops.equal(kinds, SPACE))
     begins, rows = ops.gather(begins, kept), ops.gather(ops.segment_ids(text.lengths), kept)
     firsts = ops.nonzero(begins)
-    lengths = _counts(ops, ops.cumsum(ops.cast(begins, "int")) - 1, ops.size(firsts))
+    lengths = bincount(ops, ops.cumsum(ops.cast(begins, "int")) - 1, ops.size(firsts))
     return Tokens(ops.gather(text.codes, kept), lengths), ops.gather(rows, firsts)

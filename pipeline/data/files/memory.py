@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.compiler.schema.column_names import folded
-from pipeline.data.cells.scalars import from_python
+from pipeline.data.cells.scalars import UNCONVERTIBLE, from_python
 from pipeline.data.chunk import Chunk, File
 from pipeline.data.errors import RowLog
 from pipeline.data.files.json_lines import key_values, other_spellings
@@ -22,7 +22,6 @@ from pipeline.syntax.urls import as_path
 
 CHUNK_ROWS = 16_384
 _JSON_SCALARS = (str, int, float, bool, type(None))
-_UNCONVERTIBLE = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError)
 
 
 class ArrowStream(Protocol):
@@ -104,7 +103,7 @@ def _from_rows(rows: list[dict[str, Any]]) -> Frame:
 def _from_arrow(data: Any) -> Frame:
     try:
         table = pa.RecordBatchReader.from_stream(data).read_all()
-    except (*_UNCONVERTIBLE, ValueError) as error:
+    except (*UNCONVERTIBLE, ValueError) as error:
         if not hasattr(data, "iloc") or data.ndim != 2:
             raise PipelineError(f"cannot read this {type(data).__name__} as a table: {error}") from None
         data = data.reset_index(drop=not all(data.index.names))
@@ -116,7 +115,7 @@ def _from_arrow(data: Any) -> Frame:
 def _pandas_column(series: Any) -> pa.ChunkedArray | list[Any]:
     try:
         return pa.chunked_array(pa.Table.from_pandas(series.to_frame(), preserve_index=False)[0])
-    except _UNCONVERTIBLE:
+    except UNCONVERTIBLE:
         return [_json_value(each) for each in series]
 
 
