@@ -1,6 +1,7 @@
 """Errors and warnings about a user's files: one type, with a place, an excerpt and a fix."""
 
 import difflib
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -97,3 +98,9 @@ def suggest(word: str, known: Iterable[str], most: int = 20) -> str | None:
     if match := closest(word, choices):
         return f"Did you mean `{match}`?"
     return f"Choose from: {', '.join(choices)}." if 0 < len(choices) <= most else None
+
+
+def print_to_stderr(*messages: object) -> None:
+    """Print diagnostics or progress notes, one to a line."""
+    for message in messages:
+        print(message, file=sys.stderr)
