@@ -173,3 +173,8 @@ class TensorOps(Protocol):
         A query that sees no key gets zeros. Training drops the share `drop` of the softmax.
         `bias` is [heads, queries, keys], and is added to the scaled scores.
         """
+        scores = (queries * scale) @ self.transpose(keys, [0, 1, 3, 2])
+        if bias is not None:
+            scores = scores + bias
+        mixed = self.softmax(scores + self.where(mask, self.constant(0), -1e30)) @ values
+        return mixed * self.reduce("max", self.cast(mask, "float"), -1, keep=True)  # zeros where no key is seen
