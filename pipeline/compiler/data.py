@@ -178,9 +178,10 @@ def _unused_file_options(spec: Spec) -> Iterator[UnusedKey]:
 
 def label_leaks(spec: Spec, graph: Graph, columns: Mapping[str, Sequence[str]]) -> Iterator[Diagnostic]:
     """A warning for each input that reads the very cells that a loss takes as its label."""
+    losses = [dict(node.written.references()) for node in graph.nodes.values() if isinstance(node.written, Loss)]
     predictions: dict[str, list[str]] = {}  # by the value that a loss compares them with
-    for node in graph.nodes.values():
-        if isinstance(node.written, Loss) and {"input", "label"} <= (reads := dict(node.written.references())).keys():
+    for reads in losses:
+        if "input" in reads and "label" in reads:
             predictions.setdefault(reads["label"], []).append(reads["input"])
     pairs = {
         (name, label)
