@@ -15,7 +15,6 @@ from torch.utils._pytree import tree_leaves
 import pipeline
 from pipeline.backends.torch.module import Network
 from pipeline.backends.torch.precision import matmul_precision
-from pipeline.backends.torch.program import RecordedProgram
 from pipeline.data.prefetch import prefetch
 from pipeline.ir.layer import Layer
 from pipeline.ir.options import Ref
@@ -65,7 +64,7 @@ def test_every_example_is_recorded_and_gives_the_same_on_a_gpus_path(request, mo
         monkeypatch.setattr("pipeline.backends.torch.recurrent.passes_self_test", lambda *given, **more: True)
     network = Network(graph, weights).to(device).eval()
     prepared = network.prepare(batch, graph.outputs)
-    assert isinstance(prepared.program, RecordedProgram) or any(each in example.text for each in WITH_CUSTOM_GRADIENTS)
+    assert prepared.program.graph is not None or any(each in example.text for each in WITH_CUSTOM_GRADIENTS)
     with matmul_precision("float32"):
         torch.testing.assert_close(outputs_and_gradients(network, prepared), want, atol=1e-4, rtol=1e-4)
 
@@ -92,7 +91,7 @@ def test_a_layer_that_calls_torch_itself_is_run_unrecorded(compute):
     graph = graph_of("{op: scale, input: x, by: 2}")
     graph = replace(graph, nodes={"out": replace(graph.nodes["out"], layer=Direct(input="x"))})
     x = torch.arange(12.0).view(2, 6)
-    assert not isinstance(Network(graph).prepare({"x": x}, ["out"]).program, RecordedProgram)
+    assert Network(graph).prepare({"x": x}, ["out"]).program.graph is None
     torch.testing.assert_close(Network(graph)({"x": x})["out"], compute(x))
 
 

@@ -10,17 +10,17 @@ from torch.fx.passes.split_module import split_module
 
 from pipeline.backends.torch.memory import as_tensor
 from pipeline.backends.torch.placement import is_never_compiled, map_nested
-from pipeline.backends.torch.program import RecordedProgram
+from pipeline.backends.torch.program import Program
 from pipeline.ir.values import LENGTH_SUFFIXES
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 
 class CompiledStep:
-    def __init__(self, program: RecordedProgram) -> None:
+    def __init__(self, program: Program, recorded: fx.GraphModule) -> None:
         self._counts = [port.name for port in program.plan.ports if port.name.endswith((*LENGTH_SUFFIXES, ".counts"))]
         self._cuda_graphs = program.key.device.type == "cuda"
-        if any(is_never_compiled(node.target) for node in program.graph.graph.nodes):
-            self._ragged, self._regular = _compile_in_parts(program.graph), None
+        if any(is_never_compiled(node.target) for node in recorded.graph.nodes):
+            self._ragged, self._regular = _compile_in_parts(recorded), None
         else:
             self._ragged = torch.compile(program.step, dynamic=True)
             self._regular = torch.compile(program.step, mode="reduce-overhead" if self._cuda_graphs else None)

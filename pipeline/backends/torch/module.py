@@ -12,7 +12,7 @@ from pipeline.backends.torch.compilation import CompiledStep
 from pipeline.backends.torch.memory import as_tensor, empty_floats, reuse_freed_memory
 from pipeline.backends.torch.placement import is_gpu, never_compiled
 from pipeline.backends.torch.plan import Names, Plan
-from pipeline.backends.torch.program import PreparedBatch, Program, ProgramKey, RecordedProgram, make_program
+from pipeline.backends.torch.program import PreparedBatch, Program, ProgramKey, make_program
 from pipeline.backends.torch.recurrent import flatten_cudnn_weights
 from pipeline.ir.adapters import adapter_names
 from pipeline.ir.graph import Graph
@@ -193,10 +193,10 @@ class Network(nn.Module):
         assert isinstance(batch, PreparedBatch)
         program = batch.program
         arguments = [*map(self._effective, program.weights), *batch.transfer.wait()]
-        if self._compiled is None or not key.training or not isinstance(program, RecordedProgram):
+        if self._compiled is None or not key.training or program.graph is None:
             return program, program.step(*arguments)
         if program not in self._compiled:
-            self._compiled[program] = CompiledStep(program)
+            self._compiled[program] = CompiledStep(program, program.graph)
         return program, self._compiled[program](batch, *arguments)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

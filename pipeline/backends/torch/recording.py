@@ -42,9 +42,9 @@ class RecordingOps(TorchOps):
         self._numbers = itertools.count()
         self._known: dict[Hashable, RecordedTensor] = {}  # index arithmetic that has been recorded
 
-    def input(self, *, ahead: bool, on_device: bool) -> RecordedTensor:
+    def input(self, *, ahead: bool, on_device: bool, shape: tuple[int, ...] | None = None) -> RecordedTensor:
         """An argument of the program, or of a loop's body."""
-        return RecordedTensor(self, next(self._numbers), None, (), {}, ahead, on_device, self._loop)
+        return RecordedTensor(self, next(self._numbers), None, (), {}, ahead, on_device, self._loop, known_shape=shape)
 
     def run(self, function: Function, *operands: Any, **keywords: Any) -> RecordedTensor:
         on_device = any(each.on_device for each in _symbols(operands))

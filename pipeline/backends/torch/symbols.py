@@ -19,7 +19,7 @@ class NeedsValues(TypeError):
 
 @dataclass(eq=False, repr=False)
 class RecordedTensor:
-    """The result of one call. It has the operators of a tensor, and nothing else."""
+    """The result of one call. It has the operators of a tensor, and nothing else but a weight's shape."""
 
     ops: Placement
     number: int  # calls run in the order of their numbers
@@ -30,11 +30,18 @@ class RecordedTensor:
     on_device: bool  # if it is also `ahead`, it is computed on the host and then copied
     loop: tuple[int, ...]  # the loops that it is in, outermost first
     rows: Any = None  # the size of its first axis, where that is known ahead
+    known_shape: tuple[int, ...] | None = None  # only a weight has one
 
     __array_ufunc__ = None  # so that a numpy number on the left gives way to our operators
 
     def __hash__(self) -> int:
         return self.number
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if self.known_shape is None:
+            raise NeedsValues("a layer reads `shape` of a tensor that is not a weight")
+        return self.known_shape
 
     def __getattr__(self, name: str) -> NoReturn:
         raise NeedsValues(f"a layer reads `{name}` of a tensor")
