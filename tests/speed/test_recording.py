@@ -69,6 +69,17 @@ def test_every_example_is_recorded_and_gives_the_same_on_a_gpus_path(request, mo
         torch.testing.assert_close(outputs_and_gradients(network, prepared), want, atol=1e-4, rtol=1e-4)
 
 
+def graph_that_computes(compute):
+    class Direct(Layer):
+        input: Ref
+
+        def forward(self, ops, weights, input):
+            return input.with_data(compute(input.data))
+
+    graph = graph_of("{op: scale, input: x, by: 2}")
+    return replace(graph, nodes={"out": replace(graph.nodes["out"], layer=Direct(input="x"))})
+
+
 @pytest.mark.parametrize(
     "compute",
     [
@@ -79,20 +90,26 @@ def test_every_example_is_recorded_and_gives_the_same_on_a_gpus_path(request, mo
         lambda x: x + torch.ones(6),
         lambda x: x * len(x),
         lambda x: x if (x > 9).sum() else -x,
+        lambda x: torch.ones(6) + torch.cat([x]),
+        lambda x: torch.nn.functional.gelu(abs(x)),
+        lambda x: torch.stack(list(x)),
     ],
 )
+@pytest.mark.filterwarnings("error")
 def test_a_layer_that_calls_torch_itself_is_run_unrecorded(compute):
-    class Direct(Layer):
-        input: Ref
-
-        def forward(self, ops, weights, input):
-            return input.with_data(compute(input.data))
-
-    graph = graph_of("{op: scale, input: x, by: 2}")
-    graph = replace(graph, nodes={"out": replace(graph.nodes["out"], layer=Direct(input="x"))})
+    graph = graph_that_computes(compute)
     x = torch.arange(12.0).view(2, 6)
     assert Network(graph).prepare({"x": x}, ["out"]).program.graph is None
     torch.testing.assert_close(Network(graph)({"x": x})["out"], compute(x))
+
+
+def test_any_other_failure_to_record_is_a_warning_with_its_cause():
+    x = torch.arange(12.0).view(2, 6)
+    with pytest.warns(RuntimeWarning, match="layer by layer.*does not support ufuncs"):
+        found = Network(graph_that_computes(lambda x: torch.as_tensor(np.sin(x))))({"x": x})
+    torch.testing.assert_close(found["out"], x.sin())
+    with pytest.warns(RuntimeWarning, match="layer by layer"), pytest.raises(TypeError, match="NoneType"):
+        Network(graph_that_computes(lambda x: x * (1 + None)))({"x": x})
 
 
 @pytest.mark.parametrize("lengths", [[2, 2], [6, -1]])

@@ -1,5 +1,6 @@
 """A plan as two functions: index arithmetic that runs ahead on the host, and the step that runs on the device."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +13,7 @@ from pipeline.backends.torch.ops import TorchOps
 from pipeline.backends.torch.placement import Function, identity, is_gpu
 from pipeline.backends.torch.plan import Names, Plan
 from pipeline.backends.torch.recording import RecordingOps
-from pipeline.backends.torch.symbols import to_function
+from pipeline.backends.torch.symbols import NeedsValues, to_function
 from pipeline.backends.torch.transfer import Transfer, start_transfer
 from pipeline.ir.samples import tensors_of, with_tensors
 from pipeline.ir.values import Value
@@ -90,8 +91,11 @@ def make_program(plan: Plan, key: ProgramKey, stored: Sequence[Names], optimize:
         try:
             with torch.inference_mode(False):  # its constants may later meet autograd
                 return _recorded_program(plan, key, weights)
-        except TypeError:  # `NeedsValues`, or a function that refused a symbol. A layer's own mistake is raised again.
+        except NeedsValues:
             pass
+        except TypeError as error:  # a library may have refused a symbol; a layer's own mistake is raised again later
+            message = f"The network runs layer by layer, which is slower, because recording it raised {error!r}."
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
     return _eager_program(plan, key, weights, optimize)
 
 

@@ -17,6 +17,10 @@ class NeedsValues(TypeError):
     """A layer uses a tensor in a way that `Ops` does not offer, so it cannot be recorded."""
 
 
+def _refuse(*_: Any, **__: Any) -> NoReturn:
+    raise NeedsValues("a layer uses a tensor's values, or calls torch itself")
+
+
 @dataclass(eq=False, repr=False)
 class RecordedTensor:
     """The result of one call. It has the operators of a tensor, and nothing else but a weight's shape."""
@@ -33,6 +37,9 @@ class RecordedTensor:
     known_shape: tuple[int, ...] | None = None  # only a weight has one
 
     __array_ufunc__ = None  # so that a numpy number on the left gives way to our operators
+    __torch_function__ = classmethod(_refuse)
+    __bool__ = __eq__ = __ne__ = _refuse  # Python's defaults for these would give wrong answers
+    __getitem__ = __setitem__ = __len__ = __index__ = __abs__ = _refuse
 
     def __hash__(self) -> int:
         return self.number
@@ -47,10 +54,6 @@ class RecordedTensor:
         raise NeedsValues(f"a layer reads `{name}` of a tensor")
 
 
-def _refuse(*_: Any, **__: Any) -> NoReturn:
-    raise NeedsValues("a layer uses a tensor's values, or calls torch itself")
-
-
 def _add_operator(name: str) -> None:
     function = getattr(operator, f"__{name}__")
     setattr(RecordedTensor, f"__{name}__", lambda self, *other: self.ops.run(function, self, *other))
@@ -59,8 +62,6 @@ def _add_operator(name: str) -> None:
 
 for _name in "add sub mul truediv floordiv mod matmul pow and or lt le gt ge neg invert".split():  # noqa: SIM905
     _add_operator(_name)
-for _name in ("bool", "eq", "ne"):  # Python's defaults for these would give wrong answers
-    setattr(RecordedTensor, f"__{_name}__", _refuse)
 
 
 def to_function(
