@@ -16,6 +16,7 @@ from pipeline.backends.torch.operators import crf, sparse
 from pipeline.backends.torch.operators import recurrent as operator
 from pipeline.backends.torch.ops import TorchOps
 from pipeline.backends.torch.precision import matmul_precision, uses_tf32
+from pipeline.ir.adapters import with_adapters
 from pipeline.ir.ops.cells import CellWeights, GruCell, LstmCell
 from tests.speed.test_cell_kernels import largest, operands, reference
 from tests.support.engines import graph_of, random_weights
@@ -147,6 +148,16 @@ def test_cudnn_runs_both_directions_in_one_call_on_the_parameters_own_memory(gpu
     assert [each.data_ptr() for each in gpu_path] == [memory] * 3
     for name, array in networks[1].arrays().items():
         np.testing.assert_allclose(networks[0].arrays()[name], array, atol=1e-5)
+
+
+def test_weights_that_lora_adapts_stay_out_of_cudnns_buffer(gpu_path):
+    text = "a: {op: lstm, input: xs, size: 3, weight: {lora: 1}}\nout: {op: lstm, input: a, size: 2}"
+    graph = with_adapters(graph_of(text))
+    weights, batch = random_weights(graph), pack(graph.inputs, random_rows(graph, 4, np.random.default_rng(0), 1))
+    network = moved(Network(graph, weights), "cpu")
+    in_a_buffer = {name for name, each in network.tensors().items() if each.untyped_storage().nbytes() > each.nbytes}
+    assert in_a_buffer == {"out.input_weight", "out.weight", "out.bias"}
+    torch.testing.assert_close(network(batch), Network(graph, weights, optimize=False)(batch))
 
 
 def operators_of(network, batch):

@@ -205,7 +205,8 @@ class Network(nn.Module):
         super()._apply(fn, recurse)
         if self.optimize and is_gpu(self.device) and before != (self._probe.device, self._probe.dtype):
             groups = self._plan((*self._losses, *self.graph.outputs)).groups
-            single = (names[0] for names in self._attributes if len(names) == 1)
+            # With LoRA, a layer reads a new sum in each call, so the layout of the stored weight gains nothing.
+            single = {names[0] for names in self._attributes if len(names) == 1} - self._adapted.keys()
             matrices = {name: self._stored((name,)) for name in single if not self.graph.parameters[name].by_row}
             flatten_cudnn_weights([group.first for group in groups if len(group.names) == 1], matrices)
         return self
