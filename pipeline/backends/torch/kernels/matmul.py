@@ -4,14 +4,13 @@ import numba
 from numba import int64
 
 from pipeline.backends.torch.kernels.jit import CACHE
-from pipeline.backends.torch.kernels.simd import LANES, MOST_ROWS, load, load_one, store, store_one, tile
+from pipeline.backends.torch.kernels.simd import LANES, MATRIX, MOST_ROWS, load, load_one, store, store_one, tile
 
 Matrix = tuple[int, int]
 
 ROW_BLOCK = 192  # rows of the left matrix that stay in the second-level cache
 DEPTH_BLOCK = 256  # rows of a panel that stay in the first-level cache
 PACK_ABOVE = 64  # rows of a result from which it pays to copy the operands into the order in which they are read
-MATRIX = numba.types.UniTuple(int64, 2)
 OPTIONS = {"nogil": True, "error_model": "numpy", "no_cpython_wrapper": True, "cache": CACHE}
 inline = numba.njit(**{**OPTIONS, "cache": False}, forceinline=True, no_cfunc_wrapper=True)
 

@@ -3,6 +3,7 @@
 Kernels address memory by `place`: a byte address divided by 4, so that adding 1 moves on by one float.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,7 @@ from pipeline.backends.torch.operators.recurrent import ACTIVATIONS, LANES
 
 FLOAT, INT32, INT64 = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(FLOAT, LANES)
+MATRIX = types.UniTuple(types.int64, 2)  # (place, row stride)
 MOST_ROWS = 6  # with AVX2, 6 x 16 sums fill 12 of the 16 registers
 
 
@@ -52,9 +54,22 @@ def _vectors(context: Any, builder: Any, signature: Any, arguments: Any) -> list
     ]
 
 
-@intrinsic
-def load(typing: Any, place: Any) -> Any:
-    return vector(types.int64), lambda _, builder, __, given: builder.load(_pointer(builder, given[0], VECTOR), align=4)
+def _intrinsic(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Let kernels call a function that emits LLVM instructions. They leave out its first argument, the IR builder."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        @functools.wraps(emit)  # numba reads the names of the arguments
+        def typed(*_: Any) -> Any:
+            return signature, lambda context, builder, signature, given: emit(builder, *given)
+
+        return intrinsic(typed)
+
+    return decorate
+
+
+@_intrinsic(vector(types.int64))
+def load(builder: Any, place: Any) -> Any:
+    return builder.load(_pointer(builder, place, VECTOR), align=4)
 
 
 @intrinsic
@@ -67,50 +82,35 @@ def store(typing: Any, place: Any, value: Any) -> Any:
     return types.void(types.int64, value), emit
 
 
-@intrinsic
-def load_one(typing: Any, place: Any) -> Any:
-    return types.float32(types.int64), lambda _, builder, __, given: builder.load(_pointer(builder, given[0]))
+@_intrinsic(types.float32(types.int64))
+def load_one(builder: Any, place: Any) -> Any:
+    return builder.load(_pointer(builder, place))
 
 
-@intrinsic
-def store_one(typing: Any, place: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        builder.store(given[1], _pointer(builder, given[0]))
-
-    return types.void(types.int64, types.float32), emit
+@_intrinsic(types.void(types.int64, types.float32))
+def store_one(builder: Any, place: Any, value: Any) -> None:
+    builder.store(value, _pointer(builder, place))
 
 
-@intrinsic
-def integer(typing: Any, place: Any, index: Any) -> Any:
+@_intrinsic(types.int64(types.int64, types.int64))
+def integer(builder: Any, place: Any, index: Any) -> Any:
     """An element of an int64 array."""
-
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        return builder.load(builder.gep(_pointer(builder, given[0], INT64), [given[1]]))
-
-    return types.int64(types.int64, types.int64), emit
+    return builder.load(builder.gep(_pointer(builder, place, INT64), [index]))
 
 
-@intrinsic
-def prefetch(typing: Any, address: Any) -> Any:
+@_intrinsic(types.void(types.int64))
+def prefetch(builder: Any, address: Any) -> None:
     """Start to bring a byte address into the cache."""
-
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(given[0], cgutils.voidptr_t), INT32(0), INT32(3), INT32(1)])
-
-    return types.void(types.int64), emit
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [builder.inttoptr(address, cgutils.voidptr_t), INT32(0), INT32(3), INT32(1)])
 
 
-@intrinsic
-def claim(typing: Any, counters: Any, index: Any) -> Any:
+@_intrinsic(types.int64(types.voidptr, types.int64))
+def claim(builder: Any, counters: Any, index: Any) -> Any:
     """Add 1 to an element of an int64 array, atomically, and give the number before."""
-
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        counter = builder.gep(builder.bitcast(given[0], INT64.as_pointer()), [given[1]])
-        return builder.atomic_rmw("add", counter, INT64(1), "monotonic")
-
-    return types.int64(types.voidptr, types.int64), emit
+    counter = builder.gep(builder.bitcast(counters, INT64.as_pointer()), [index])
+    return builder.atomic_rmw("add", counter, INT64(1), "monotonic")
 
 
 def _arithmetic(function: Callable[..., Any], instruction: str) -> None:
@@ -130,13 +130,10 @@ _arithmetic(operator.mul, "fmul")
 _arithmetic(operator.truediv, "fdiv")
 
 
-@intrinsic
-def sqrt(typing: Any, x: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        kind = ir.FunctionType(VECTOR, [VECTOR])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32"), given)
-
-    return vector(vector), emit
+@_intrinsic(vector(vector))
+def sqrt(builder: Any, x: Any) -> Any:
+    kind = ir.FunctionType(VECTOR, [VECTOR])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.sqrt.v{LANES}f32"), [x])
 
 
 # tanh(x) = x * P(x²) / Q(x²) on |x| <= 8.7: a minimax fit, with a relative error of 2e-8 before rounding.
@@ -182,75 +179,59 @@ def _choose(builder: Any, kind: Any, branches: dict[int, Callable[[], Any]]) -> 
     return builder.load(result)
 
 
-@intrinsic
-def sigmoid(typing: Any, x: Any) -> Any:
-    return vector(vector), lambda _, builder, __, given: _sigmoid(builder, given[0])
+sigmoid = _intrinsic(vector(vector))(_sigmoid)
 
 
-@intrinsic
-def activate(typing: Any, kind: Any, x: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        kind, x = given
-        branches = {
-            TANH: lambda: _tanh(builder, x),
-            SIGMOID: lambda: _sigmoid(builder, x),
-            RELU: lambda: _bound(builder, x, "<", 0.0),
-        }
-        return _choose(builder, kind, branches)
-
-    return vector(types.int64, vector), emit
+@_intrinsic(vector(types.int64, vector))
+def activate(builder: Any, kind: Any, x: Any) -> Any:
+    branches = {
+        TANH: lambda: _tanh(builder, x),
+        SIGMOID: lambda: _sigmoid(builder, x),
+        RELU: lambda: _bound(builder, x, "<", 0.0),
+    }
+    return _choose(builder, kind, branches)
 
 
-@intrinsic
-def slope(typing: Any, kind: Any, y: Any) -> Any:
+@_intrinsic(vector(types.int64, vector))
+def slope(builder: Any, kind: Any, y: Any) -> Any:
     """An activation's derivative, from its result."""
-
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> Any:
-        (kind, y), zero, one = given, _constant(0.0), _constant(1.0)
-        branches = {
-            TANH: lambda: builder.fsub(one, builder.fmul(y, y)),
-            SIGMOID: lambda: builder.fmul(y, builder.fsub(one, y)),
-            RELU: lambda: builder.select(builder.fcmp_ordered(">", y, zero), one, zero),
-        }
-        return _choose(builder, kind, branches)
-
-    return vector(types.int64, vector), emit
+    zero, one = _constant(0.0), _constant(1.0)
+    branches = {
+        TANH: lambda: builder.fsub(one, builder.fmul(y, y)),
+        SIGMOID: lambda: builder.fmul(y, builder.fsub(one, y)),
+        RELU: lambda: builder.select(builder.fcmp_ordered(">", y, zero), one, zero),
+    }
+    return _choose(builder, kind, branches)
 
 
-@intrinsic
-def tile(typing: Any, rows: Any, depth: Any, a: Any, b: Any, start: Any, c: Any) -> Any:
+@_intrinsic(types.void(types.int64, types.int64, types.UniTuple(types.int64, 3), MATRIX, MATRIX, MATRIX))
+def tile(builder: Any, rows: Any, depth: Any, a: Any, b: Any, start: Any, c: Any) -> None:
     """c = start + a @ b for up to 6 rows and 16 columns, with the sums in registers.
 
     `a` is (place, row stride, column stride). `b`, `start` and `c` are (place, row stride).
     """
+    a, b, start, c = (cgutils.unpack_tuple(builder, each) for each in (a, b, start, c))
 
-    def emit(context: Any, builder: Any, signature: Any, given: Any) -> None:
-        rows, depth = given[:2]
-        a, b, start, c = (cgutils.unpack_tuple(builder, each) for each in given[2:])
+    def row(matrix: Any, index: Any) -> Any:
+        return builder.gep(_pointer(builder, matrix[0]), [builder.mul(matrix[1], index)])
 
-        def row(matrix: Any, index: Any) -> Any:
-            return builder.gep(_pointer(builder, matrix[0]), [builder.mul(matrix[1], index)])
+    def whole(pointer: Any) -> Any:
+        return builder.bitcast(pointer, VECTOR.as_pointer())
 
-        def whole(pointer: Any) -> Any:
-            return builder.bitcast(pointer, VECTOR.as_pointer())
-
-        after = builder.append_basic_block()
-        switch = builder.switch(rows, after)
-        for count in range(1, MOST_ROWS + 1):
-            builder.position_at_end(block := builder.append_basic_block())
-            switch.add_case(INT64(count), block)
-            numbers = [INT64(each) for each in range(count)]
-            sums = [cgutils.alloca_once_value(builder, builder.load(whole(row(start, r)), align=4)) for r in numbers]
-            lefts = [row(a, r) for r in numbers]
-            with cgutils.for_range(builder, depth) as loop:
-                right, offset = builder.load(whole(row(b, loop.index)), align=4), builder.mul(a[2], loop.index)
-                for left, each in zip(lefts, sums, strict=True):
-                    factor = _splat(builder, builder.load(builder.gep(left, [offset])))
-                    builder.store(_multiply_add(builder, factor, right, builder.load(each)), each)
-            for r, each in zip(numbers, sums, strict=True):
-                builder.store(builder.load(each), whole(row(c, r)), align=4)
-            builder.branch(after)
-        builder.position_at_end(after)
-
-    pair = types.UniTuple(types.int64, 2)
-    return types.void(types.int64, types.int64, types.UniTuple(types.int64, 3), pair, pair, pair), emit
+    after = builder.append_basic_block()
+    switch = builder.switch(rows, after)
+    for count in range(1, MOST_ROWS + 1):
+        builder.position_at_end(block := builder.append_basic_block())
+        switch.add_case(INT64(count), block)
+        numbers = [INT64(each) for each in range(count)]
+        sums = [cgutils.alloca_once_value(builder, builder.load(whole(row(start, r)), align=4)) for r in numbers]
+        lefts = [row(a, r) for r in numbers]
+        with cgutils.for_range(builder, depth) as loop:
+            right, offset = builder.load(whole(row(b, loop.index)), align=4), builder.mul(a[2], loop.index)
+            for left, each in zip(lefts, sums, strict=True):
+                factor = _splat(builder, builder.load(builder.gep(left, [offset])))
+                builder.store(_multiply_add(builder, factor, right, builder.load(each)), each)
+        for r, each in zip(numbers, sums, strict=True):
+            builder.store(builder.load(each), whole(row(c, r)), align=4)
+        builder.branch(after)
+    builder.position_at_end(after)
