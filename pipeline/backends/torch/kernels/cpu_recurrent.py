@@ -12,7 +12,7 @@ from pipeline.backends.torch.kernels import cpu_cells
 from pipeline.backends.torch.kernels.launch import launch, place
 from pipeline.backends.torch.kernels.matmul import outer_scratch
 from pipeline.backends.torch.memory import empty_floats, pooled_floats
-from pipeline.backends.torch.operators.recurrent import LANES, LSTM, CellSettings, cpu_strides, rounded
+from pipeline.backends.torch.operators.recurrent import LANES, LSTM, Operands, cpu_strides, rounded
 
 CACHED_FLOATS = 80_000  # a small cell's task is cut to this size, to stay in the second-level cache
 FEWEST_SEQUENCES = 24  # in a task cut for the cache
@@ -21,9 +21,8 @@ FEWEST_SEQUENCES = 24  # in a task cut for the cache
 class _Job:
     """The kernels' operands for a batch: weights padded to whole vectors, and sequences divided among tasks."""
 
-    def __init__(
-        self, x: Tensor, input_weight: Tensor | None, weight: Tensor, schedule: Tensor, settings: CellSettings
-    ) -> None:
+    def __init__(self, operands: Operands) -> None:
+        x, input_weight, weight, _, schedule, settings = operands
         self.towers, self.size, columns = weight.shape
         self.inputs = 0 if input_weight is None else input_weight.shape[1]
         self.extra_start = (4 if settings.kind == LSTM else 3) * rounded(self.size)  # among the vectors
@@ -84,16 +83,9 @@ class _Job:
         launch(kernel, cpu_cells.JOB, **self.fields, **fields, states=saved, gates=gates)
 
 
-def forward(
-    x: Tensor,
-    input_weight: Tensor | None,
-    weight: Tensor,
-    bias: Tensor | None,
-    extra: Tensor | None,
-    schedule: Tensor,
-    settings: CellSettings,
-) -> tuple[Tensor, Tensor]:
-    job = _Job(x, input_weight, weight, schedule, settings)
+def forward(operands: Operands, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    x, _, _, extra, schedule, settings = operands
+    job = _Job(operands)
     size = rounded(job.size)
     saved = pooled_floats(len(x) * sum(cpu_strides(job.inputs, job.size)) + LANES)
     result = x.new_zeros(job.towers * schedule.shape[1], size) if settings.final else empty_floats([len(x), size])
@@ -103,19 +95,10 @@ def forward(
     return job.unpadded(result), saved
 
 
-def backward(
-    gradient: Tensor,
-    saved: Tensor,
-    x: Tensor,
-    input_weight: Tensor | None,
-    weight: Tensor,
-    extra: Tensor | None,
-    schedule: Tensor,
-    settings: CellSettings,
-    wants_x: bool,
-) -> tuple[Tensor | None, ...]:
-    job = _Job(x, input_weight, weight, schedule, settings)
-    (_, depth, columns), width, vectors = job.matrix.shape, rounded(job.inputs), job.vectors(None, extra)
+def backward(operands: Operands, gradient: Tensor, saved: Tensor, wants_x: bool) -> tuple[Tensor | None, ...]:
+    x, extra, job = operands.x, operands.extra, _Job(operands)
+    _, depth, columns = job.matrix.shape
+    width, vectors = rounded(job.inputs), job.vectors(None, extra)
     to_x = empty_floats([len(x), job.inputs or columns]) if wants_x else None
     to_matrix, to_vectors = x.new_empty(job.tasks, depth, columns), x.new_zeros(job.tasks, vectors.shape[1])
     scratch_size = job.longest_share * (job.fields["gate_stride"] + width) + outer_scratch(depth) + LANES

@@ -7,7 +7,7 @@ import triton
 from torch import Tensor
 
 from pipeline.backends.torch.kernels import triton_cells
-from pipeline.backends.torch.operators.recurrent import GRU_AFTER, LSTM, CellSettings, gpu_stride
+from pipeline.backends.torch.operators.recurrent import GRU_AFTER, LSTM, CellSettings, Operands, gpu_stride
 from pipeline.backends.torch.precision import uses_tf32
 
 
@@ -21,29 +21,21 @@ def settings_for(settings: CellSettings, size: int) -> dict[str, Any]:
     }
 
 
-def _launch(
-    kernel: Any, tensors: list[Tensor], weight: Tensor, extra: Tensor | None, schedule: Tensor, settings: CellSettings
-) -> None:
+def _launch(kernel: Any, tensors: list[Tensor], operands: Operands) -> None:
     """The first of `tensors` is [towers, steps, ...]."""
+    _, _, weight, extra, schedule, settings = operands
     (towers, size, _), sequences = weight.shape, schedule.shape[1]
     if extra is None:
         extra = weight.new_zeros(towers, 3 * size if settings.kind == LSTM else size)
-    operands = *tensors, weight.contiguous(), extra.contiguous(), schedule.contiguous()
+    arguments = *tensors, weight.contiguous(), extra.contiguous(), schedule.contiguous()
     if steps := tensors[0].shape[1]:
         grid = triton.cdiv(sequences, triton_cells.SEQUENCES.value), towers
         with torch.cuda.device_of(weight):
-            kernel[grid](*operands, sequences, steps, **settings_for(settings, size))
+            kernel[grid](*arguments, sequences, steps, **settings_for(settings, size))
 
 
-def forward(
-    x: Tensor,
-    input_weight: Tensor | None,
-    weight: Tensor,
-    bias: Tensor | None,
-    extra: Tensor | None,
-    schedule: Tensor,
-    settings: CellSettings,
-) -> tuple[Tensor, Tensor]:
+def forward(operands: Operands, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    x, input_weight, weight, _, schedule, settings = operands
     towers, size, _ = weight.shape
     gates = x.unflatten(0, (towers, len(x) // towers))
     if input_weight is not None:
@@ -52,26 +44,15 @@ def forward(
         gates = gates + bias.unsqueeze(1)
     result = x.new_zeros(towers * schedule.shape[1], size) if settings.final else x.new_empty(len(x), size)
     saved = x.new_empty(len(x) * gpu_stride(settings.kind, size))
-    _launch(triton_cells.forward, [gates.contiguous(), result, saved], weight, extra, schedule, settings)
+    _launch(triton_cells.forward, [gates.contiguous(), result, saved], operands)
     return result, saved
 
 
-def backward(
-    gradient: Tensor,
-    saved: Tensor,
-    x: Tensor,
-    input_weight: Tensor | None,
-    weight: Tensor,
-    extra: Tensor | None,
-    schedule: Tensor,
-    settings: CellSettings,
-    wants_x: bool,
-) -> tuple[Tensor | None, ...]:
+def backward(operands: Operands, gradient: Tensor, saved: Tensor, wants_x: bool) -> tuple[Tensor | None, ...]:
+    x, input_weight, weight, extra, _, settings = operands
     (towers, size, width), steps = weight.shape, len(x) // len(weight)
     to_blocks, carried = x.new_empty(towers, steps, 4 * size), x.new_empty(towers, steps, 2 * size)
-    _launch(
-        triton_cells.backward, [to_blocks, carried, gradient.contiguous(), saved], weight, extra, schedule, settings
-    )
+    _launch(triton_cells.backward, [to_blocks, carried, gradient.contiguous(), saved], operands)
 
     blocks = saved.view(towers, steps, gpu_stride(settings.kind, size)).split(size, 2)
     previous, to_gates = blocks[triton_cells.PREVIOUS.value].mT, to_blocks[..., :width]

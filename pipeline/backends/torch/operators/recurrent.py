@@ -42,6 +42,17 @@ class CellSettings(NamedTuple):
         return cls(kind, act, 0, 1 if cell.update == "keeps" else -1, int(reverse), int(final))
 
 
+class Operands(NamedTuple):
+    """What the kernels read in both the forward and the backward pass."""
+
+    x: Tensor
+    input_weight: Tensor | None
+    weight: Tensor
+    extra: Tensor | None
+    schedule: Tensor
+    settings: CellSettings
+
+
 def has_kernel(cell: Cell) -> bool:
     acts = [cell.act, cell.state_act] if isinstance(cell, LstmCell) else [cell.act]
     gated = isinstance(cell, LstmCell | GruCell) and cell.gate_act == "sigmoid"
@@ -92,7 +103,7 @@ def recurrent(
     settings: list[int],
 ) -> tuple[Tensor, Tensor]:
     """The outputs [T * steps or T * sequences, H], and what the backward pass needs."""
-    return _kernels(x).forward(x, input_weight, weight, bias, extra, schedule, CellSettings(*settings))
+    return _kernels(x).forward(Operands(x, input_weight, weight, extra, schedule, CellSettings(*settings)), bias)
 
 
 @torch.library.custom_op("pipeline::recurrent_backward", mutates_args=(), device_types=("cpu", "cuda"))
@@ -108,8 +119,9 @@ def recurrent_backward(
     wants_x: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
     """The gradients of x, the input weight, the weight, the bias and `extra`. One that is not needed is empty."""
-    given = gradient, saved, x, input_weight, weight, extra, schedule, CellSettings(*settings), wants_x
-    return tuple(x.new_empty(0) if each is None else each for each in _kernels(x).backward(*given))  # type: ignore[return-value]
+    operands = Operands(x, input_weight, weight, extra, schedule, CellSettings(*settings))
+    found = _kernels(x).backward(operands, gradient, saved, wants_x)
+    return tuple(x.new_empty(0) if each is None else each for each in found)  # type: ignore[return-value]
 
 
 @recurrent.register_fake
