@@ -1,7 +1,7 @@
 """`NetworkOps` on torch, but for recurrent cells."""
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -63,18 +63,8 @@ class TorchNetworkOps(TorchTensorOps, NetworkOps):
             return self.scatter_add(x, self.segment_ids(lengths), self.size(lengths))
         return self.run(_segment_max, x, self.segment_ids(lengths), count=self.size(lengths))
 
-    def batch_norm(
-        self,
-        x: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        mean: Tensor,
-        variance: Tensor,
-        epsilon: float,
-        momentum: float,
-        unbiased: bool,
-    ) -> Tensor:
-        return self.on_device(_batch_norm, x, weight, bias, mean, variance, epsilon, momentum, unbiased, self.training)
+    def batch_norm(self, *operands: Any, **keywords: Any) -> Tensor:
+        return self.on_device(_batch_norm, *operands, **keywords, training=self.training)
 
     def require_equal(self, a: Tensor, b: Tensor, message: str) -> None:
         if a is not b:

@@ -37,7 +37,7 @@ def move(value: Any, device: torch.device) -> Any:
 
 
 def call_together(function: Function, device: torch.device, *operands: Any, **keywords: Any) -> Any:
-    """Call it on the device if any operand is there, and otherwise on the host."""
+    """Call a function on the device if any operand is there, and otherwise on the host."""
     if any(isinstance(each, Tensor) and not each.is_cpu for each in flatten(operands)):
         operands = move(operands, device)
     return function(*operands, **keywords)
@@ -70,6 +70,8 @@ def is_gpu(device: torch.device) -> bool:
 
 @dataclass(eq=False)
 class Placement:
+    """The base of the torch ops. It makes each call at once, and moves its operands as needed."""
+
     device: torch.device
     dtype: torch.dtype
     training: bool
@@ -99,14 +101,10 @@ class Placement:
 
     def number(self, size: Extent) -> Any:
         """A size as a Python integer."""
-        return size if isinstance(size, int) else self.on_host(as_integer, size)
+        return size if isinstance(size, int) else self.on_host(int, size)
 
     def numbers(self, sizes: Sequence[Extent]) -> list[Any]:
         return [self.number(each) for each in sizes]
 
     def declare_rows(self, x: Any, rows: Extent) -> None:
         """State the size of x's first axis, so that index arithmetic need not wait for x."""
-
-
-def as_integer(size: Extent) -> int:
-    return int(size)

@@ -49,9 +49,10 @@ def _eager_program(plan: Plan, key: ProgramKey, weights: Sequence[Names], optimi
 
     def step(*weights_and_inputs: Any) -> Any:
         ops = TorchOps(key.device, key.dtype, key.training, optimize)
+        stored = dict(zip(weights, weights_and_inputs[: len(weights)], strict=True))
         given = zip(plan.ports, weights_and_inputs[len(weights) :], strict=True)
         inputs = [ops.to_device(tensor) if port.name in plan.id_ports else tensor for port, tensor in given]
-        return _run_layers(plan, key, ops, dict(zip(weights, weights_and_inputs, strict=False)), inputs)
+        return _run_layers(plan, key, ops, stored, inputs)
 
     return Program(plan, key, weights, Transfer, step, identity)
 

@@ -22,8 +22,10 @@ class TorchSequenceOps(TorchRecurrentOps, TorchControlOps, SequenceOps):
     def log_partition(self, scores: Tensor, lengths: Tensor, weight: Tensor) -> Tensor:
         if self.optimize and not is_gpu(self.device):
             return self.on_device(_cpu_kernel, scores, weight, lengths)
-        if self.optimize and self.dtype == torch.float32 and _has_triton_kernel(weight.shape[1], self.device):
-            return self.on_device(_kernel, scores, weight, lengths)
+        if self.optimize and self.dtype == torch.float32 and gpu_kernels_are_on(self.device):
+            tags = weight.shape[1]
+            if tags <= MOST_TRITON_TAGS and _triton_works(tags, self.device):
+                return self.on_device(_kernel, scores, weight, lengths)
         return chains.log_partition(cast(Ops, self), scores, lengths, weight)
 
     def ctc(self, logs: Tensor, lengths: Tensor, labels: Tensor, label_lengths: Tensor, blank: int) -> Tensor:
@@ -46,10 +48,6 @@ def _cpu_kernel(scores: Tensor, weight: Tensor, lengths: Tensor) -> Tensor:
 def _step_by_step(scores: Tensor, weight: Tensor, lengths: Tensor) -> Tensor:
     ops = TorchSequenceOps(scores.device, weight.dtype, training=False)
     return ops.log_partition(scores, lengths, weight)
-
-
-def _has_triton_kernel(tags: int, device: torch.device) -> bool:
-    return tags <= MOST_TRITON_TAGS and gpu_kernels_are_on(device) and _triton_works(tags, device)
 
 
 @cache

@@ -45,10 +45,10 @@ class TorchTensorOps(Placement, TensorOps):
         return self.on_device(identity, x)
 
     def to_host(self, x: Tensor) -> Tensor:
-        return self.on_host(_to_host, x)
+        return self.on_host(Tensor.cpu, x)
 
     def size(self, x: Tensor, axis: int = 0) -> Extent:
-        return self.on_host(_size, x, axis)
+        return self.on_host(Tensor.size, x, axis)
 
     def reshape(self, x: Tensor, shape: Sequence[Extent]) -> Tensor:
         return self.run(torch.reshape, x, shape=self.numbers(shape))
@@ -176,14 +176,6 @@ class TorchTensorOps(Placement, TensorOps):
         if bias is not None:
             term = self.on_device(torch.add, term, bias)
         return self.on_device(_attend, queries, keys, values, term, sees_a_key, scale, drop if self.training else 0.0)
-
-
-def _to_host(x: Tensor) -> Tensor:
-    return x.cpu()
-
-
-def _size(x: Tensor, axis: int) -> int:
-    return x.shape[axis]
 
 
 def _slice(x: Tensor, axis: int, start: int, stop: int | None) -> Tensor:

@@ -67,20 +67,15 @@ def _result(job: Any, tower: int, sequence: int, step: int) -> int:
 
 @inline
 def _layout(job: Any, task: int) -> tuple[int, int, int, int, int, int, int]:
+    """A task's tower and share, its counts of rows and of sequences, and the places of its memory."""
     tower, share = divmod(task, job.shares)
     first = integer(job.share_starts, share)
-    rows, members = integer(job.share_starts, share + 1) - first, (job.sequences - share - 1) // job.shares + 1
+    rows = integer(job.share_starts, share + 1) - first
+    members = (job.sequences - share - 1) // job.shares + 1
     first += tower * job.steps
     carry = job.carry + task * (job.sequences // job.shares + 1) * 3 * job.size
-    return (
-        tower,
-        share,
-        rows,
-        members,
-        job.states + first * job.state_stride,
-        job.gates + first * job.gate_stride,
-        carry,
-    )
+    states, gates = job.states + first * job.state_stride, job.gates + first * job.gate_stride
+    return tower, share, rows, members, states, gates, carry
 
 
 @numba.cfunc(numba.void(numba.types.voidptr), cache=CACHE, error_model="numpy")

@@ -5,8 +5,6 @@ With `decay_steps`, each row then takes the proximal L1 and L2 decay of that man
 Other devices use the optimiser's own torch operations.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -32,6 +30,4 @@ def _on_cpu(
     cpu_adagrad.step(*arrays, steps, np.array(settings, np.float32))
 
 
-@torch.library.register_fake("pipeline::adagrad_rows")
-def _fake(*_: Any) -> None:
-    return None
+torch.library.register_fake("pipeline::adagrad_rows", lambda *_: None)

@@ -17,33 +17,31 @@ sparse_sums = torch.ops.pipeline.sparse_sums.default
 table_gradient = torch.ops.pipeline.sparse_sums_backward.default
 
 
-def _owners(ids: Tensor, counts: Tensor) -> Tensor:
-    return torch.repeat_interleave(counts, output_size=ids.shape[0])
-
-
 def _scaled(rows: Tensor, values: Tensor | None) -> Tensor:
     return rows if values is None else rows * values.unsqueeze(1)
 
 
+def _terms(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Each entry's term, and the number of the row that it belongs to."""
+    return _scaled(table.index_select(0, ids), values), torch.repeat_interleave(counts, output_size=ids.shape[0])
+
+
 def sparse_sums_by_torch(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
     """The CUDA form, which also serves small batches on the CPU."""
-    terms, owners = _scaled(table.index_select(0, ids), values), _owners(ids, counts)
+    terms, owners = _terms(table, ids, counts, values)
     squares = (terms * terms).sum(1, keepdim=True)
     totals = terms.new_zeros(counts.shape[0], terms.shape[1]).index_add_(0, owners, terms)
     return totals, squares.new_zeros(counts.shape[0], 1).index_add_(0, owners, squares)
 
 
-def _term_gradients(
-    to_totals: Tensor, to_squares: Tensor, table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None
-) -> Tensor:
-    terms, owners = _scaled(table.index_select(0, ids), values), _owners(ids, counts)
+def _term_gradients(to_totals: Tensor, to_squares: Tensor, terms: Tensor, owners: Tensor) -> Tensor:
     return to_totals.index_select(0, owners).addcmul(terms, to_squares.index_select(0, owners), value=2)
 
 
 def table_gradient_by_torch(
     to_totals: Tensor, to_squares: Tensor, table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None
 ) -> Tensor:
-    to_terms = _term_gradients(to_totals, to_squares, table, ids, counts, values)
+    to_terms = _term_gradients(to_totals, to_squares, *_terms(table, ids, counts, values))
     return table.new_zeros(table.shape).index_add_(0, ids, _scaled(to_terms, values))
 
 
@@ -99,7 +97,8 @@ def _backward(ctx: Any, to_totals: Tensor, to_squares: Tensor) -> tuple[Tensor |
     to_table = table_gradient(to_totals, to_squares, *operands) if ctx.needs_input_grad[0] else None
     to_values = None
     if ctx.needs_input_grad[3]:
-        to_values = (_term_gradients(to_totals, to_squares, *operands) * table.index_select(0, ids)).sum(1)
+        to_terms = _term_gradients(to_totals, to_squares, *_terms(*operands))
+        to_values = (to_terms * table.index_select(0, ids)).sum(1)
     return to_table, None, None, to_values
 
 
