@@ -3,6 +3,7 @@
 All else stays float32: encoders, masks, sums and softmaxes need its range.
 """
 
+import itertools
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-FLOAT, FLOAT16, INT8 = ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.INT8
+from pipeline.backends.onnx.builder import FLOAT, INT, OpCall, Symbol
+from pipeline.backends.onnx.ops import OnnxOps
+
 HALF_OPS = {"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN"}
 CELL_LENGTHS = 4  # the position of a cell's one integer input
 
@@ -21,9 +24,25 @@ LARGEST_STEP, ZERO_POINT = 63, 64
 SHORTEST_SIDE, FEWEST_VALUES = 128, 65_536
 
 
+class _NodeReplacer(OnnxOps):
+    """Emits the nodes that are to take one node's place, in a model that has been through all its passes."""
+
+    def literal(self, values: Any, dtype: Any = INT) -> Symbol:
+        """A `Constant` node, so that a loop's body has its own."""
+        return self.node("Constant", dtype=dtype, value=ir.tensor(np.asarray(values, dtype)))
+
+    def replace(self, old: ir.Node, results: list[Symbol]) -> None:
+        """Also drops the nodes that nothing reads any more, such as the widening of a weight."""
+        for before, after in zip(old.outputs, (each.value for each in results), strict=True):
+            after.name, after.type, after.shape = before.name, before.type, before.shape
+            before.replace_all_uses_with(after, replace_graph_outputs=True)
+        _drop_if_unread(old)
+
+
 def rewrite(source: Path, destination: Path, apply: Callable[[ir.Model], int]) -> int:
     """Apply a pass, and give its count of changed products. Both files are in one folder, and share external data."""
     model = ir.load(source, "protobuf")
+    model.meta["numbers"] = (f"narrow{number}" for number in itertools.count())  # for names that the file lacks
     count = apply(model)
     ir.save(model, destination, "protobuf")
     return count
@@ -36,7 +55,7 @@ def compute_in_fp16(model: ir.Model, emulate: bool = False) -> int:
     rounded to fp16, which shows on a CPU what a GPU would give.
     """
     constants = set(model.graph.initializers.values())
-    weights = {value for value in constants if value.dtype == FLOAT16}
+    weights = {value for value in constants if value.dtype == ir.DataType.FLOAT16}
     products = []
     for node in model.graph.all_nodes():
         inputs = {value for value in node.inputs if value is not None}
@@ -46,24 +65,26 @@ def compute_in_fp16(model: ir.Model, emulate: bool = False) -> int:
         elif node.op_type in HALF_OPS and inputs & weights:
             products.append(node)
     for node in products:
-        _replace_in_fp16(node, emulate)
+        _replace_in_fp16(_NodeReplacer(model, node), node, emulate)
     return len(products)
 
 
-def _replace_in_fp16(node: ir.Node, emulate: bool) -> None:
-    new = _Replacement(node)
+def _replace_in_fp16(ops: _NodeReplacer, node: ir.Node, emulate: bool) -> None:
+    computed_in = FLOAT if emulate else np.float16
 
-    def operand(value: ir.Value) -> ir.Value:
-        half = _stored(value, FLOAT16) or new.op("Cast", value, to=FLOAT16)
-        return new.op("Cast", half, to=FLOAT) if emulate else half
+    def operand(x: Symbol) -> Symbol:
+        stored = _stored(x, np.float16)
+        half = ops.convert(x, np.float16) if stored is None else stored
+        return ops.convert(half, computed_in)
 
-    def result(value: ir.Value) -> ir.Value:
-        return new.op("Cast", new.op("Cast", value, to=FLOAT16) if emulate else value, to=FLOAT)
+    def result(x: Symbol) -> Symbol:
+        return ops.convert(ops.convert(x, np.float16), FLOAT)
 
-    operands = [each if each is None or at == CELL_LENGTHS else operand(each) for at, each in enumerate(node.inputs)]
-    results = new.node(node.op_type, operands, node.attributes, len(node.outputs))
+    op, inputs, attributes = ops.read(node)
+    operands = [each if each is None or at == CELL_LENGTHS else operand(each) for at, each in enumerate(inputs)]
+    results = ops.nodes(op, operands, [computed_in] * len(node.outputs), **attributes)
     # An output with no name is one that a cell is not to write.
-    new.finish([result(each) if old.name else each for old, each in zip(node.outputs, results, strict=True)])
+    ops.replace(node, [result(each) if old.name else each for old, each in zip(node.outputs, results, strict=True)])
 
 
 def compute_in_int8(model: ir.Model) -> int:
@@ -73,76 +94,43 @@ def compute_in_int8(model: ir.Model) -> int:
     which would make a row's answer depend on its neighbours.
     """
     count = 0
-    for node in list(model.graph.all_nodes()):
-        if node.op_type != "MatMul" or not (found := _int8_matrix(node.inputs[1])):
+    for node in [each for each in model.graph.all_nodes() if each.op_type == "MatMul"]:
+        ops = _NodeReplacer(model, node)
+        rows, weight = ops.read(node).arguments
+        if not (found := _int8_matrix(weight)):
             continue
-        new, rows, (matrix, column_scales) = _Replacement(node), node.inputs[0], found
-        largest = new.op("ReduceMax", new.op("Abs", rows), np.array([-1], np.int64))
-        row_scales = new.op("Max", new.op("Div", largest, np.float32(LARGEST_STEP)), np.finfo(np.float32).tiny)
-        steps = new.op("QuantizeLinear", new.op("Div", rows, row_scales), np.float32(1), np.uint8(ZERO_POINT))
-        sums = new.op("Cast", new.op("MatMulInteger", steps, matrix, np.uint8(ZERO_POINT)), to=FLOAT)
-        new.finish([new.op("Mul", new.op("Mul", sums, column_scales), row_scales)])
+        matrix, column_scales = found
+        largest = ops.node("ReduceMax", ops.apply("abs", rows), ops.literal([-1]))
+        row_scales = ops.maximum(largest / LARGEST_STEP, float(np.finfo(np.float32).tiny))
+        scaled = rows / row_scales
+        steps = ops.node("QuantizeLinear", scaled, ops.constant(1), ops.literal(ZERO_POINT, np.uint8), dtype=np.uint8)
+        sums = ops.node("MatMulInteger", steps, matrix, ops.literal(ZERO_POINT, np.uint8), dtype=np.int32)
+        ops.replace(node, [ops.convert(sums, FLOAT) * column_scales * row_scales])
         count += 1
     return count
 
 
-def _int8_matrix(weight: Any) -> tuple[ir.Value, ir.Value] | None:
+def _int8_matrix(weight: Symbol) -> tuple[Symbol, Symbol] | None:
     """The bytes and the scales of `Mul(Cast(bytes), scales)`, if it is large enough and is scaled by column."""
-    widening = weight.producer()
-    if widening is None or widening.op_type != "Mul":
-        return None
-    matrix, scales = _stored(widening.inputs[0], INT8), widening.inputs[1]
-    if matrix is None:
-        return None
-    shape = _constant_shape(matrix)
-    is_large = math.prod(shape) >= FEWEST_VALUES and min(shape) >= SHORTEST_SIDE
-    return (matrix, scales) if is_large and _constant_shape(scales) == (1, *shape[1:]) else None
+    match weight.source:
+        case OpCall("Mul", [widened, scales]) if (matrix := _stored(widened, np.int8)) is not None:
+            shape = _constant_shape(matrix)
+            is_large = math.prod(shape) >= FEWEST_VALUES and min(shape) >= SHORTEST_SIDE
+            return (matrix, scales) if is_large and _constant_shape(scales) == (1, *shape[1:]) else None
+    return None
 
 
-def _constant_shape(value: ir.Value) -> tuple[int, ...]:
-    tensor = ir.convenience.get_const_tensor(value)
+def _constant_shape(x: Symbol) -> tuple[int, ...]:
+    tensor = ir.convenience.get_const_tensor(x.value)
     return () if tensor is None else tensor.numpy().shape
 
 
-def _stored(value: Any, dtype: ir.DataType) -> ir.Value | None:
-    """The initializer of this type that the value is a cast of, if there is one."""
-    cast = value.producer()
-    if cast is None or cast.op_type != "Cast":
-        return None
-    source = cast.inputs[0]
-    return source if source.is_initializer() and source.dtype == dtype else None
-
-
-class _Replacement:
-    """The nodes that are to take one node's place."""
-
-    def __init__(self, old: ir.Node) -> None:
-        self.old, self.nodes = old, list[ir.Node]()
-        self.prefix = next(value.name for value in old.outputs if value.name)
-
-    def node(self, op: str, inputs: list[Any], attributes: Any, outputs: int = 1) -> list[ir.Value]:
-        name = f"{self.prefix}/{op}_{len(self.nodes)}"
-        results = [ir.Value(name=f"{name}_{number}") for number in range(outputs)]
-        self.nodes.append(ir.node(op, inputs, attributes, outputs=results, name=name))
-        return results
-
-    def op(self, op: str, *inputs: Any, **attributes: Any) -> ir.Value:
-        """Its one result. Numpy values among the inputs become constants."""
-        values = [
-            each if isinstance(each, ir.Value) else self.op("Constant", value=ir.tensor(np.asarray(each)))
-            for each in inputs
-        ]
-        return self.node(op, values, attributes)[0]
-
-    def finish(self, results: list[ir.Value]) -> None:
-        """Put the nodes in, and drop those that nothing reads any more, such as the widening of a weight."""
-        old = self.old
-        assert old.graph is not None
-        old.graph.insert_before(old, self.nodes)
-        for before, after in zip(old.outputs, results, strict=True):
-            after.name, after.type, after.shape = before.name, before.type, before.shape
-            before.replace_all_uses_with(after, replace_graph_outputs=True)
-        _drop_if_unread(old)
+def _stored(x: Symbol, dtype: Any) -> Symbol | None:
+    """The initializer of this type that x is a cast of, if there is one."""
+    match x.source:
+        case OpCall("Cast", [source]) if source.value.is_initializer() and source.dtype == dtype:
+            return source
+    return None
 
 
 def _drop_if_unread(node: ir.Node | None) -> None:
