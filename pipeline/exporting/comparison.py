@@ -3,7 +3,9 @@
 import statistics
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from timeit import timeit
 
 import numpy as np
 import torch
@@ -45,15 +47,9 @@ def compare_speed(full: Session, narrow: Session, trial: TrialBatch) -> Speed:
     rounds: list[list[float]] = []
     end = time.monotonic() + TIMED_SECONDS
     while len(rounds) < FEWEST_ROUNDS or (len(rounds) < MOST_ROUNDS and time.monotonic() < end):
-        rounds.append([_milliseconds(session, trial.feed) for session in (full, narrow)])
-    before, after = np.median(rounds, 0).tolist()
+        rounds.append([timeit(partial(session, trial.feed), number=1) for session in (full, narrow)])
+    before, after = (1000 * np.median(rounds, 0)).tolist()
     return Speed(narrow.device, before, after)
-
-
-def _milliseconds(session: Session, feed: Arrays) -> float:
-    start = time.perf_counter()
-    session(feed)
-    return 1000 * (time.perf_counter() - start)
 
 
 def compare_metrics(

@@ -99,32 +99,30 @@ def interface_of(model: Model, graph: Graph, target: str = "cpu", name: str | No
         Field.of(name, graph.type_of(name), encoders.class_names(model.graph, name)) for name in graph.outputs
     )
     columns = [column for name in inputs for column in encoders[name].columns]
+    fields = {_key(each): each for each in _input_fields(columns, outputs)}
+    fields_of = {name: [fields[_key(column)] for column in encoders[name].columns] for name in inputs}
+    tokenized, read_by_graph = [], set[str]()
+    for input in inputs:
+        encoder, stems = encoders[input], tuple(field.stem for field in fields_of[input])
+        if encoder.in_graph:
+            read_by_graph.update(stems)
+        else:  # its tokenizer cannot be written as a graph
+            tokenized.append(TokenizedText(input, stems, Field.of(f"{input}.tokens", encoder.type)))
     signature = Signature(
         name or model.spec.name,
-        tuple(_input_fields(columns, outputs)),
+        tuple(fields.values()),
         outputs,
+        equal_lengths=_equal_lengths(fields_of, graph.pairings),
         mixes_rows=graph.mixes_rows,
         target=target,
         description=model.spec.document.description,
         cost=Cost.of_graph(graph),
         onnxruntime=LEAST_ONNXRUNTIME,
         forecast=forecast_layout(model.graph, encoders, graph.outputs),
+        tokenized=tuple(tokenized),
+        outside_graph=tuple(field.stem for field in fields.values() if field.stem not in read_by_graph),
     )
-    return _with_tokenized(_with_length_rules(Interface(signature, encoders, inputs, graph.pairings), graph))
-
-
-def _with_tokenized(interface: Interface) -> Interface:
-    """Adds the inputs whose tokenizer cannot be written as a graph."""
-    tokenized, read_by_graph = [], set[str]()
-    for name in interface.inputs:
-        encoder = interface.encoders[name]
-        stems = tuple(interface.field(column).stem for column in encoder.columns)
-        if encoder.in_graph:
-            read_by_graph.update(stems)
-        else:
-            tokenized.append(TokenizedText(name, stems, Field.of(f"{name}.tokens", encoder.type)))
-    outside = tuple(field.stem for field in interface.signature.inputs if field.stem not in read_by_graph)
-    return replace(interface, signature=replace(interface.signature, tokenized=tuple(tokenized), outside_graph=outside))
+    return Interface(signature, encoders, inputs, graph.pairings)
 
 
 def class_ids(ops: Ops, value: Value) -> Tensor:
@@ -153,9 +151,8 @@ def _input_fields(columns: list[Column], outputs: Iterable[Field]) -> Iterator[F
         yield field
 
 
-def _with_length_rules(interface: Interface, graph: Graph) -> Interface:
-    """Adds what the graph and the encoders need of the inputs' lengths, as far as a request alone can show it."""
-    fields = {name: [*map(interface.field, interface.encoders[name].columns)] for name in graph.inputs}
+def _equal_lengths(fields: Mapping[str, list[Field]], pairings: Iterable[Pairing]) -> tuple[tuple[str, str], ...]:
+    """The pairs of input tensors that the graph or an encoder needs to be equal. `fields` are those of each input."""
 
     def tensor(level: Level) -> str | None:
         """None for a level that a layer or a tokeniser makes."""
@@ -168,9 +165,8 @@ def _with_length_rules(interface: Interface, graph: Graph) -> Interface:
         for other in others
         for suffix in LENGTH_SUFFIXES[: min(first.depth, other.depth)]
     ]
-    for pairing in graph.pairings:
+    for pairing in pairings:
         a, b = tensor(pairing.a), tensor(pairing.b)
         if a and b:
             equal.append((a, b))
-    distinct = tuple(dict.fromkeys((a, b) for a, b in equal if a != b))
-    return replace(interface, signature=replace(interface.signature, equal_lengths=distinct))
+    return tuple(dict.fromkeys((a, b) for a, b in equal if a != b))

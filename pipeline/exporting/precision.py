@@ -20,10 +20,6 @@ class Narrowed:
     values: np.ndarray
     scale: np.ndarray | None = None  # of the same rank
 
-    @property
-    def nbytes(self) -> int:
-        return self.values.nbytes + (0 if self.scale is None else self.scale.nbytes)
-
     def widened(self) -> np.ndarray:
         wide = self.values.astype(np.float32)
         return wide if self.scale is None else np.multiply(wide, self.scale, out=wide)

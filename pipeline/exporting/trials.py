@@ -68,7 +68,7 @@ def _made_up(field: Field, count: int, fixed: list[set[int | None]], rng: np.ran
     for level, tier in enumerate(field.tiers[: field.depth]):
         length = field.lengths[level] or next(iter(fixed[level]), None)
         lengths = np.full(count, length) if length else 2 + np.arange(count) % 4
-        arrays[tier.counts or ""] = lengths
+        arrays[tier.counts] = lengths
         count = int(lengths.sum())
     if field.kind == "sparse":
         counts = arrays[f"{field.stem}.counts"] = rng.integers(1, 4, count)

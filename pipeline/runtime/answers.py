@@ -32,7 +32,7 @@ def bytes_as_text(value: bytes) -> str:
 
 
 def _grouped(items: Any, counts: np.ndarray) -> list[Any]:
-    bounds = [0, *itertools.accumulate(counts.tolist())]
+    bounds = itertools.accumulate(counts.tolist(), initial=0)
     return [items[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
@@ -55,7 +55,7 @@ def _columns(field: Field, arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:
     if field.classes:
         columns[field.class_name] = arrays[field.class_name].tolist()
     for level in reversed(range(field.depth)):
-        counts = arrays[field.tiers[level].counts or ""]
+        counts = arrays[field.tiers[level].counts]
         columns = {key: _grouped(each, counts) for key, each in columns.items()}
         if field.scored and level == 1:
             beams = zip(columns[field.name], arrays[f"{field.stem}.scores"], strict=True)

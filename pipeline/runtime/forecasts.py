@@ -1,7 +1,7 @@
 """Which outputs of a model are forecasts, of which column and steps, and how to read them."""
 
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -112,8 +112,8 @@ def forecast_layout(graph: Graph, encoders: Encoders, outputs: Container[str]) -
             found[head] = encoder.column_names[0], distribution
     if len(set(found.values())) != 1:
         return None
-    layout = ForecastLayout(*next(iter(found.values())), heads=())
-    layout = replace(layout, heads=tuple(sorted(found, key=lambda head: head.horizons)))
+    target, distribution = next(iter(found.values()))
+    layout = ForecastLayout(target, distribution, tuple(sorted(found, key=lambda head: head.horizons)))
     return layout if layout.horizons == sorted(set(layout.horizons)) else None
 
 

@@ -136,7 +136,7 @@ def sample_sizes(fields: Sequence[Field], feed: Mapping[str, np.ndarray]) -> Sam
     for field in fields:
         bounds = np.arange(samples + 1)  # of each sample's items in this tier
         for level, tier in enumerate(field.tiers[:-1]):
-            counts, items = feed[tier.counts or ""], np.diff(bounds)
+            counts, items = feed[tier.counts], np.diff(bounds)
             if level < field.depth or field.kind == "text":
                 sequences.append(items)
                 longest.append(np.maximum.reduceat(np.append(counts, 0), bounds[:-1]) * (items > 0))

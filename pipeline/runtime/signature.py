@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from pipeline.ir.types import Level, Type
-from pipeline.ir.values import ports
+from pipeline.ir.values import LENGTH_SUFFIXES, ports
 from pipeline.runtime.cost import Cost
 from pipeline.runtime.forecasts import ForecastLayout
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
@@ -40,7 +40,7 @@ class Tier:
     """The tensors that have one item for each sample, or for each sub-sequence, step or entry."""
 
     tensors: tuple[Tensor, ...]
-    counts: str | None  # the one that says how many items of the next tier each of these has
+    counts: str  # the name of the one that counts each item's items in the next tier; empty in the last tier
 
 
 @dataclass(frozen=True)
@@ -99,15 +99,13 @@ class Field:
     @cached_property
     def tiers(self) -> tuple[Tier, ...]:
         """Outermost first."""
-        suffixes = [".lengths", ".inner_lengths"][: self.depth] + [".counts"] * (self.kind in ("sparse", "text"))
-        by_name = {tensor.name: tensor for tensor in self.tensors}
-        heads = [by_name[self.stem + suffix] for suffix in suffixes] + [self.data]
-        return tuple(
-            Tier(
-                tuple(each for each in self.tensors if each.axis == head.axis), None if head is self.data else head.name
-            )
-            for head in heads
-        )
+        counts = [self.stem + suffix for suffix in LENGTH_SUFFIXES[: self.depth]]
+        if self.kind in ("sparse", "text"):
+            counts.append(f"{self.stem}.counts")
+        axis_of = {tensor.name: tensor.axis for tensor in self.tensors}
+        axes = [axis_of[name] for name in (*counts, self.data.name)]
+        tensors = (tuple(each for each in self.tensors if each.axis == axis) for axis in axes)
+        return tuple(map(Tier, tensors, [*counts, ""]))
 
     @cached_property
     def data(self) -> Tensor:

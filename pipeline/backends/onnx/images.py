@@ -16,8 +16,7 @@ class OnnxImageOps(OnnxTensorOps, ImageOps):
         return self._convolve("ConvTranspose", x, weight, bias, window, groups)
 
     def _convolve(self, op: str, x: Symbol, weight: Symbol, bias: Symbol | None, window: Window, groups: int) -> Symbol:
-        stored = [weight] if bias is None else [weight, bias]
-        return self.node(op, x, *stored, group=groups, dilations=window.each("dilation"), **_attributes(window))
+        return self.node(op, x, weight, bias, group=groups, dilations=window.each("dilation"), **_attributes(window))
 
     def pool(self, how: ImagePooling, x: Symbol, window: Window) -> Symbol:
         attributes = _attributes(window)

@@ -40,8 +40,10 @@ class Emitter(OnnxOps):
             self.output(symbol, port.name, [port.rows, *port.shape])
 
 
-def emit_model(graph: Graph, weights: Mapping[str, np.ndarray], target: str = "cpu") -> ir.Model:
-    """The model that computes `graph.outputs`, before any pass. Narrow the graph with `Graph.for_inference` first."""
+def build_model(
+    graph: Graph, weights: Mapping[str, np.ndarray], target: str = "cpu", skip: Collection[str] = ()
+) -> onnx.ModelProto:
+    """The model that computes `graph.outputs`, without encoders, after all passes but those named in `skip`."""
     ops, inputs = Emitter(target), {}
     for name, type in graph.inputs.items():
         given = {p.name: ops.input(p.name, DTYPES[p.dtype], [p.rows, *p.shape]) for p in ports(name, type)}
@@ -50,14 +52,7 @@ def emit_model(graph: Graph, weights: Mapping[str, np.ndarray], target: str = "c
     values = run_graph(graph, ops, inputs, parameters)
     for name in graph.outputs:
         ops.output_ports(name, values[name])
-    return ops.model
-
-
-def build_model(
-    graph: Graph, weights: Mapping[str, np.ndarray], target: str = "cpu", skip: Collection[str] = ()
-) -> onnx.ModelProto:
-    """`emit_model`, and then all passes but those named in `skip`."""
-    return ir.to_proto(run_passes(emit_model(graph, weights, target), skip))
+    return ir.to_proto(run_passes(ops.model, skip))
 
 
 def save_model(model: ir.Model, path: Path) -> None:

@@ -151,7 +151,7 @@ class OnnxTensorOps(Builder, TensorOps):
         return self.node("LogSoftmax", x, axis=axis)
 
     def layer_norm(self, x: Symbol, weight: Symbol, bias: Symbol | None, epsilon: float) -> Symbol:
-        return self.node("LayerNormalization", x, weight, *([] if bias is None else [bias]), epsilon=epsilon)
+        return self.node("LayerNormalization", x, weight, bias, epsilon=epsilon)
 
     def attend(
         self,
