@@ -1,4 +1,4 @@
-"""Writing a file, verifying it, and only then giving it its name."""
+"""Exporting a model: the file is written as a draft, verified, and only then moved into place."""
 
 import shutil
 import tempfile
@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.data import sample_rows
-from pipeline.exporting.companions import write_companions
 from pipeline.exporting.interface import interface_of
 from pipeline.exporting.options import ExportOptions
 from pipeline.exporting.report import ExportReport
+from pipeline.exporting.sidecars import write_sidecars
 from pipeline.exporting.trials import made_up_rows, rows_wanted, trials
 from pipeline.exporting.triton import can_batch, triton_config
-from pipeline.exporting.writer import Written, write_model
+from pipeline.exporting.writer import WrittenModel, write_model
 from pipeline.runtime.devices import choose_device, fused_cells
 from pipeline.runtime.packed import Arrays
 from pipeline.runtime.session import Session
@@ -61,7 +61,8 @@ def export_repository(
     if signature.tokenized:
         message = f"Triton cannot run this model: the tokenizer of `{signature.tokenized[0].input}` is not in the graph"
         raise PipelineError(Diagnostic(message, fix="Export a file, and use `pipeline serve`, which applies it."))
-    version = str(1 + max((int(each.name) for each in folder.glob("*") if each.name.isdecimal()), default=0))
+    versions = [int(each.name) for each in folder.glob("*") if each.name.isdecimal()]
+    version = str(max(versions, default=0) + 1)
     # Triton watches the repository, so the version is made outside it, and appears whole.
     repository.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(UNFINISHED, ".", repository.parent) as scratch:
@@ -90,7 +91,7 @@ class _Export:
         self.trials = list(trials(self.interface, feed, self.real))
 
     def write(self, path: Path, scalars_as_columns: bool = False) -> ExportReport:
-        """Write the file and its companions into a folder that is empty."""
+        """Write the file and its sidecars into a folder that is empty."""
         written = write_model(self.model, self.graph, self.interface, path, self.options)
         if self.options.target == "cuda" and (found := fused_cells(path)):
             raise PipelineError(f"cannot export for CUDA: the graph has {found[0]}")
@@ -99,22 +100,22 @@ class _Export:
         size = _size(path.parent)
         report = ExportReport(path, size, largest.samples, self.real, verified.difference, self.options.storage, size)
         sample, answer = min(verified.answers, key=lambda each: abs(each[0].samples - 3))
-        if written.narrowed:
+        if written.quantized:
             report = self._narrow_and_compare(report, verified, device)
         elif self.options.storage != "fp32":
             self._warn(f"{self.options.storage} has no effect: the model has no matrix or table that is large enough")
         if report.products:
             answer = Session(path)(sample.feed)
-        write_companions(path, self.interface.signature, sample.feed, answer, scalars_as_columns)
+        write_sidecars(path, self.interface.signature, sample.feed, answer, scalars_as_columns)
         return replace(report, warnings=tuple(self.warnings))
 
-    def _verify(self, path: Path, written: Written) -> tuple["Verification", str]:
+    def _verify(self, path: Path, written: WrittenModel) -> tuple["Verification", str]:
         """Verify the file on the CPU, and on the GPU if that is asked for. Also gives the last device that passed."""
         from pipeline.exporting.verify import verify  # only verifying needs torch
 
         reference = self.graph, self.model.weights
-        if written.narrowed:  # the file must compute exactly what its rounded weights imply
-            rounded = {name: each.widened() for name, each in written.narrowed.items()}
+        if written.quantized:  # the file must compute exactly what its rounded weights imply
+            rounded = {name: each.dequantized() for name, each in written.quantized.items()}
             reference = written.graph, {**written.weights, **rounded}
         verified = verify(Session(path), *reference, self.trials)
         self.warnings += verified.warnings

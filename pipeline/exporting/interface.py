@@ -155,7 +155,7 @@ def _equal_lengths(fields: Mapping[str, list[Field]], pairings: Iterable[Pairing
     """The pairs of input tensors that the graph or an encoder needs to be equal. `fields` are those of each input."""
 
     def tensor(level: Level) -> str | None:
-        """None for a level that a layer or a tokeniser makes."""
+        """The tensor of a level's lengths, or None if a layer or a tokeniser makes the level."""
         source = fields[level.origin][0] if level.origin in fields else None
         return source.stem + LENGTH_SUFFIXES[level.axis] if source and level.axis < source.depth else None
 

@@ -14,29 +14,29 @@ SHORTEST_ROW = 8  # with fewer values, a scale for each row would take up most o
 
 
 @dataclass(frozen=True)
-class Narrowed:
+class QuantizedWeight:
     """A weight as `values`, times `scale` if it has one."""
 
     values: np.ndarray
     scale: np.ndarray | None = None  # of the same rank
 
-    def widened(self) -> np.ndarray:
+    def dequantized(self) -> np.ndarray:
         wide = self.values.astype(np.float32)
         return wide if self.scale is None else np.multiply(wide, self.scale, out=wide)
 
 
-def _to_int8(parameter: Parameter, array: np.ndarray) -> Narrowed:
+def _to_int8(parameter: Parameter, array: np.ndarray) -> QuantizedWeight:
     """Quantize with a scale for each row of a table, filter of a convolution, or column of a matrix."""
     per_row = (parameter.by_row or array.ndim > 2) and array[0].size >= SHORTEST_ROW
     axes = tuple(range(1, array.ndim)) if per_row else (0,)
     largest = np.maximum(array.max(axes, keepdims=True), -array.min(axes, keepdims=True))
     scale = np.maximum(largest / np.float32(127), np.finfo(np.float32).tiny)
     steps = array / scale
-    return Narrowed(np.rint(steps, out=steps).astype(np.int8), scale)
+    return QuantizedWeight(np.rint(steps, out=steps).astype(np.int8), scale)
 
 
-def narrow(graph: Graph, weights: Mapping[str, np.ndarray], storage: Storage) -> dict[str, Narrowed]:
-    """The matrices and tables in fewer bits. Vectors and statistics are left out, and what the type cannot hold."""
+def quantize(graph: Graph, weights: Mapping[str, np.ndarray], storage: Storage) -> dict[str, QuantizedWeight]:
+    """The matrices and tables in fewer bits. It leaves out vectors, statistics, and weights that would overflow."""
     if storage == "fp32":
         return {}
     found, limit = {}, np.finfo(np.float16 if storage == "fp16" else np.float32).max
@@ -45,5 +45,5 @@ def narrow(graph: Graph, weights: Mapping[str, np.ndarray], storage: Storage) ->
         if array.ndim < 2 or array.size < SMALLEST or parameter.statistic:
             continue
         if max(array.max(), -array.min()) <= limit:
-            found[name] = Narrowed(array.astype(np.float16)) if storage == "fp16" else _to_int8(parameter, array)
+            found[name] = QuantizedWeight(array.astype(np.float16)) if storage == "fp16" else _to_int8(parameter, array)
     return found

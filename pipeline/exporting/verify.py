@@ -20,6 +20,8 @@ PERTURBATIONS = 4  # pairs of them, in opposite directions
 
 @dataclass
 class Verification:
+    """The result of comparing a file with torch."""
+
     compared: list[Field]  # the outputs that are not drawn at random, without their class names
     difference: float = 0.0  # the largest, among rows that agree
     answers: list[tuple[TrialBatch, Arrays]] = field(default_factory=list)  # the file's
@@ -60,9 +62,9 @@ def distance(field: Field, got: Arrays, want: Arrays) -> float:
             return np.inf
         if tensor.datatype == "FP32":
             finite = np.isfinite(b)
-            a, b, left = a[finite], b[finite], a[~finite]
-            if not np.isfinite(a).all() or (np.abs(left) < 1e30).any():
+            if not np.isfinite(a[finite]).all() or (np.abs(a[~finite]) < 1e30).any():
                 return np.inf
+            a, b = a[finite], b[finite]
             largest = max(largest, float((np.abs(a - b) / (1 + np.abs(b))).max(initial=0)))
     return largest
 
@@ -84,12 +86,12 @@ def _perturbed(graph: Graph, weights: Mapping[str, np.ndarray], arrays: Arrays, 
         }
 
     used = {name: weights[name] for name in graph.parameters}
+    # Inputs that hold whole numbers may be positions, which no engine rounds.
+    fractions = {name: array for name, array in arrays.items() if (array != np.round(array)).any()}
     for seed in range(PERTURBATIONS):
         for step in (size, -size):
             rng = np.random.default_rng(seed)
             reference = Reference(graph, moved(used, rng, step))
-            # Inputs that hold whole numbers may be positions, which no engine rounds.
-            fractions = {name: array for name, array in arrays.items() if (array != np.round(array)).any()}
             yield reference(arrays | moved(fractions, rng, step))
 
 
@@ -117,7 +119,8 @@ def verify(
                 others = others or list(_perturbed(graph, weights, trial.arrays, TOLERANCE / 10))
                 apart = distances(output, got, want, trial.samples)
                 spread = np.max([distances(output, other, want, trial.samples) for other in others], axis=0)
-                for row in np.flatnonzero(apart > np.maximum(TOLERANCE, spread)):
+                if (wrong := apart > np.maximum(TOLERANCE, spread)).any():
+                    row = wrong.argmax()
                     how = "in its ids or lengths" if np.isinf(apart[row]) else f"by {apart[row]:.1e}"
                     raise _failure(f"`{output.name}` differs from torch {how}, in row {row + 1} of {trial.name}")
                 unstable += int((apart > TOLERANCE).sum())

@@ -14,7 +14,7 @@ from pipeline.backends.onnx.passes.fuse_factorization_machine import fuse_factor
 from pipeline.compiler.passes import optimized_for_inference
 from pipeline.exporting.interface import Interface, class_ids
 from pipeline.exporting.options import ExportOptions
-from pipeline.exporting.precision import Narrowed, narrow
+from pipeline.exporting.precision import QuantizedWeight, quantize
 from pipeline.ir.graph import Graph, run_graph
 from pipeline.runtime.signature import CHECK_MARK, NUMPY_TYPES, READER_KEY, SIGNATURE_KEY, SPEC_KEY
 from pipeline.store.files import staged
@@ -22,17 +22,17 @@ from pipeline.store.model import Model
 
 
 @dataclass(frozen=True)
-class Written:
+class WrittenModel:
     """The graph and weights that were written to a file."""
 
     graph: Graph
     weights: Mapping[str, np.ndarray]
-    narrowed: Mapping[str, Narrowed]
+    quantized: Mapping[str, QuantizedWeight]
 
 
 class _CheckingEmitter(Emitter):
     def require_equal(self, a: Symbol, b: Symbol, message: str) -> None:
-        """ONNX has no assertion, but a reshape to a wrong size fails on any provider, and gives the node's name."""
+        """Assert by a reshape, as ONNX has no assertion: a wrong size fails on any provider, with the node's name."""
         if a == b or self.graph is not self.model.graph:
             return
         differences = self.reduce("sum", self.apply("abs", a - b), 0)
@@ -41,26 +41,26 @@ class _CheckingEmitter(Emitter):
         self.graph.outputs.append(check.value)  # so that no pass takes it for dead
 
 
-def _weight(ops: Emitter, name: str, array: np.ndarray, narrowed: Narrowed | None) -> Symbol:
-    if narrowed is None:
+def _weight(ops: Emitter, name: str, array: np.ndarray, quantized: QuantizedWeight | None) -> Symbol:
+    if quantized is None:
         return ops.initializer(array, f"weights/{name}")
-    wide = ops.convert(ops.initializer(narrowed.values, f"weights/{name}"), FLOAT)
-    return wide if narrowed.scale is None else wide * ops.initializer(narrowed.scale, f"scales/{name}")
+    wide = ops.convert(ops.initializer(quantized.values, f"weights/{name}"), FLOAT)
+    return wide if quantized.scale is None else wide * ops.initializer(quantized.scale, f"scales/{name}")
 
 
-def write_model(model: Model, graph: Graph, interface: Interface, path: Path, options: ExportOptions) -> Written:
+def write_model(model: Model, graph: Graph, interface: Interface, path: Path, options: ExportOptions) -> WrittenModel:
     """Writes the file, unverified. Tensors that do not fit go into `PATH.data`."""
     network, weights = optimized_for_inference(graph, model.weights) if options.optimize else (graph, model.weights)
     if options.optimize and options.storage == "fp32":  # a row of the fused table has no one scale to round to
         network, weights = fuse_factorization_machine(network, weights)
-    narrowed = narrow(network, weights, options.storage)
+    quantized = quantize(network, weights, options.storage)
 
     ops, signature = _CheckingEmitter(options.target), interface.signature
     given = {
         name: ops.input(name, NUMPY_TYPES[tensor.datatype], [tensor.axis, *tensor.shape])
         for name, tensor in signature.graph_tensors.items()
     }
-    parameters = {name: _weight(ops, name, weights[name], narrowed.get(name)) for name in network.parameters}
+    parameters = {name: _weight(ops, name, weights[name], quantized.get(name)) for name in network.parameters}
     values = run_graph(network, ops, interface.encode(ops, given), parameters)
     checks = list(ops.graph.outputs)
     for field in signature.outputs:
@@ -77,4 +77,4 @@ def write_model(model: Model, graph: Graph, interface: Interface, path: Path, op
     ops.model.metadata_props.update({key: json.dumps(each) for key, each in metadata.items()})
     with staged(path) as draft:
         save_model(ops.model, draft)
-    return Written(network, weights, narrowed)
+    return WrittenModel(network, weights, quantized)

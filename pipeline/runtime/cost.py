@@ -13,7 +13,7 @@ BYTES = 12  # for each value of the widest layer: about three float32 tensors of
 
 @dataclass(frozen=True)
 class Cost:
-    """Bytes, which also stand for time. They are meant to be right within a small factor."""
+    """Estimated bytes of memory, right within a small factor. They also serve as a measure of time."""
 
     per_sample: int = 0
     per_step: int = 0  # of a sequence, padding included
@@ -48,7 +48,7 @@ class Cost:
         return cls(BYTES * width, BYTES * width, BYTES * heads, BYTES * width)
 
     def of_sequence(self, steps: Any) -> Any:
-        """For a length, or an array of them."""
+        """The bytes for a sequence of this length, or for each of an array of lengths."""
         return (self.per_step + self.per_pair * steps) * steps
 
 

@@ -45,6 +45,8 @@ class ForecastHead:
 
 @dataclass(frozen=True)
 class ForecastLayout:
+    """The outputs that forecast one column, and the distribution that they describe."""
+
     target: str  # the column
     distribution: Distribution
     heads: tuple[ForecastHead, ...]  # by horizon
@@ -94,7 +96,7 @@ def reads_one_number(encoder: Encoder) -> bool:
 
 
 def forecast_layout(graph: Graph, encoders: Encoders, outputs: Container[str]) -> ForecastLayout | None:
-    """Found from the losses whose label is a number `ahead`. None unless they forecast one column, each step once."""
+    """The layout, from the losses whose label is `ahead`. None unless they forecast one column, each step once."""
     found: dict[ForecastHead, tuple[str, Distribution]] = {}
     for loss in (graph.nodes[name].layer for name in graph.losses):
         reads = {key: str(ref) for key, ref in loss.references()}

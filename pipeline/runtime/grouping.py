@@ -130,7 +130,7 @@ def length_groups(sizes: SampleSizes, cost: Cost, device: str = "cpu") -> list[n
 
 
 def sample_sizes(fields: Sequence[Field], feed: Mapping[str, np.ndarray]) -> SampleSizes:
-    """A text's counts are taken both as steps and as sparse entries, since its tokens may become either."""
+    """Measure each sample. A text counts both as steps and as sparse entries, since its tokens may become either."""
     samples = sample_count(fields[0], feed)
     sequences, longest, entries = [], [], np.zeros(samples)
     for field in fields:
@@ -148,7 +148,7 @@ def sample_sizes(fields: Sequence[Field], feed: Mapping[str, np.ndarray]) -> Sam
 
 
 def _sizes_for(session: Session, feed: Arrays) -> SampleSizes:
-    """The graph cuts text into tokens. Bytes stand for them, unless the batch is large enough for that to matter."""
+    """`sample_sizes` for a file. A text's bytes stand for its tokens, unless the batch is large enough to matter."""
     fields = session.signature.inputs
     sizes = sample_sizes(fields, feed)
     texts = [field for field in fields if field.kind == "text"]

@@ -98,7 +98,7 @@ class Field:
 
     @cached_property
     def tiers(self) -> tuple[Tier, ...]:
-        """Outermost first."""
+        """Its tensors grouped by their first axis, outermost first."""
         counts = [self.stem + suffix for suffix in LENGTH_SUFFIXES[: self.depth]]
         if self.kind in ("sparse", "text"):
             counts.append(f"{self.stem}.counts")
@@ -114,7 +114,7 @@ class Field:
 
 @dataclass(frozen=True)
 class TokenizedText:
-    """Text that the graph cannot cut. It takes the ids instead, which the tokenizer in the file's metadata gives."""
+    """A text input that is tokenized outside the graph, by the tokenizer in the file's metadata."""
 
     input: str  # of the spec
     texts: tuple[str, ...]  # the stems of the fields that it is made from

@@ -12,7 +12,7 @@ from pipeline.ir.ops.tensors import Extent
 
 class OnnxControlOps(OnnxTensorOps, ControlOps):
     def while_loop(self, count: Extent, body: Body, state: Sequence[Symbol]) -> tuple[list[Symbol], list[Symbol]]:
-        """What a `Loop` stacks keeps its shape, so ragged rows are padded to their bound, or else go in a list."""
+        """A `Loop`. Its scan outputs keep one shape, so ragged rows are padded to their bound, or else go in a list."""
         step, going = self.fresh("step", INT, []), self.fresh("going", BOOL, [])
         carried = [self.fresh("state", each.dtype) for each in state]
         with self.subgraph([step, going, *carried]) as graph:
@@ -26,7 +26,8 @@ class OnnxControlOps(OnnxTensorOps, ControlOps):
                 self.output(each)
         given = [self.extent(count), self.literal(True, BOOL), *state, *map(self._empty_list, lists)]
         results = self.nodes("Loop", given, [each.dtype for each in outputs], body=graph)
-        filled, stacks = map(_as_list, results[len(state) :]), iter(results[len(state) + len(lists) :])
+        filled = map(_as_list, results[len(state) :])
+        stacks = iter(results[len(state) + len(lists) :])
 
         def collected(emitted: Symbol | RaggedRows) -> Symbol:
             if not isinstance(emitted, RaggedRows):
@@ -57,7 +58,8 @@ class OnnxControlOps(OnnxTensorOps, ControlOps):
     def _without_padding(self, padded: Symbol, counts: Symbol) -> Symbol:
         """The first `counts[i]` rows of each `padded[i]`."""
         real = self.arange(self.size(padded, 1)) < self.unsqueeze(counts, 1)
-        return self.node("GatherND", padded, self.transpose(self.node("NonZero", real, dtype=INT), [1, 0]))
+        indices = self.transpose(self.node("NonZero", real, dtype=INT), [1, 0])  # [rows, 2]
+        return self.node("GatherND", padded, indices)
 
     def pieces(self, x: Symbol, counts: Symbol) -> Callable[[Symbol], Symbol]:
         ends = self.cumsum(counts)

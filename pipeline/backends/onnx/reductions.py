@@ -40,7 +40,7 @@ class DenseRows:
         return [ops.reduce(self.how, x, 0, keep=True)]
 
     def reduce_padded(self, ops: OnnxTensorOps, places: Symbol) -> list[Symbol]:
-        """The results, from the places of each sample's rows: [samples, most], filled up with -1."""
+        """The results, from the places of each sample's rows: [samples, most], padded with -1."""
         filled = ops.pad(self.x, 0, 1, value=self.neutral)  # with the row that -1 reads
         return [ops.reduce(self.how, ops.gather(filled, places), 1)]
 

@@ -92,7 +92,7 @@ class OnnxTensorOps(Builder, TensorOps):
         return self.node("GatherElements", x, indices, axis=axis)
 
     def scatter(self, reduction: str, x: Symbol, indices: Symbol, count: Extent, fill: float) -> Symbol:
-        """ScatterElements, because ScatterND races on repeated indices."""
+        """Reduce rows by index, with ScatterElements, because ScatterND races on repeated indices."""
         rows = self.node("Flatten", x, axis=1)
         start = self.broadcast(self.like(fill, x), [count, self.size(rows, 1)])
         cells = self.node("Expand", self.unsqueeze(indices, 1), self.shape(rows))

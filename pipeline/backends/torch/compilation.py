@@ -16,6 +16,8 @@ from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 
 class CompiledStep:
+    """A program's step, compiled once for ragged batches and once for those whose shapes repeat."""
+
     def __init__(self, program: Program, recorded: fx.GraphModule) -> None:
         self._counts = [port.name for port in program.plan.ports if port.name.endswith((*LENGTH_SUFFIXES, ".counts"))]
         self._cuda_graphs = program.key.device.type == "cuda"

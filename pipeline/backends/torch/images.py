@@ -26,9 +26,8 @@ class TorchImageOps(TorchTensorOps, ImageOps):
         convolve, padding = CONVOLUTIONS[len(window.axes)], window.each("before")
         if padding != window.each("after"):
             x, padding = self.run(F.pad, x, _margins(window)), [0] * len(padding)
-        return self.on_device(
-            convolve, x, weight, bias, window.each("stride"), padding, window.each("dilation"), groups
-        )
+        stride, dilation = window.each("stride"), window.each("dilation")
+        return self.on_device(convolve, x, weight, bias, stride, padding, dilation, groups)
 
     def conv_transposed(self, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
         convolve, cut = TRANSPOSED_CONVOLUTIONS[len(window.axes)], window.each("before")

@@ -13,7 +13,7 @@ FEW_COLUMNS = 16
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, act: Fused | None, fast_tanh: bool) -> Tensor:
-    """For sibling towers, the weight and the bias have a first axis, and the towers' rows follow each other in x."""
+    """`act(x @ weight + bias)`. Sibling towers stack their weights and biases, and concatenate their rows in x."""
     if x.ndim != 2:
         return _activate(x @ weight if bias is None else x @ weight + bias, act, fast_tanh)
     if weight.ndim == 3:
@@ -27,12 +27,12 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, act: Fused | None, fa
 
 
 def _is_large_on_cpu(x: Tensor) -> bool:
-    """Compiled code has its own ways, and would be compiled again on the other side of the threshold."""
+    """Whether a CPU fast path pays. Never when compiling, where crossing the threshold would compile again."""
     return x.is_cpu and not torch.compiler.is_dynamo_compiling() and x.numel() >= MANY_VALUES
 
 
 def _activate(total: Tensor, act: Fused | None, fast_tanh: bool) -> Tensor:
-    """In place, since nothing else reads the product."""
+    """Apply the activation in place, since nothing else reads the product."""
     if act != "tanh":
         return total.relu_() if act else total
     if fast_tanh and total.dtype == torch.float32 and _is_large_on_cpu(total):
@@ -41,7 +41,7 @@ def _activate(total: Tensor, act: Fused | None, fast_tanh: bool) -> Tensor:
 
 
 class _TanhBySigmoid(torch.autograd.Function):
-    """On AMD processors, torch's tanh takes over twice as long. They differ by about 1e-7."""
+    """tanh as `2 * sigmoid(2 * x) - 1`, within about 1e-7. On AMD processors, torch's takes over twice as long."""
 
     @staticmethod
     def forward(context: Any, x: Tensor) -> Tensor:

@@ -41,8 +41,9 @@ def fill_initial_rows(rows: Tensor, first_row: int, parameter: Parameter, seed: 
 
 
 def _initializer(parameter: Parameter, seed: int) -> Callable[[Tensor], Tensor]:
-    """It fills a tensor in place. It is seeded by name, so that adding or moving a layer changes no other's values."""
-    init, generator = parameter.init, torch.Generator().manual_seed(zlib.crc32(f"{seed} {parameter.name}".encode()))
+    """A function that initialises a tensor in place. It is seeded by name, so that no other layer affects it."""
+    init, own_seed = parameter.init, zlib.crc32(f"{seed} {parameter.name}".encode())
+    generator = torch.Generator().manual_seed(own_seed)
 
     def fill(values: Tensor) -> Tensor:
         if init.min is not None and init.max is not None:
@@ -118,7 +119,7 @@ class Network(nn.Module):
         return {name: found[name] for name in self.graph.parameters}
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The same as numpy arrays, with LoRA's changes merged in. On the CPU the rest share the module's memory."""
+        """The weights as numpy arrays, with LoRA merged in. On the CPU, unadapted ones share the module's memory."""
         tensors = self.tensors() | {name: self._effective((name,)) for name in self._adapted}
         own = (name for name in tensors if not self.graph.parameters[name].adapts)
         return {name: tensors[name].detach().cpu().contiguous().numpy() for name in own}

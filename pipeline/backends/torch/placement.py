@@ -1,6 +1,6 @@
 """Where a torch call runs: on the host, on the device, or wherever its operands are.
 
-Every operation of the torch backend is written with the three methods here, so that `recording.py` can record them all.
+Every operation of the torch backend is written with the methods of `Placement`, which `recording.py` overrides.
 Positional operands are moved as needed. Keyword operands, such as sizes, stay where they are.
 """
 
@@ -64,7 +64,7 @@ def is_never_compiled(function: object) -> bool:
 
 
 def is_gpu(device: torch.device) -> bool:
-    """The meta device counts as one, so that CUDA's path can be inspected without a GPU."""
+    """Whether to take CUDA's path. The meta device does, so that the path can be inspected without a GPU."""
     return device.type != "cpu"
 
 
@@ -88,7 +88,7 @@ class Placement:
         return function(*(operands if self.device.type == "cpu" else move(operands, self.device)), **keywords)
 
     def on_host(self, function: Function, *operands: Any, **keywords: Any) -> Any:
-        """Index arithmetic: a function with no side effect, whose result stays on the host."""
+        """Call a function of index arithmetic, with no side effect, whose result stays on the host."""
         return function(*operands, **keywords)
 
     def check(self, function: Function, *operands: Any) -> None:

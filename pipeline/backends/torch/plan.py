@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -36,7 +37,7 @@ class Plan:
         self.id_ports = {name if type.kind == "ids" else f"{name}.ids" for name, type in graph.inputs.items()}
 
     def outputs(self, ops: TorchOps, inputs: Mapping[str, Tensor], weights: Mapping[Names, Tensor]) -> list[Value]:
-        """`inputs` are by port. `weights` are the stored tensors, by the names of the weights that each one stacks."""
+        """The outputs' values. `inputs` are by port, and `weights` by the names of those that each tensor stacks."""
         known = self._run(ops, inputs, weights)
         return [merged(ops, known[name]) for name in self.graph.outputs]
 
@@ -61,9 +62,9 @@ class Plan:
 
 
 def _check_layout(ops: TorchOps, name: str, value: Value) -> None:
-    """The kernels check no bounds, so each level's counts must add up to the items of the next."""
+    """Check that each level's counts add up to the items of the next, because the kernels check no bounds."""
     levels = [*value.lengths, *([] if value.counts is None else [value.counts]), value.data]
-    for counts, items in zip(levels, levels[1:], strict=False):  # noqa: RUF007
+    for counts, items in pairwise(levels):
         ops.check(_require_total, name, counts, ops.size(items))
 
 
@@ -131,7 +132,7 @@ class _Values(dict[str, Value]):
         return self.stacks[names]
 
     def rows_of(self, names: Sequence[str]) -> list[Tensor]:
-        """Tensors that hold the rows of these values between them."""
+        """The data of these values, with a stack in place of its members where all of them are wanted."""
         wanted = set(names)
         whole = [group for group in dict.fromkeys(self.stack_of.values()) if wanted.issuperset(group)]
         wanted.difference_update(*whole)

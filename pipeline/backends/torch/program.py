@@ -21,7 +21,7 @@ from pipeline.ir.values import Value
 
 @dataclass(frozen=True)
 class ProgramKey:
-    """All that decides what a program does."""
+    """The settings that a program is made for, and is cached by."""
 
     outputs: Names
     summed: bool  # it gives one number, the sum of all outputs

@@ -81,9 +81,8 @@ class RecordingOps(TorchOps):
         made = super().constant(values, dtype)
         if dtype != "float":
             return made
-        return RecordedTensor(
-            self, next(self._numbers), identity, (made,), {}, ahead=False, on_device=True, loop=self._loop
-        )
+        number = next(self._numbers)
+        return RecordedTensor(self, number, identity, (made,), {}, ahead=False, on_device=True, loop=self._loop)
 
     def custom_gradient(self, x: Any, change: Callable[[Any], Any]) -> NoReturn:
         raise NeedsValues("a custom gradient is Python code that runs in the backward pass")
@@ -139,20 +138,19 @@ class RecordingOps(TorchOps):
     def _record_step(
         self, function: Function, operands: Any, keywords: dict[str, Any], on_device: bool
     ) -> RecordedTensor:
-        _symbols([operands, *keywords.values()])
+        _symbols([operands, *keywords.values()])  # refuses a real tensor
         return RecordedTensor(self, next(self._numbers), function, operands, keywords, False, on_device, self._loop)
 
     def _record_ahead(
         self, function: Function, operands: Any, keywords: dict[str, Any], on_device: bool
     ) -> RecordedTensor:
-        """Equal calls are recorded once, and outside any loop that does not change their operands."""
+        """Record a call of the host function. Equal calls are merged, and hoisted out of loops where possible."""
         arguments = [operands, *keywords.values()]
         key = function, on_device, tuple(keywords), _as_key(arguments)
         if key not in self._known:
             loop = max((each.loop for each in _symbols(arguments)), key=len, default=())
-            self._known[key] = RecordedTensor(
-                self, next(self._numbers), function, operands, keywords, True, on_device, loop
-            )
+            number = next(self._numbers)
+            self._known[key] = RecordedTensor(self, number, function, operands, keywords, True, on_device, loop)
         return self._known[key]
 
 

@@ -28,7 +28,7 @@ class TorchRecurrentOps(TorchNetworkOps):
     def recur(
         self, cell: Cell, x: Tensor, lengths: Tensor, weights: CellWeights, reverse: bool, final: bool = False
     ) -> Tensor:
-        """For sibling towers, the weights have a first axis, and the towers' sequences follow each other in x."""
+        """`Ops.recur`. Sibling towers stack their weights, and concatenate their sequences in x."""
         own = lengths if self.towers == 1 else self.slice(lengths, 0, self.size(lengths) // self.towers)
         if self._uses_cudnn(cell, weights, directions=1):
             states = self.recur_by_cudnn(cell, x, own, [weights], reverse)
@@ -50,9 +50,8 @@ class TorchRecurrentOps(TorchNetworkOps):
     ) -> Tensor:
         order, back, counts = self.unpack(self.on_host(_time_major_order, lengths, reverse), 3)
         weights = [each for direction in directions for each in _as_list(direction) if each is not None]
-        states = self.on_device(
-            _cudnn, self.gather(x, order), weights, cudnn.mode_of(cell), len(directions), counts=counts
-        )
+        by_step = self.gather(x, order)
+        states = self.on_device(_cudnn, by_step, weights, cudnn.mode_of(cell), len(directions), counts=counts)
         return self.gather(states, back)
 
     def recur_by_kernel(
@@ -83,7 +82,7 @@ def _as_list(weights: CellWeights) -> list[Any]:
 
 
 def _time_major_order(lengths: Tensor, reverse: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """The packed rows ordered by step and then by sequence, longest first; the way back; and each step's sequences."""
+    """The order of rows in a `PackedSequence`, the inverse permutation, and the batch size at each step."""
     _, sorted_lengths, first = sequence_schedule(lengths)
     step = torch.arange(int(sorted_lengths[0]) if len(lengths) else 0).unsqueeze(1)
     live = step < sorted_lengths  # [steps, sequences]
@@ -115,7 +114,7 @@ def _cpu_kernel(
 
 @never_compiled
 def _step_by_step(x: Tensor, tensors: list[Any], cell: Cell, reverse: bool, final: bool, lengths: Tensor) -> Tensor:
-    """The cell's own formula. A sequence leaves the batch when it ends, and towers step together along a first axis."""
+    """Run `cell.step` in a loop. A sequence leaves the batch when it ends, and towers step together, stacked."""
     recurrent_weight = tensors[1]
     ops = cast(Ops, TorchRecurrentOps(x.device, recurrent_weight.dtype, training=False))
     order, back, counts = _time_major_order(lengths, reverse)
@@ -130,12 +129,13 @@ def _step_by_step(x: Tensor, tensors: list[Any], cell: Cell, reverse: bool, fina
         live = step.shape[-2]
         state = cell.step(ops, step, [each[..., :live, :] for each in state], weights)
         outputs.append(state[0])
-    states = ops.gather(torch.cat(outputs, -2), back, -2).flatten(0, -2)
+    by_step = torch.cat(outputs, -2)  # [steps, size] or [towers, steps, size]
+    states = ops.gather(by_step, back, -2).flatten(0, -2)
     return ops.segment_reduce("first" if reverse else "last", states, lengths) if final else states
 
 
 def _self_test_shapes(cell: Cell, *towers: int) -> list[tuple[int, ...] | None]:
-    """Of a cell's weights, for an input of 5 values. Only towers get peepholes."""
+    """The shapes of a cell's weights, for an input of 5 values. Only towers get peepholes."""
     width = cell.gates * cell.size
     peepholes = (*towers, 3 * cell.size) if towers and isinstance(cell, LstmCell) else None
     candidate_bias = (*towers, cell.size) if isinstance(cell, GruCell) and cell.reset == "after" else None
@@ -144,7 +144,7 @@ def _self_test_shapes(cell: Cell, *towers: int) -> list[tuple[int, ...] | None]:
 
 @cache
 def _triton_works(cell: Cell, reverse: bool, final: bool, device: torch.device, tf32: bool) -> bool:
-    """Triton compiles a kernel for each value of these arguments."""
+    """Whether the kernel passes its self-test. Triton compiles one for each value of these arguments."""
     lengths, ops = torch.tensor(SELF_TEST_LENGTHS), TorchRecurrentOps(device, torch.float32, training=True)
     return passes_self_test(
         "Triton's recurrent kernel",

@@ -39,13 +39,13 @@ class _TableRows(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
         indices = context.saved_tensors[0].unsqueeze(0)
-        to_table = torch.sparse_coo_tensor(indices, gradient, context.shape, is_coalesced=True, check_invariants=False)
-        return to_table, None
+        d_table = torch.sparse_coo_tensor(indices, gradient, context.shape, is_coalesced=True, check_invariants=False)
+        return d_table, None
 
 
 @never_compiled  # torch.compile cannot give a sparse gradient
 def table_rows(table: Tensor, distinct: Tensor) -> Tensor:
-    """A shard of a table has a `read_rows` attribute, which fetches rows from the processes that own them."""
+    """These rows of a table. A shard's `read_rows` attribute fetches them from the processes that own them."""
     if read_rows := getattr(table, "read_rows", None):
         return read_rows(distinct)
     return _TableRows.apply(table, distinct)

@@ -268,7 +268,7 @@ def _change_gradient(x: Tensor, change: Callable[..., Tensor], *settings: float)
     return _ChangeGradient.apply(x, change, settings) if x.requires_grad else x
 
 
-class _BorrowGradient(torch.autograd.Function):
+class _StraightThrough(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, value: Tensor, objective: Tensor) -> Tensor:
         return value.clone()
@@ -279,4 +279,4 @@ class _BorrowGradient(torch.autograd.Function):
 
 
 def _with_gradient_of(value: Tensor, objective: Tensor) -> Tensor:
-    return _BorrowGradient.apply(value.detach(), objective) if objective.requires_grad else value
+    return _StraightThrough.apply(value.detach(), objective) if objective.requires_grad else value

@@ -223,7 +223,7 @@ class ExtendedOptimizer(torch.optim.Optimizer):
         return bool(group["lazy"])
 
     def moment_input(self, grad: Tensor, decayed: Tensor) -> Tensor:
-        """Which the running averages see: the gradient, or the gradient with decay added."""
+        """The gradient that the running averages see: with weight decay added, or without."""
         return decayed
 
     def square_weight(self, step: int, since_update: Tensor | None) -> Tensor | float:

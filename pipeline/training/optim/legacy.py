@@ -31,7 +31,7 @@ class LegacyOptimizer(ExtendedOptimizer):
         return (0.0, TINY) if self.eps == TINY else (self.eps, 0.0)
 
     def adam_epsilon(self, step: int) -> float:
-        """It is added before the bias correction, which makes it larger in early steps."""
+        """Epsilon is added before the bias correction, which makes it larger in early steps."""
         _, beta2 = self.options.setting("betas")
         return self.eps / math.sqrt(1 - beta2**step)
 

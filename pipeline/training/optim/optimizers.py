@@ -104,7 +104,7 @@ class Optimizers:
                     param.grad = self.process_group.all_reduce_sparse(_sparse_grad(param))
 
     def step(self, steps: int) -> None:
-        """`steps` counts this one."""
+        """Clip the gradients and update the weights. `steps` is the count of steps, this one included."""
         self._clip_gradients()
         for optimizer in (self.native, self.extended):
             if optimizer:
@@ -123,7 +123,7 @@ class Optimizers:
                     _grad_values(param).clamp_(-limit, limit)
 
     def _total_norm(self) -> Tensor:
-        """Of all gradients. `clip_grad_norm_` takes no sparse gradient, and knows nothing of the other shards."""
+        """The norm of all gradients. `clip_grad_norm_` takes no sparse gradient, and knows nothing of other shards."""
         whole = [_grad_values(param) for param in self.params if param not in self.shards]
         if shards := [_grad_values(param) for param in self.params if param in self.shards]:
             squares = torch.nn.utils.get_total_norm(shards).square()
@@ -138,7 +138,7 @@ class Optimizers:
             self.average.finish_epoch(steps)
 
     def set_step_count(self, steps: int) -> None:
-        """For a restored run. Every parameter takes every step, so a checkpoint holds only the one count."""
+        """Restore the step count. Every parameter takes every step, so a checkpoint holds only the one count."""
         for state in self.native.state.values() if self.native else ():
             state["step"].fill_(steps)
         for group in self.extended.param_groups if self.extended else ():
@@ -150,11 +150,11 @@ class Optimizers:
         for owner in (self.native, self.extended, self.average):
             for param, state in owner.state.items() if owner else ():
                 for key in sorted(state.keys() - {"step"}):
-                    views = self._split(state[key], self.spec_names[param])
+                    views = self._views_by_weight(state[key], self.spec_names[param])
                     found |= {f"{CHECKPOINT_NAMES.get(key, key)}/{name}": view for name, view in views.items()}
         return found
 
-    def _split(self, tensor: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
+    def _views_by_weight(self, tensor: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
         """A view for each of the weights that are stacked or flattened in `tensor`."""
         if len(names) == 1:
             return {names[0]: tensor}

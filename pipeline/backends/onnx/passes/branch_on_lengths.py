@@ -43,7 +43,7 @@ def reduce_batch(ops: OnnxOps, rows: Rows) -> list[Symbol]:
 
 
 def _places(ops: OnnxOps, rows: Rows, widths: list[Symbol]) -> Symbol:
-    """[samples, sum(widths)]: where each sample's rows are, filled up with -1."""
+    """[samples, sum(widths)]: where each sample's rows are, padded with -1."""
     places, before = [], ops.literal(0)
     for lengths, width in zip(rows.lengths, widths, strict=True):
         first, step = ops.unsqueeze(starts(ops, lengths) + before, 1), ops.arange(width)

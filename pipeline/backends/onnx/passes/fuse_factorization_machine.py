@@ -58,7 +58,7 @@ def _fused_table(vectors: np.ndarray, linear: np.ndarray | float, bias: float) -
 
 
 def fuse_factorization_machine(graph: Graph, weights: Weights) -> tuple[Graph, Weights]:
-    """The result runs on the ONNX backend only. The fused weights get new names."""
+    """The fused graph, which runs on the ONNX backend only, and its weights. The fused tables get new names."""
     nodes, parameters, stored = dict(graph.nodes), dict(graph.parameters), dict(weights)
     uses = Counter(each for node in nodes.values() for each in node.parameters.values())
     private = only_read_once(graph)

@@ -65,7 +65,8 @@ def _operator(ops: OnnxOps, cell: Cell, steps: Symbol, lengths: Symbol | None, w
         attributes["linear_before_reset"] = int(cell.reset == "after")
 
     def blocks(tensor: Symbol, order: Sequence[int]) -> Symbol:
-        return ops.gather(tensor, ops.literal(np.arange(4 * size).reshape(4, size)[list(order)].ravel()), -1)
+        columns = np.concatenate([np.arange(size) + gate * size for gate in order])
+        return ops.gather(tensor, ops.literal(columns), -1)
 
     def arranged(tensor: Symbol) -> Symbol:
         return blocks(tensor, order) * ops.constant(np.repeat(signs, size))

@@ -141,13 +141,13 @@ def forward(pointer: Any) -> None:
                 for k in range(0, size, LANES):
                     if kind == LSTM:
                         before = load(h + size + k)
-                        admit = sigmoid(load(g + k) + before * load(peep + k))
+                        ingate = sigmoid(load(g + k) + before * load(peep + k))
                         forget = sigmoid(load(g + size + k) + before * load(peep + size + k))
                         candidate = activate(act, load(g + 2 * size + k))
-                        store(g + k, admit)
+                        store(g + k, ingate)
                         store(g + size + k, forget)
                         store(g + 2 * size + k, candidate)
-                        store(after + size + k, forget * before + admit * candidate)
+                        store(after + size + k, forget * before + ingate * candidate)
                     else:
                         update, candidate = sigmoid(load(g + size + k) * job.sign), load(g + 2 * size + k)
                         if kind == GRU_AFTER:
@@ -166,9 +166,9 @@ def forward(pointer: Any) -> None:
                     after, spare = spare, spare + 2 * size
                 for k in range(0, size if kind == LSTM else 0, LANES):
                     cell = load(after + size + k)
-                    show = sigmoid(load(g + 3 * size + k) + cell * load(peep + 2 * size + k))
-                    store(g + 3 * size + k, show)
-                    store(after + k, show * activate(state_act, cell))
+                    outgate = sigmoid(load(g + 3 * size + k) + cell * load(peep + 2 * size + k))
+                    store(g + 3 * size + k, outgate)
+                    store(after + k, outgate * activate(state_act, cell))
                 result = _result(job, tower, share + member * job.shares, step)
                 if result:
                     copy(result, after, job.size)
@@ -178,7 +178,7 @@ def forward(pointer: Any) -> None:
 
 @numba.cfunc(numba.void(numba.types.voidptr), cache=CACHE, error_model="numpy")
 def backward(pointer: Any) -> None:
-    """`result` holds the outputs' gradient, and `panels` the transposed weights."""
+    """The backward pass. `result` holds the outputs' gradient, and `panels` the transposed weights."""
     job = carray(pointer, 1, JOB)[0]
     size, width, kind, act, state_act = job.size, job.width, job.kind, job.act, job.state_act
     state_stride, gate_stride, zeros = job.state_stride, job.gate_stride, (job.zeros, 0)
@@ -195,8 +195,8 @@ def backward(pointer: Any) -> None:
         recurrent, sums = panels + width * columns, job.vector_gradient + task * VECTORS * size
         candidate_panels = (recurrent + 2 * size * LANES, panel)
         weights = job.weight_gradient + task * columns * (width + size)
-        to_gates = to_inputs = scratch + rows * gate_stride
-        spare = to_inputs + rows * width
+        d_gates = d_inputs = scratch + rows * gate_stride
+        spare = d_inputs + rows * width
         for k in range(0, members * 3 * size, LANES):  # for each sequence: the gradients of h, c and `carried`
             store(carry + k, 0)
         for k in range(0, columns * (width + size), LANES):
@@ -209,10 +209,10 @@ def backward(pointer: Any) -> None:
             while count < members and integer(job.lengths, share + count * job.shares) > step:
                 count += 1
             states, gates = states - count * state_stride, gates - count * gate_stride
-            to_gates -= count * gate_stride
+            d_gates -= count * gate_stride
             for member in range(count):
                 g, h = gates + member * gate_stride, states + member * state_stride + width
-                to, own = to_gates + member * gate_stride, carry + member * 3 * size
+                d_row, own = d_gates + member * gate_stride, carry + member * 3 * size
                 if size <= HOIST_ABOVE:
                     _prefetch_row(g - count * gate_stride, gate_stride)
                     _prefetch_row(h - width - count * state_stride, state_stride)
@@ -223,70 +223,70 @@ def backward(pointer: Any) -> None:
                 for k in range(0, size, LANES):
                     hidden, candidate = load(own + k), load(g + 2 * size + k)
                     if kind == LSTM:
-                        admit, forget, show = load(g + k), load(g + size + k), load(g + 3 * size + k)
+                        ingate, forget, outgate = load(g + k), load(g + size + k), load(g + 3 * size + k)
                         before = load(h + size + k)
-                        cell = forget * before + admit * candidate
-                        shown = activate(state_act, cell)
-                        to_show = hidden * shown * show * (1 - show)
-                        to_cell = load(own + size + k) + hidden * show * slope(state_act, shown)
-                        to_cell = to_cell + to_show * load(peep + 2 * size + k)
-                        to_admit = to_cell * candidate * admit * (1 - admit)
-                        to_forget = to_cell * before * forget * (1 - forget)
-                        store(to + k, to_admit)
-                        store(to + size + k, to_forget)
-                        store(to + 2 * size + k, to_cell * admit * slope(act, candidate))
-                        store(to + 3 * size + k, to_show)
-                        peeped = to_admit * load(peep + k) + to_forget * load(peep + size + k)
-                        store(own + size + k, to_cell * forget + peeped)
-                        store(sums + 4 * size + k, load(sums + 4 * size + k) + to_admit * before)
-                        store(sums + 5 * size + k, load(sums + 5 * size + k) + to_forget * before)
-                        store(sums + 6 * size + k, load(sums + 6 * size + k) + to_show * cell)
+                        cell = forget * before + ingate * candidate
+                        activated = activate(state_act, cell)
+                        d_outgate = hidden * activated * outgate * (1 - outgate)
+                        d_cell = load(own + size + k) + hidden * outgate * slope(state_act, activated)
+                        d_cell = d_cell + d_outgate * load(peep + 2 * size + k)
+                        d_ingate = d_cell * candidate * ingate * (1 - ingate)
+                        d_forget = d_cell * before * forget * (1 - forget)
+                        store(d_row + k, d_ingate)
+                        store(d_row + size + k, d_forget)
+                        store(d_row + 2 * size + k, d_cell * ingate * slope(act, candidate))
+                        store(d_row + 3 * size + k, d_outgate)
+                        peeped = d_ingate * load(peep + k) + d_forget * load(peep + size + k)
+                        store(own + size + k, d_cell * forget + peeped)
+                        store(sums + 4 * size + k, load(sums + 4 * size + k) + d_ingate * before)
+                        store(sums + 5 * size + k, load(sums + 5 * size + k) + d_forget * before)
+                        store(sums + 6 * size + k, load(sums + 6 * size + k) + d_outgate * cell)
                     else:
                         reset, update = load(g + k), load(g + size + k)
-                        to_candidate = hidden * (1 - update) * slope(act, candidate)
-                        store(to + size + k, hidden * (load(h + k) - candidate) * update * (1 - update) * job.sign)
-                        store(to + 2 * size + k, to_candidate)
+                        d_candidate = hidden * (1 - update) * slope(act, candidate)
+                        store(d_row + size + k, hidden * (load(h + k) - candidate) * update * (1 - update) * job.sign)
+                        store(d_row + 2 * size + k, d_candidate)
                         store(own + k, hidden * update)
                         if kind == GRU_AFTER:
-                            store(to + k, to_candidate * load(g + 3 * size + k) * reset * (1 - reset))
-                            store(to + 3 * size + k, to_candidate * reset)
+                            store(d_row + k, d_candidate * load(g + 3 * size + k) * reset * (1 - reset))
+                            store(d_row + 3 * size + k, d_candidate * reset)
                         else:
-                            store(to + 3 * size + k, 0)
+                            store(d_row + 3 * size + k, 0)
             if kind == GRU_AFTER:
-                to_carried_rows = (to_gates + 3 * size, gate_stride)
-                product(count, size, size, to_carried_rows, candidate_panels, into_hidden, into_hidden)
+                d_carried_rows = (d_gates + 3 * size, gate_stride)
+                product(count, size, size, d_carried_rows, candidate_panels, into_hidden, into_hidden)
             elif kind == GRU_BEFORE:
                 into_carried = (carry + 2 * size, 3 * size)
-                product(count, size, size, (to_gates + 2 * size, gate_stride), candidate_panels, zeros, into_carried)
+                product(count, size, size, (d_gates + 2 * size, gate_stride), candidate_panels, zeros, into_carried)
                 for member in range(count):
                     g, h = gates + member * gate_stride, states + member * state_stride + width
-                    to, own = to_gates + member * gate_stride, carry + member * 3 * size
+                    d_row, own = d_gates + member * gate_stride, carry + member * 3 * size
                     for k in range(0, size, LANES):
-                        reset, to_carried = load(g + k), load(own + 2 * size + k)
-                        store(to + k, to_carried * load(h + k) * reset * (1 - reset))
-                        store(own + k, load(own + k) + to_carried * reset)
+                        reset, d_carried = load(g + k), load(own + 2 * size + k)
+                        store(d_row + k, d_carried * load(h + k) * reset * (1 - reset))
+                        store(own + k, load(own + k) + d_carried * reset)
             if step:
                 depth, start = (columns, zeros) if kind == LSTM else (2 * size, into_hidden)
-                product(count, size, depth, (to_gates, gate_stride), (recurrent, panel), start, into_hidden)
+                product(count, size, depth, (d_gates, gate_stride), (recurrent, panel), start, into_hidden)
             for member in range(count):
                 for k in range(0, 4 * size, LANES):
-                    store(sums + k, load(sums + k) + load(to_gates + member * gate_stride + k))
+                    store(sums + k, load(sums + k) + load(d_gates + member * gate_stride + k))
 
-        inputs, opened = (states, state_stride), (to_gates, gate_stride)
+        inputs, opened = (states, state_stride), (d_gates, gate_stride)
         if kind == LSTM:
             add_outer(width + size, columns, rows, inputs, opened, (weights, columns), spare)
         else:
             add_outer(width + size, 2 * size, rows, inputs, opened, (weights, columns), spare)
-            candidates = (to_gates + 2 * size, gate_stride)
+            candidates = (d_gates + 2 * size, gate_stride)
             add_outer(width, size, rows, inputs, candidates, (weights + 2 * size, columns), spare)
             if kind == GRU_AFTER:
-                left, right = (states + width, state_stride), (to_gates + 3 * size, gate_stride)
+                left, right = (states + width, state_stride), (d_gates + 3 * size, gate_stride)
             else:
                 left, right = (gates + 3 * size, gate_stride), candidates
             add_outer(size, size, rows, left, right, (weights + width * columns + 2 * size, columns), spare)
         if job.x_gradient:
-            product(rows, width, columns, opened, (panels, panel), zeros, (to_inputs, width))
-            at, stride = (to_inputs, width) if width else opened
+            product(rows, width, columns, opened, (panels, panel), zeros, (d_inputs, width))
+            at, stride = (d_inputs, width) if width else opened
             step, count = 0, _live(job, share, members, 0)
             while count:
                 for member in range(count):

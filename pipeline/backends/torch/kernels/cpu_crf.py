@@ -15,7 +15,7 @@ def forward_backward(scores: np.ndarray, lengths: np.ndarray, weight: np.ndarray
 
 
 def _in_log_space(scores: np.ndarray, lengths: np.ndarray, weight: np.ndarray) -> Results:
-    """Slower, and right for transitions of any size."""
+    """The algorithm in log space. It is slower, and right for transitions of any size."""
     totals, visits, uses = np.zeros(len(lengths)), np.zeros(scores.shape), np.zeros((len(lengths), *weight.shape))
     transitions, stops = weight[TRANSITIONS:], lengths.cumsum()
     for sequence in np.flatnonzero(lengths):
@@ -37,7 +37,7 @@ def _in_log_space(scores: np.ndarray, lengths: np.ndarray, weight: np.ndarray) -
 
 @kernel
 def _by_scaling(scores: np.ndarray, lengths: np.ndarray, weight: np.ndarray) -> Results:
-    """On probabilities that are rescaled at each step, so a step takes `tags` exponentials and not `tags * tags`."""
+    """The algorithm on rescaled probabilities, so that a step takes `tags` exponentials and not `tags * tags`."""
     tags, factors = scores.shape[1], np.exp(weight)
     totals, uses = np.zeros(len(lengths)), np.zeros((len(lengths), tags + TRANSITIONS, tags))
     visits = np.zeros(scores.shape)  # first the share of each tag among the paths so far, in the end among all paths

@@ -55,7 +55,7 @@ class _Job:
         }  # fmt: skip
 
     def padded(self, tensor: Tensor) -> Tensor:
-        """Each block of `size` columns, filled up with zeros."""
+        """Each block of `size` columns, padded with zeros to whole vectors."""
         if self.size % LANES == 0:
             return tensor.contiguous()
         return F.pad(tensor.unflatten(-1, (-1, self.size)), (0, -self.size % LANES)).flatten(-2)
@@ -99,8 +99,8 @@ def backward(operands: Operands, gradient: Tensor, saved: Tensor, wants_x: bool)
     x, extra, job = operands.x, operands.extra, _Job(operands)
     _, depth, columns = job.matrix.shape
     width, vectors = rounded(job.inputs), job.vectors(None, extra)
-    to_x = empty_floats([len(x), job.inputs or columns]) if wants_x else None
-    to_matrix, to_vectors = x.new_empty(job.tasks, depth, columns), x.new_zeros(job.tasks, vectors.shape[1])
+    d_x = empty_floats([len(x), job.inputs or columns]) if wants_x else None
+    d_matrix, d_vectors = x.new_empty(job.tasks, depth, columns), x.new_zeros(job.tasks, vectors.shape[1])
     scratch_size = job.longest_share * (job.fields["gate_stride"] + width) + outer_scratch(depth) + LANES
     job.run(
         cpu_cells.backward,
@@ -111,9 +111,9 @@ def backward(operands: Operands, gradient: Tensor, saved: Tensor, wants_x: bool)
         zeros=x.new_zeros(depth),
         scratch=pooled_floats(min(job.tasks, torch.get_num_threads()) * scratch_size),
         scratch_size=scratch_size,
-        x_gradient=0 if to_x is None else to_x,
-        weight_gradient=to_matrix,
-        vector_gradient=to_vectors,
+        x_gradient=0 if d_x is None else d_x,
+        weight_gradient=d_matrix,
+        vector_gradient=d_vectors,
     )
 
     def summed(by_task: Tensor) -> Tensor:
@@ -121,9 +121,9 @@ def backward(operands: Operands, gradient: Tensor, saved: Tensor, wants_x: bool)
 
     extra_columns = 0 if extra is None else extra.shape[1] // job.size * rounded(job.size)
     return (
-        to_x if to_x is None or job.inputs else job.unpadded(to_x),
-        summed(to_matrix[:, : job.inputs]) if job.inputs else None,
-        summed(to_matrix[:, width : width + job.size]),
-        summed(to_vectors[:, :columns]),
-        None if extra is None else summed(to_vectors[:, job.extra_start : job.extra_start + extra_columns]),
+        d_x if d_x is None or job.inputs else job.unpadded(d_x),
+        summed(d_matrix[:, : job.inputs]) if job.inputs else None,
+        summed(d_matrix[:, width : width + job.size]),
+        summed(d_vectors[:, :columns]),
+        None if extra is None else summed(d_vectors[:, job.extra_start : job.extra_start + extra_columns]),
     )

@@ -38,7 +38,7 @@ def sums(
     totals: np.ndarray,
     squares: np.ndarray,
 ) -> None:
-    """`totals` starts as zeros."""
+    """Write each row's sum of terms into `totals`, which starts as zeros, and their sum of squares into `squares`."""
     stop, width = 0, table.shape[1]
     for row, count in enumerate(counts):
         start, stop, square = stop, stop + count, np.float32(0)
@@ -68,23 +68,23 @@ def table_gradient(
     counts: np.ndarray,
     values: np.ndarray | None,
     table: np.ndarray,
-    to_totals: np.ndarray,
-    to_squares: np.ndarray,
+    d_totals: np.ndarray,
+    d_squares: np.ndarray,
     found: np.ndarray,
 ) -> None:
     stop, width = 0, table.shape[1]
     for row, count in enumerate(counts):
-        start, stop, twice = stop, stop + count, to_squares[row, 0] * np.float32(2)
+        start, stop, twice = stop, stop + count, d_squares[row, 0] * np.float32(2)
         for k in range(0, width - LANES + 1, LANES):
-            to_lanes = load(place_of(to_totals, row, k))
+            d_lanes = load(place_of(d_totals, row, k))
             for entry in range(start, stop):
                 prefetch_row(table, ids, entry)
                 prefetch_row(found, ids, entry)
                 value, to = _value(values, entry), place_of(found, ids[entry], k)
-                to_terms = to_lanes + load(place_of(table, ids[entry], k)) * (twice * value)
-                store(to, load(to) + to_terms * value)
+                d_terms = d_lanes + load(place_of(table, ids[entry], k)) * (twice * value)
+                store(to, load(to) + d_terms * value)
         for k in range(width - width % LANES, width):
-            to_total = to_totals[row, k]
+            d_total = d_totals[row, k]
             for entry in range(start, stop):
                 id, value = np.uint64(ids[entry]), _value(values, entry)
-                found[id, k] += (to_total + twice * value * table[id, k]) * value
+                found[id, k] += (d_total + twice * value * table[id, k]) * value

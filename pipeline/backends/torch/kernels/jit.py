@@ -7,10 +7,10 @@ import numba
 
 
 def _can_cache() -> bool:
-    """numba tries NUMBA_CACHE_DIR, the source's folder and the user's cache. A read-only container has none of them."""
+    """Whether numba can write to NUMBA_CACHE_DIR, the source's folder or the user's cache folder."""
     try:
         numba.njit(cache=True)(_can_cache)
-    except RuntimeError:
+    except RuntimeError:  # as in a read-only container
         return False
     return True
 

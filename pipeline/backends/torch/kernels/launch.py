@@ -19,12 +19,13 @@ def job_type(fields: str) -> np.dtype:
 
 
 def place(tensor: torch.Tensor) -> int:
+    """A tensor's address in units of one float, as the kernels count."""
     return tensor.data_ptr() // 4
 
 
 @cache
 def _openmp() -> Any:
-    """The way onto torch's own threads, which spin between operations and would starve a pool of ours."""
+    """OpenMP's entry point in torch, if any. Its threads spin between operations, and would starve a pool of ours."""
     start = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
     if start is not None:
         start.argtypes, start.restype = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint], None
@@ -33,7 +34,7 @@ def _openmp() -> Any:
 
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, as threads do not survive a fork."""
+    """A thread pool for each process, as threads do not survive a fork."""
     return ThreadPoolExecutor(os.cpu_count())
 
 

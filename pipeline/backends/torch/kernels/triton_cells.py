@@ -46,7 +46,7 @@ def _product(
     left: tl.tensor, live: tl.tensor, right: tl.tensor, wanted: tl.tensor, stride: tl.tensor, depth: tl.tensor,
     tile: tl.constexpr, precision: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """`left` [16, 1] points to rows, and `right` [1, tile] to columns, whose elements are `stride` apart."""
+    """A tile of a matrix product. `left` [16, 1] points to rows, and `right` [1, tile] to columns with a `stride`."""
     total = tl.zeros((SEQUENCES, tile), tl.float32)
     for first in range(0, depth, tile):
         k = first + tl.arange(0, tile)
@@ -74,7 +74,7 @@ def forward(
     reverse: tl.constexpr, final: tl.constexpr,
     size: tl.constexpr, stride: tl.constexpr, tile: tl.constexpr, precision: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`gates` is the projected input, with its bias."""
+    """The forward pass. `gates` is the projected input, with its bias."""
     width: tl.constexpr = (4 if kind == LSTM else 3) * size
     onward: tl.constexpr = 1 - 2 * reverse
     weight += tl.program_id(1) * size * width
@@ -146,13 +146,13 @@ def forward(
 
 @triton.jit(do_not_specialize=["sequences", "steps"])
 def backward(
-    to_blocks: tl.tensor, carried: tl.tensor, gradient: tl.tensor, saved: tl.tensor,
+    d_blocks: tl.tensor, carried: tl.tensor, gradient: tl.tensor, saved: tl.tensor,
     weight: tl.tensor, extra: tl.tensor, schedule: tl.tensor, sequences: tl.tensor, steps: tl.tensor,
     kind: tl.constexpr, act: tl.constexpr, state_act: tl.constexpr, sign: tl.constexpr,
     reverse: tl.constexpr, final: tl.constexpr,
     size: tl.constexpr, stride: tl.constexpr, tile: tl.constexpr, precision: tl.constexpr,
 ) -> None:  # fmt: skip
-    """`to_blocks` gets the gradients of a to d before their activations.
+    """The backward pass. `d_blocks` gets the gradients of a to d before their activations.
 
     In `carried`, each step leaves the gradients of h and of the cell for the step before it.
     """
@@ -165,7 +165,7 @@ def backward(
     for done in range(count):
         step = count - 1 - done
         live, has_after, row = step < length, step + 1 < length, start + step * onward
-        has_before, own, to = live & (row != start), saved + row * stride, to_blocks + row * 4 * size
+        has_before, own, to = live & (row != start), saved + row * stride, d_blocks + row * 4 * size
         received, passed_on = carried + row * 2 * size, carried + (row - onward) * 2 * size
         if final:
             output, has_output = gradient + final_row * size, step == length - 1
@@ -177,38 +177,38 @@ def backward(
             mask = live & wanted
             a, b = tl.load(own + k, mask, 0.0), tl.load(own + size + k, mask, 0.0)
             c, d = tl.load(own + 2 * size + k, mask, 0.0), tl.load(own + 3 * size + k, mask, 0.0)
-            to_hidden = tl.load(output + k, has_output & wanted, 0.0) + tl.load(received + k, has_after & wanted, 0.0)
+            d_hidden = tl.load(output + k, has_output & wanted, 0.0) + tl.load(received + k, has_after & wanted, 0.0)
             if kind == LSTM:
                 old = tl.load(own + OLD_CELL * size + k, mask, 0.0)
-                shown = _activate(b * old + a * c, state_act)
-                to_d = to_hidden * shown * d * (1 - d)
-                to_cell = tl.load(received + size + k, has_after & wanted, 0.0)
-                to_cell += to_hidden * d * _slope(shown, state_act) + to_d * tl.load(extra + 2 * size + k, wanted, 0.0)
-                to_a = to_cell * c * a * (1 - a)
-                to_b = to_cell * old * b * (1 - b)
-                to_c = to_cell * a * _slope(c, act)
-                peeped = to_a * tl.load(extra + k, wanted, 0.0) + to_b * tl.load(extra + size + k, wanted, 0.0)
-                tl.store(passed_on + size + k, to_cell * b + peeped, has_before & wanted)
+                activated = _activate(b * old + a * c, state_act)
+                d_d = d_hidden * activated * d * (1 - d)
+                d_cell = tl.load(received + size + k, has_after & wanted, 0.0)
+                d_cell += d_hidden * d * _slope(activated, state_act) + d_d * tl.load(extra + 2 * size + k, wanted, 0.0)
+                d_a = d_cell * c * a * (1 - a)
+                d_b = d_cell * old * b * (1 - b)
+                d_c = d_cell * a * _slope(c, act)
+                peeped = d_a * tl.load(extra + k, wanted, 0.0) + d_b * tl.load(extra + size + k, wanted, 0.0)
+                tl.store(passed_on + size + k, d_cell * b + peeped, has_before & wanted)
             else:
                 previous = tl.load(own + PREVIOUS * size + k, mask, 0.0)
-                to_b = to_hidden * (previous - c) * b * (1 - b) * sign
-                to_c = to_hidden * (1 - b) * _slope(c, act)
-                to_a, to_d = to_c * d * a * (1 - a), to_c * a  # with the reset before, the next loop replaces both
-                tl.store(received + size + k, to_hidden * b, mask)  # a GRU has no cell, so that block is free
-            tl.store(to + k, to_a, mask)
-            tl.store(to + size + k, to_b, mask)
-            tl.store(to + 2 * size + k, to_c, mask)
-            tl.store(to + 3 * size + k, to_d, mask)
+                d_b = d_hidden * (previous - c) * b * (1 - b) * sign
+                d_c = d_hidden * (1 - b) * _slope(c, act)
+                d_a, d_d = d_c * d * a * (1 - a), d_c * a  # with the reset before, the next loop replaces both
+                tl.store(received + size + k, d_hidden * b, mask)  # a GRU has no cell, so that block is free
+            tl.store(to + k, d_a, mask)
+            tl.store(to + size + k, d_b, mask)
+            tl.store(to + 2 * size + k, d_c, mask)
+            tl.store(to + 3 * size + k, d_d, mask)
         tl.debug_barrier()
         if kind == GRU_BEFORE:
             for first in range(0, size, tile):
                 k = first + tl.arange(0, tile)[None, :]
                 wanted = k < size
                 mask = live & wanted
-                to_d = _product(to + 2 * size, live, weight + k * width + 2 * size, wanted, 1, size, tile, precision)
+                d_d = _product(to + 2 * size, live, weight + k * width + 2 * size, wanted, 1, size, tile, precision)
                 a, d = tl.load(own + k, mask, 0.0), tl.load(own + 3 * size + k, mask, 0.0)
-                tl.store(to + k, to_d * d * (1 - a), mask)
-                tl.store(to + 3 * size + k, to_d * a, mask)
+                tl.store(to + k, d_d * d * (1 - a), mask)
+                tl.store(to + 3 * size + k, d_d * a, mask)
             tl.debug_barrier()
         for first in range(0, size, tile):
             k = first + tl.arange(0, tile)[None, :]

@@ -12,7 +12,7 @@ from pipeline.backends.torch.precision import uses_tf32
 
 
 def settings_for(settings: CellSettings, size: int) -> dict[str, Any]:
-    """What the kernels are compiled for."""
+    """The kernels' compile-time constants."""
     return settings._asdict() | {
         "size": size,
         "stride": gpu_stride(settings.kind, size),
@@ -22,7 +22,7 @@ def settings_for(settings: CellSettings, size: int) -> dict[str, Any]:
 
 
 def _launch(kernel: Any, tensors: list[Tensor], operands: Operands) -> None:
-    """The first of `tensors` is [towers, steps, ...]."""
+    """Launch a kernel of `triton_cells`. The first of `tensors` is [towers, steps, ...]."""
     _, _, weight, extra, schedule, settings = operands
     (towers, size, _), sequences = weight.shape, schedule.shape[1]
     if extra is None:
@@ -51,21 +51,21 @@ def forward(operands: Operands, bias: Tensor | None) -> tuple[Tensor, Tensor]:
 def backward(operands: Operands, gradient: Tensor, saved: Tensor, wants_x: bool) -> tuple[Tensor | None, ...]:
     x, input_weight, weight, extra, _, settings = operands
     (towers, size, width), steps = weight.shape, len(x) // len(weight)
-    to_blocks, carried = x.new_empty(towers, steps, 4 * size), x.new_empty(towers, steps, 2 * size)
-    _launch(triton_cells.backward, [to_blocks, carried, gradient.contiguous(), saved], operands)
+    d_blocks, carried = x.new_empty(towers, steps, 4 * size), x.new_empty(towers, steps, 2 * size)
+    _launch(triton_cells.backward, [d_blocks, carried, gradient.contiguous(), saved], operands)
 
     blocks = saved.view(towers, steps, gpu_stride(settings.kind, size)).split(size, 2)
-    previous, to_gates = blocks[triton_cells.PREVIOUS.value].mT, to_blocks[..., :width]
-    to_a, to_b, to_c, to_d = to_blocks.split(size, 2)
+    previous, d_gates = blocks[triton_cells.PREVIOUS.value].mT, d_blocks[..., :width]
+    d_a, d_b, d_c, d_d = d_blocks.split(size, 2)
     if settings.kind == LSTM:
-        to_weight, (old_cell, cell) = previous @ to_gates, blocks[-2:]
-        peeped = [] if extra is None else [to_a * old_cell, to_b * old_cell, to_d * cell]
+        d_weight, (old_cell, cell) = previous @ d_gates, blocks[-2:]
+        peeped = [] if extra is None else [d_a * old_cell, d_b * old_cell, d_d * cell]
     else:
-        to_candidate = previous @ to_d if settings.kind == GRU_AFTER else blocks[3].mT @ to_c
-        to_weight, peeped = torch.cat([previous @ to_blocks[..., : 2 * size], to_candidate], 2), [to_d]
-    to_extra = None if extra is None else torch.cat(peeped, 2).sum(1)
-    to_input_weight = None if input_weight is None else x.unflatten(0, (towers, steps)).mT @ to_gates
-    to_x = None
+        d_candidate = previous @ d_d if settings.kind == GRU_AFTER else blocks[3].mT @ d_c
+        d_weight, peeped = torch.cat([previous @ d_blocks[..., : 2 * size], d_candidate], 2), [d_d]
+    d_extra = None if extra is None else torch.cat(peeped, 2).sum(1)
+    d_input_weight = None if input_weight is None else x.unflatten(0, (towers, steps)).mT @ d_gates
+    d_x = None
     if wants_x:
-        to_x = (to_gates.contiguous() if input_weight is None else to_gates @ input_weight.mT).flatten(0, 1)
-    return to_x, to_input_weight, to_weight, to_gates.sum(1), to_extra
+        d_x = (d_gates.contiguous() if input_weight is None else d_gates @ input_weight.mT).flatten(0, 1)
+    return d_x, d_input_weight, d_weight, d_gates.sum(1), d_extra

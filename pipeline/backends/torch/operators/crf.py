@@ -24,13 +24,13 @@ def crf_log_partition(scores: Tensor, weight: Tensor, lengths: Tensor) -> tuple[
 def crf_by_triton(scores: Tensor, weight: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     from pipeline.backends.torch.kernels import triton_crf
 
-    totals, to_scores, to_weight = _empty_results(scores, weight, lengths)
+    totals, d_scores, d_weight = _empty_results(scores, weight, lengths)
     tags, operands = scores.shape[1], (scores.contiguous(), weight.contiguous(), lengths.cumsum(0))
     if len(lengths):
         with torch.cuda.device_of(scores):
             launch = triton_crf.forward_backward[(len(lengths),)]
-            launch(*operands, totals, to_scores, to_weight, **triton_crf.settings_for(tags))
-    return totals, to_scores, to_weight
+            launch(*operands, totals, d_scores, d_weight, **triton_crf.settings_for(tags))
+    return totals, d_scores, d_weight
 
 
 def _empty_results(scores: Tensor, weight: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -45,9 +45,9 @@ def _save(ctx: Any, inputs: tuple[Tensor, ...], output: tuple[Tensor, ...]) -> N
 
 
 def _backward(ctx: Any, gradient: Tensor, *_: None) -> tuple[Tensor, Tensor, None]:
-    lengths, to_scores, to_weight = ctx.saved_tensors
-    at_steps = gradient.repeat_interleave(lengths, output_size=to_scores.shape[0])
-    return to_scores * at_steps.unsqueeze(1), (to_weight * gradient.view(-1, 1, 1)).sum(0), None
+    lengths, d_scores, d_weight = ctx.saved_tensors
+    at_steps = gradient.repeat_interleave(lengths, output_size=d_scores.shape[0])
+    return d_scores * at_steps.unsqueeze(1), (d_weight * gradient.view(-1, 1, 1)).sum(0), None
 
 
 crf_log_partition.register_fake(_empty_results)

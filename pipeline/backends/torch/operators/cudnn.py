@@ -41,7 +41,7 @@ class _Layout(NamedTuple):
 
 @cache
 def _layout(mode: str, inputs: int, size: int, directions: int, device: torch.device) -> _Layout:
-    """Read off torch's own module, which asks cuDNN. Without cuDNN, the tensors lie end to end."""
+    """cuDNN's layout, as `nn.RNNBase` gets it from cuDNN. Without cuDNN, the tensors lie end to end."""
     module = nn.RNNBase(mode, inputs, size, bidirectional=directions == 2, device="meta").to_empty(device=device)
     tensors = list(module.parameters())
     shapes, stored = [each.shape for each in tensors], tensors[0].untyped_storage().nbytes() // 4
@@ -130,7 +130,7 @@ def cudnn_recurrent_backward(
     """The gradient of x, and those of the weights end to end, with each matrix transposed."""
     if not len(x):
         return x.new_empty(x.shape), x.new_zeros(sum(each.numel() for each in weights))
-    to_x, _, _, to_weights = torch.ops.aten._cudnn_rnn_backward(
+    d_x, _, _, d_weights = torch.ops.aten._cudnn_rnn_backward(
         **_arguments(x, weights, counts, mode, directions, train=True),
         output=output,
         grad_output=gradient,
@@ -139,7 +139,7 @@ def cudnn_recurrent_backward(
         reserve=reserve.clone(),  # cuDNN overwrites it
         output_mask=[True, False, False, True],
     )
-    return to_x, torch.cat([each.t().flatten() for each in _as_ours(to_weights, len(weights))])
+    return d_x, torch.cat([each.t().flatten() for each in _as_ours(d_weights, len(weights))])
 
 
 @cudnn_recurrent.register_fake
@@ -161,10 +161,10 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _backward(ctx: Any, gradient: Tensor, _: None) -> tuple[Any, ...]:
     output, reserve, x, counts, *weights = ctx.saved_tensors
-    to_x, joined = cudnn_recurrent_backward(gradient, output, reserve, x, weights, counts, ctx.mode, ctx.directions)
+    d_x, joined = cudnn_recurrent_backward(gradient, output, reserve, x, weights, counts, ctx.mode, ctx.directions)
     parts = joined.split([each.numel() for each in weights])
-    to_weights = [part.view(each.shape[::-1]).t() for part, each in zip(parts, weights, strict=True)]
-    return to_x, to_weights, None, None, None, None
+    d_weights = [part.view(each.shape[::-1]).t() for part, each in zip(parts, weights, strict=True)]
+    return d_x, d_weights, None, None, None, None
 
 
 cudnn_recurrent.register_autograd(_backward, setup_context=_save)

@@ -23,7 +23,7 @@ LANES = 16  # floats in one of the CPU kernel's vectors
 
 
 class CellSettings(NamedTuple):
-    """An operator takes them as a list of integers."""
+    """A cell's options as integers, which the operator takes as a list."""
 
     kind: int
     act: int

@@ -12,7 +12,7 @@ from torch import Tensor
 # Not `custom_op`, whose wrappers take longer than these kernels do.
 OPERANDS = "Tensor table, Tensor ids, Tensor counts, Tensor? values"
 torch.library.define("pipeline::sparse_sums", f"({OPERANDS}) -> (Tensor, Tensor)")
-torch.library.define("pipeline::sparse_sums_backward", f"(Tensor to_totals, Tensor to_squares, {OPERANDS}) -> Tensor")
+torch.library.define("pipeline::sparse_sums_backward", f"(Tensor d_totals, Tensor d_squares, {OPERANDS}) -> Tensor")
 sparse_sums = torch.ops.pipeline.sparse_sums.default
 table_gradient = torch.ops.pipeline.sparse_sums_backward.default
 
@@ -34,15 +34,15 @@ def sparse_sums_by_torch(table: Tensor, ids: Tensor, counts: Tensor, values: Ten
     return totals, squares.new_zeros(counts.shape[0], 1).index_add_(0, owners, squares)
 
 
-def _term_gradients(to_totals: Tensor, to_squares: Tensor, terms: Tensor, owners: Tensor) -> Tensor:
-    return to_totals.index_select(0, owners).addcmul(terms, to_squares.index_select(0, owners), value=2)
+def _term_gradients(d_totals: Tensor, d_squares: Tensor, terms: Tensor, owners: Tensor) -> Tensor:
+    return d_totals.index_select(0, owners).addcmul(terms, d_squares.index_select(0, owners), value=2)
 
 
 def table_gradient_by_torch(
-    to_totals: Tensor, to_squares: Tensor, table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None
+    d_totals: Tensor, d_squares: Tensor, table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None
 ) -> Tensor:
-    to_terms = _term_gradients(to_totals, to_squares, *_terms(table, ids, counts, values))
-    return table.new_zeros(table.shape).index_add_(0, ids, _scaled(to_terms, values))
+    d_terms = _term_gradients(d_totals, d_squares, *_terms(table, ids, counts, values))
+    return table.new_zeros(table.shape).index_add_(0, ids, _scaled(d_terms, values))
 
 
 @torch.library.impl("pipeline::sparse_sums", "cpu")
@@ -56,18 +56,18 @@ def _sums_on_cpu(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | No
 
 @torch.library.impl("pipeline::sparse_sums_backward", "cpu")
 def _table_gradient_on_cpu(
-    to_totals: Tensor, to_squares: Tensor, table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None
+    d_totals: Tensor, d_squares: Tensor, table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None
 ) -> Tensor:
     from pipeline.backends.torch.kernels import cpu_sparse
 
     found = table.new_zeros(table.shape)
-    gradients = (each.detach().contiguous().numpy() for each in (to_totals, to_squares))
+    gradients = (each.detach().contiguous().numpy() for each in (d_totals, d_squares))
     cpu_sparse.table_gradient(*_checked_arrays(table, ids, counts, values), *gradients, found.numpy())
     return found
 
 
 def _checked_arrays(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> list[Any]:
-    """The kernels check no bounds."""
+    """The operands as numpy arrays, validated because the kernels check no bounds."""
     id_array, count_array = ids.long().contiguous().numpy(), counts.long().contiguous().numpy()
     entries = {len(ids), count_array.sum(), len(ids if values is None else values)}
     if len(entries) > 1 or count_array.min(initial=0) < 0:
@@ -84,7 +84,7 @@ def _(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> tupl
 
 
 @torch.library.register_fake(table_gradient)
-def _(to_totals: Tensor, to_squares: Tensor, table: Tensor, *_: Any) -> Tensor:
+def _(d_totals: Tensor, d_squares: Tensor, table: Tensor, *_: Any) -> Tensor:
     return table.new_empty(table.shape)
 
 
@@ -92,14 +92,14 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
     ctx.save_for_backward(*inputs)
 
 
-def _backward(ctx: Any, to_totals: Tensor, to_squares: Tensor) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, d_totals: Tensor, d_squares: Tensor) -> tuple[Tensor | None, ...]:
     table, ids, _, _ = operands = ctx.saved_tensors
-    to_table = table_gradient(to_totals, to_squares, *operands) if ctx.needs_input_grad[0] else None
-    to_values = None
+    d_table = table_gradient(d_totals, d_squares, *operands) if ctx.needs_input_grad[0] else None
+    d_values = None
     if ctx.needs_input_grad[3]:
-        to_terms = _term_gradients(to_totals, to_squares, *_terms(*operands))
-        to_values = (to_terms * table.index_select(0, ids)).sum(1)
-    return to_table, None, None, to_values
+        d_terms = _term_gradients(d_totals, d_squares, *_terms(*operands))
+        d_values = (d_terms * table.index_select(0, ids)).sum(1)
+    return d_table, None, None, d_values
 
 
 torch.library.impl("pipeline::sparse_sums", "cuda", sparse_sums_by_torch)

@@ -1,4 +1,4 @@
-"""The files that go beside an export, for whoever is to serve it."""
+"""The sidecar files of an export: its signature, and a sample request with its answer."""
 
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ def _sample(signature: Signature, feed: Arrays, answer: Arrays, scalars_as_colum
     }
 
 
-def write_companions(
+def write_sidecars(
     path: Path, signature: Signature, feed: Arrays, answer: Arrays, scalars_as_columns: bool = False
 ) -> None:
     """Write the signature, and a sample that is a valid request both for `/predict` and for `infer`.
