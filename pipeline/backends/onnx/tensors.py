@@ -153,22 +153,6 @@ class OnnxTensorOps(Builder, TensorOps):
     def layer_norm(self, x: Symbol, weight: Symbol, bias: Symbol | None, epsilon: float) -> Symbol:
         return self.node("LayerNormalization", x, weight, bias, epsilon=epsilon)
 
-    def attend(
-        self,
-        queries: Symbol,
-        keys: Symbol,
-        values: Symbol,
-        mask: Symbol,
-        scale: float,
-        drop: float,
-        bias: Symbol | None = None,
-    ) -> Symbol:
-        scores = (queries * scale) @ self.transpose(keys, [0, 1, 3, 2])
-        if bias is not None:
-            scores = scores + bias
-        mixed = self.softmax(scores + self.where(mask, self.constant(0), -1e30)) @ values
-        return mixed * self.reduce("max", self.cast(mask, "float"), -1, keep=True)  # zeros where no key is seen
-
     def translate(self, x: Symbol, table: Mapping[Any, int], default: int) -> Symbol:
         """The number that a table has for each string or integer."""
         keys = "keys_int64s" if x.dtype == INT else "keys_strings"
