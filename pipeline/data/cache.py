@@ -19,7 +19,7 @@ from pipeline.data.spool import Spool
 from pipeline.ir.types import Type
 from pipeline.store.files import write_json
 
-FORMAT = 3
+FORMAT = 4
 
 Encoded = tuple[dict[str, Spool], dict[str, Any]]  # each split's rows, and a report of the pass that JSON can hold
 

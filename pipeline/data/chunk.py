@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pipeline.compiler.schema.data import Reading
 from pipeline.data.errors import CellError, RowLog, in_file
-from pipeline.data.notation import ColumnRule, Notation
+from pipeline.data.notation import ColumnRule, Conventions, Notation
 from pipeline.syntax.diagnostics import Diagnostic
 
 Result = TypeVar("Result")
@@ -27,12 +27,14 @@ class File:
     reading: Reading  # with the file's own format
     rules: Mapping[str, ColumnRule] = field(default_factory=dict)
     has_semicolons: bool = False
+    seen: dict[str, Conventions] = field(default_factory=dict)  # by column, so far
     notations: dict[str, Notation] = field(default_factory=dict, init=False)
 
     def notation(self, column: str) -> Notation:
         if column not in self.notations:
             rule = self.rules.get(column) or ColumnRule(column)
-            self.notations[column] = Notation(self.reading, rule, self.path.parent, self.has_semicolons)
+            seen = self.seen.setdefault(column, Conventions())
+            self.notations[column] = Notation(self.reading, rule, self.path.parent, self.has_semicolons, seen)
         return self.notations[column]
 
 

@@ -129,13 +129,17 @@ class _Sample:
     """A uniform sample of values. Unlike a `Reservoir`, it costs nothing for those that it does not take."""
 
     def __init__(self) -> None:
-        self.values, self._rate, self._random = np.zeros(0, np.float32), 1.0, np.random.default_rng(0)
+        self.values, self.rate, self._random = np.zeros(0, np.float32), 1.0, np.random.default_rng(0)
 
-    def add(self, values: np.ndarray) -> None:
-        self.values = np.concatenate([self.values, self._thinned(values, self._rate)])
+    def add(self, values: np.ndarray, rate: float = 1.0) -> None:
+        """`values` are a sample themselves, taken at this `rate`."""
+        self._lower_rate(min(rate, self.rate))
+        self.values = np.concatenate([self.values, self._thinned(values, self.rate / rate)])
         if len(self.values) > 2 * SAMPLED_VALUES:
-            share = SAMPLED_VALUES / len(self.values)
-            self.values, self._rate = self._thinned(self.values, share), self._rate * share
+            self._lower_rate(self.rate * SAMPLED_VALUES / len(self.values))
+
+    def _lower_rate(self, rate: float) -> None:
+        self.values, self.rate = self._thinned(self.values, rate / self.rate), rate
 
     def _thinned(self, values: np.ndarray, share: float) -> np.ndarray:
         if share == 1 or not len(values):
@@ -151,6 +155,11 @@ class Profiler(ColumnCounts):
 
     def add_numbers(self, column: str, values: np.ndarray) -> None:
         self.samples[column].add(values.reshape(-1))
+
+    def merge(self, other: ColumnCounts) -> None:
+        super().merge(other)
+        for column, sample in other.samples.items() if isinstance(other, Profiler) else ():
+            self.samples[column].add(sample.values, sample.rate)
 
     def to_profile(self, validation: ColumnCounts) -> dict[str, ColumnProfile]:
         """A vocabulary is made from these rows, so only the validation rows show how much is usually unknown."""

@@ -120,8 +120,23 @@ class RowLog:
             raise PipelineError(replace(problem, notes=(*problem.notes, *more), fix=problem.fix or hint))
         self.bad += count
         self.examples += [problem][: EXAMPLES - len(self.examples)]
-        if 1 <= self.budget < self.bad:
+        if not self.allows(self.bad):
             raise self._over_budget()
+
+    def allows(self, bad: int) -> bool:
+        """Whether so many bad rows are within the budget, if that is a count."""
+        return not (self.budget and 1 <= self.budget < bad)
+
+    def merge(self, later: "RowLog") -> None:
+        """Take in the log of later rows, but for its `counts`."""
+        self.read += later.read
+        self.bad += later.bad
+        self.examples += later.examples[: EXAMPLES - len(self.examples)]
+        self.warnings |= later.warnings
+        for reason, count in later.dropped.items():
+            self.drop(reason, count, later.first_dropped.get(reason))
+        for (kind, column), (count, total) in later.substituted.items():
+            self.substitute(kind, column, count, total)
 
     def drop(self, reason: str, count: int, place: str | None = None) -> None:
         if count:

@@ -1,8 +1,8 @@
 """A spec's encoders: kept from a trained model, read from the files that it names, or fitted on its training rows."""
 
 import math
-from collections.abc import Container, Iterator
-from dataclasses import replace
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -12,10 +12,10 @@ from pipeline.compiler.schema.column_names import range_ends
 from pipeline.compiler.schema.inputs import Input, Subwords, Vocabulary
 from pipeline.compiler.spec import Spec
 from pipeline.data.cache import Cache
-from pipeline.data.chunk import Chunk
 from pipeline.data.conventions import with_conventions
 from pipeline.data.encoders import Encoders, OutputClasses, make_encoder
 from pipeline.data.encoders.base import Encoder, Fitted
+from pipeline.data.encoders.statistics import Summary
 from pipeline.data.encoders.subwords import SubwordIds, read_tokenizer
 from pipeline.data.encoders.vocabulary import VocabularyIds, read_words
 from pipeline.data.errors import RowLog
@@ -23,6 +23,7 @@ from pipeline.data.files import open_table
 from pipeline.data.notation import missing_numbers
 from pipeline.data.reader import Reader
 from pipeline.data.shares.passes import converted_rows
+from pipeline.data.shares.tasks import Chunks, Results
 from pipeline.data.splits import files_of, no_training_rows
 from pipeline.ir.graph import Graph
 from pipeline.ir.values import Value
@@ -55,10 +56,13 @@ def _fitted(spec: Spec, encoders: Encoders, limit: int | None) -> Encoders:
     learners = _learners(encoders)
     reader, log = Reader(encoders, learners), RowLog(spec.data.bad_rows)
     rows = 0
-    for split, (count, columns) in converted_rows(spec, "train", reader, _observed, log, limit):
-        rows += count * (split == "train")
-        for name, raw in columns.items():
+    for _, found in converted_rows(spec, "train", reader, _observed, log, limit):
+        rows += found.training_rows
+        for name, raw in found.raw.items():
             learners[name].observe(raw)
+        for name, summaries in found.summaries.items():
+            for whole, part in zip(learners[name].summaries, summaries, strict=True):
+                whole.merge(part)
     if not rows:
         raise no_training_rows(spec, log)
     fitted = {name: encoder.fit() for name, encoder in learners.items() if not encoder.declared.vocabulary_owner}
@@ -91,14 +95,27 @@ def _with_shared_words(inputs: dict[str, Encoder], trained: Container[str] = ())
     return inputs
 
 
-def _observed(reader: Reader, split: str, chunk: Chunk, log: RowLog) -> Iterator[tuple[int, dict[str, list[Value]]]]:
-    """The number of valid rows, and the raw columns of each input that learns from this split."""
-    if split != "train":
-        # A label's classes are a list of what exists, not a statistic, so a rare one counts wherever its rows fall.
-        labels = [name for name, encoder in reader.inputs.items() if encoder.declared.classes == "auto"]
-        reader = Reader(reader.encoders, labels)
-    for valid, raw in reader.pack(chunk, log) if reader.inputs else ():
-        yield len(valid), {name: [raw[column] for column in each.columns] for name, each in reader.inputs.items()}
+@dataclass
+class _Observed:
+    """What some rows teach the encoders, by input."""
+
+    training_rows: int = 0
+    raw: dict[str, list[Value]] = field(default_factory=dict)  # for those that have no `summaries`
+    summaries: dict[str, Sequence[Summary]] = field(default_factory=dict)
+
+
+def _observed(reader: Reader, chunks: Chunks, log: RowLog) -> Results:
+    copies = {name: each.with_fitted() for name, each in reader.inputs.items() if each.summaries}
+    # A label's classes are a list of what exists, not a statistic, so a rare one counts wherever its rows fall.
+    labels = Reader(reader.encoders, [name for name, each in reader.inputs.items() if each.declared.classes == "auto"])
+    for split, chunk in chunks:
+        learning = reader if split == "train" else labels
+        for valid, columns in learning.pack(chunk, log) if learning.inputs else ():
+            raw = {name: [columns[column] for column in each.columns] for name, each in learning.inputs.items()}
+            for name in copies.keys() & raw.keys():
+                copies[name].observe(raw.pop(name))
+            yield split, _Observed(len(valid) * (split == "train"), raw)
+    yield "train", _Observed(summaries={name: each.summaries for name, each in copies.items()})
 
 
 def _require_columns(spec: Spec, encoders: Encoders, graph: Graph) -> None:

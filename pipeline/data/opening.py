@@ -1,5 +1,6 @@
 """Opening data for a model: the splits of a spec, a file to evaluate on, or a file to predict."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from pipeline.compiler.data import label_leaks
 from pipeline.compiler.spec import Spec
 from pipeline.data.batch import Batch
 from pipeline.data.cache import Cache
-from pipeline.data.chunk import KEPT, Chunk
+from pipeline.data.chunk import KEPT
 from pipeline.data.dataset import Dataset
 from pipeline.data.drift import ColumnCounts, ColumnDrift, ColumnProfile, Profile, Profiler
 from pipeline.data.encoders import Encoders
@@ -23,6 +24,7 @@ from pipeline.data.files import find_sources
 from pipeline.data.files.memory import DataSource, source_of
 from pipeline.data.reader import Reader, Rows
 from pipeline.data.shares.passes import converted_rows
+from pipeline.data.shares.tasks import Chunks, RemoteBlocks, Results
 from pipeline.data.splits import SPLITS, files_of, no_training_rows
 from pipeline.data.spool import Spool
 from pipeline.ir.graph import Graph, Pairing
@@ -42,6 +44,16 @@ class Splits:
     warnings: tuple[Diagnostic, ...]  # to be shown: what was left out or filled, and splits that are empty
     bad_rows: int
     profile: Profile = field(default_factory=dict)  # of the training rows
+    # Training rows that other processes hold, each after the count of `train`'s blocks that come before them.
+    remote: Sequence[tuple[int, RemoteBlocks]] = ()
+
+
+@dataclass(frozen=True)
+class _Classes:
+    """The ids that a label has in some training rows."""
+
+    label: str
+    ids: np.ndarray
 
 
 def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None = None) -> Splits:
@@ -51,23 +63,28 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
     for split in SPLITS:
         files_of(spec, split)  # a missing file is reported before any is read
 
+    remote: list[tuple[int, RemoteBlocks]] = []
+
     def encode(spools: dict[str, Spool]) -> dict[str, Any]:
         log, profilers = RowLog(spec.data.bad_rows), {split: Profiler() for split in SPLITS}
-        labels = [name for name in graph.inputs if encoders[name].declared.classes == "auto"]
-        trained = {name: np.zeros(encoders[name].size, bool) for name in labels}
-        for split, batch in converted_rows(spec, "train", reader, encoded, log, limit, profilers):
-            spools[split].add(batch)
-            for name in labels if split == "train" else ():
-                trained[name][batch.arrays.get(name, batch.arrays.get(f"{name}.ids"))] = True
-        for name, has_rows in trained.items():
-            if absent := [quoted(encoders[name].names[id]) for id in np.flatnonzero(~has_rows)]:
+        untrained = {name: np.ones(encoders[name].size, bool) for name in _fitted_labels(reader)}
+        for source in SPLITS:
+            for split, result in converted_rows(spec, source, reader, encoded, log, limit):
+                match result:
+                    case Batch():
+                        spools[split].add(result)
+                    case RemoteBlocks():
+                        remote.append((spools[split].block_count, result))
+                    case Profiler():
+                        profilers[split].merge(result)
+                    case _Classes(label, ids):
+                        untrained[label][ids] = False
+        for name, has_no_rows in untrained.items():
+            if absent := [quoted(encoders[name].names[id]) for id in np.flatnonzero(has_no_rows)]:
                 log.warn(f"no training row has the class {listing(absent)} of `{name}`, so the model cannot learn it")
-        for split in SPLITS[1:]:
-            for _, batch in converted_rows(spec, split, reader, encoded, log, limit, profilers):
-                spools[split].add(batch)
         for spool in spools.values():
             spool.finish()
-        if not len(spools["train"].blocks):
+        if not spools["train"].block_count and not remote:
             raise no_training_rows(spec, log)
         profile = profilers["train"].to_profile(profilers["validation"])
         statistics = _STATISTICS.dump_python((profile, tuple(profilers["test"].against(profile).drift())), mode="json")
@@ -85,7 +102,7 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
         written = {name: each.column_names(name) for name, each in spec.inputs.items()}
         told = list(label_leaks(spec, graph, written))
         warnings += [each for each in label_leaks(spec, graph, columns) if each not in told]
-    for split in SPLITS:
+    for split in SPLITS[1:]:
         if getattr(spec.data, split) and not len(spools[split].blocks):
             message = f"`data.{split}` has no rows, so it is left out"
             warnings.append(Diagnostic(message, spec.locate("data", split), severity="warning"))
@@ -93,7 +110,7 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
     validation = Dataset(spools["validation"]) if len(spools["validation"].blocks) else None
     test = Dataset(spools["test"], drift=drift) if len(spools["test"].blocks) else None
     train = Dataset(spools["train"], spec.data.bucket_by_length)
-    return Splits(train, validation, test, tuple(warnings), report["bad_rows"], profile)
+    return Splits(train, validation, test, tuple(warnings), report["bad_rows"], profile, remote)
 
 
 def _training_history(spec: Spec, encoders: Encoders, graph: Graph) -> int:
@@ -105,11 +122,21 @@ def _training_history(spec: Spec, encoders: Encoders, graph: Graph) -> int:
     return Reader(encoders, inputs).longest_history
 
 
-def _encoded(training_history: int, reader: Reader, split: str, chunk: Chunk, log: RowLog) -> Iterator[Batch]:
-    if split == "train" and training_history != reader.longest_history:
-        reader = copy(reader)
-        reader.longest_history = training_history
-    return reader.encode(chunk, log)
+def _fitted_labels(reader: Reader) -> list[str]:
+    return [name for name, encoder in reader.inputs.items() if encoder.declared.classes == "auto"]
+
+
+def _encoded(training_history: int, reader: Reader, chunks: Chunks, log: RowLog) -> Results:
+    """Batches, the classes of those that are for training, and at the end a `Profiler` for each split."""
+    training_reader, profilers = copy(reader), defaultdict[str, Profiler](Profiler)
+    training_reader.longest_history = training_history
+    for split, chunk in chunks:
+        log.counts = profilers[split]
+        for batch in (training_reader if split == "train" else reader).encode(chunk, log):
+            yield split, batch
+            for name in _fitted_labels(reader) if split == "train" else ():
+                yield split, _Classes(name, np.unique(batch.arrays.get(name, batch.arrays.get(f"{name}.ids", []))))
+    yield from profilers.items()
 
 
 def _stored(diagnostic: Diagnostic) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +22,8 @@ from pipeline.data.errors import RowLog, Substitution, error_subject, in_lists, 
 from pipeline.data.events import as_lists, with_histories
 from pipeline.data.files import open_table, read_chunks
 from pipeline.data.files.memory import DataSource
+from pipeline.data.files.parts import Part
+from pipeline.data.files.table import Table
 from pipeline.data.series import in_time_order, windowed
 from pipeline.data.sorting import sorted_chunks
 from pipeline.ir.graph import Pairing
@@ -56,7 +58,7 @@ class Reader:
 
     def chunks(
         self,
-        paths: Sequence[DataSource],
+        paths: Sequence[DataSource | Part],
         log: RowLog,
         limit: int | None,
         also: Iterable[str] = (),
@@ -74,7 +76,8 @@ class Reader:
         names = list(dict.fromkeys([*names, *also, *dropped]))
 
         def read(log: RowLog) -> Iterator[Chunk]:
-            return _first_rows(read_chunks(paths, self.reading, names, log, self.encoders.rules), limit)
+            tables = (self._table(path, tuple(names)) for path in paths)
+            return _first_rows(read_chunks(tables, self.reading, names, log), limit)
 
         chunks = (_with_values_in(dropped, chunk, log) for chunk in read(log))
         if not series:
@@ -93,10 +96,23 @@ class Reader:
     def _with_lists(self, chunk: Chunk) -> Chunk:
         return replace(chunk, cells={name: as_lists(each, self.longest_history) for name, each in chunk.cells.items()})
 
-    def _series(self, path: DataSource) -> Series | None:
+    def _table(self, source: DataSource | Part, expected: tuple[str, ...]) -> Table:
+        if isinstance(source, Part):
+            return self._open_last(source.path, expected).only(source)
+        return self._open(source, expected)
+
+    def _open(self, path: DataSource, expected: tuple[str, ...]) -> Table:
+        return open_table(path, self.reading, expected, self.encoders.rules)
+
+    @cached_property
+    def _open_last(self) -> Callable[[DataSource, tuple[str, ...]], Table]:
+        """The parts of a file share one reading of its header."""
+        return lru_cache(maxsize=1)(self._open)
+
+    def _series(self, path: DataSource | Part) -> Series | None:
         """The series options, if there are windows or horizons to make. A file may hold them already."""
-        stepped = [column.name for column in self.columns if column.steps]
-        if stepped and not all(map(open_table(path, self.reading, stepped).has, stepped)):
+        stepped = tuple(column.name for column in self.columns if column.steps)
+        if self.reading.series and stepped and not all(map(self._table(path, stepped).has, stepped)):
             return self.reading.series
         return None
 

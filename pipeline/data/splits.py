@@ -1,6 +1,7 @@
 """Which files a spec names, and which rows of its training files are held out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -89,8 +90,11 @@ def _times(chunk: Chunk, rule: Split) -> np.ndarray:
         return times(chunk.cells[rule.time or ""], chunk.notation(rule.time or ""))
 
 
-def held_out_starts(spec: Spec, reader: Reader, limit: int | None) -> dict[str, float]:
+def held_out_starts(
+    spec: Spec, reader: Reader, limit: int | None, sampled_times: Callable[[Split], Reservoir] | None = None
+) -> dict[str, float]:
     """The first held-out time of each split that is by time. Validation comes just before test."""
+    sampled_times = sampled_times or partial(_sampled_times, spec, Reader(reader.encoders, ()), limit)
     starts: dict[str, float] = {}
     rules = spec.data.held_out
     for name, rule in rules.items():
@@ -100,7 +104,7 @@ def held_out_starts(spec: Spec, reader: Reader, limit: int | None) -> dict[str, 
             except CellError as error:
                 refuse(f"`start` {error.message}", spec.locate("data", name, "start"), "Write it as in 2024-01-31.")
         elif rule.time and rule.fraction:
-            ordered = _sampled_times(spec, Reader(reader.encoders, ()), rule, limit)
+            ordered = sampled_times(rule).column(0)
             shares_time = "test" in starts and rules["test"].time == rule.time
             end = int(np.searchsorted(ordered, starts["test"] - rules["test"].gap)) if shares_time else len(ordered)
             count = max(1, round(rule.fraction * len(ordered)))
@@ -108,11 +112,16 @@ def held_out_starts(spec: Spec, reader: Reader, limit: int | None) -> dict[str, 
     return starts
 
 
-def _sampled_times(spec: Spec, reader: Reader, rule: Split, limit: int | None) -> np.ndarray:
+def _sampled_times(spec: Spec, reader: Reader, limit: int | None, rule: Split) -> Reservoir:
     sample, log = Reservoir(1), RowLog(spec.data.bad_rows)
     for chunk in reader.chunks(files_of(spec, "train"), log, limit, also=[rule.time or ""]):
-        sample.add(chunk.valid_rows(lambda rows: _times(rows, rule), log)[1][:, None])
-    return sample.column(0)
+        sample.add(valid_times(chunk, rule, log))
+    return sample
+
+
+def valid_times(chunk: Chunk, rule: Split, log: RowLog) -> np.ndarray:
+    """[rows, 1]."""
+    return chunk.valid_rows(lambda rows: _times(rows, rule), log)[1][:, None]
 
 
 def _matching(chunk: Chunk, rule: Split) -> np.ndarray:

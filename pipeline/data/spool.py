@@ -23,12 +23,13 @@ _BUFFERS_IN_A_READ = 1024  # IOV_MAX
 class Spool:
     """A file of encoded rows. Each block holds its ports' bytes, one port after another.
 
-    `blocks` is the index, [blocks, 1 + ports]: a block's count of samples, then each port's count of items.
+    `blocks` is [blocks, 1 + ports]: a block's count of samples, then each port's count of items.
     """
 
     def __init__(
         self, types: Mapping[str, Type], file: IO[bytes] | None = None, blocks: np.ndarray | None = None
     ) -> None:
+        self.types = types
         self.layout: Layout = layout_of(types)
         by_name = {port.name: port for name, type in types.items() for port in ports(name, type)}
         self._ports = [by_name[name] for name in self.layout]
@@ -40,8 +41,10 @@ class Spool:
         weakref.finalize(self, _discard, self.file)
         self._written = [np.zeros((0, 1 + len(self._ports)), np.int64) if blocks is None else blocks]
         self.finish()
+        self.block_count = len(self.blocks)
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: Batch) -> np.ndarray:
+        """Gives the new blocks' rows of `index`."""
         size = math.ceil(batch.samples / max(1, round(batch.nbytes / BLOCK_BYTES)))
         blocks = [batch.slice(start, start + size) for start in range(0, batch.samples, size)]
         try:
@@ -52,9 +55,18 @@ class Spool:
         except OSError as error:
             fix = "They go to `data.cache` if it is set, and otherwise under TMPDIR. Name a place with more room."
             raise PipelineError(Diagnostic(f"cannot write the encoded rows: {error.strerror}", fix=fix)) from None
-        self._written.append(
-            np.array([[each.samples, *(len(each.arrays[port]) for port in self.layout)] for each in blocks], np.int64)
-        )
+        counts = [[each.samples, *(len(each.arrays[port]) for port in self.layout)] for each in blocks]
+        self._written.append(np.array(counts, np.int64))
+        self.block_count += len(blocks)
+        return self._index(self._written[-1], self.block_count - len(blocks))
+
+    @property
+    def index(self) -> np.ndarray:
+        """[blocks, 3]: each block's number, samples and bytes."""
+        return self._index(self.blocks, 0)
+
+    def _index(self, blocks: np.ndarray, first: int) -> np.ndarray:
+        return np.column_stack([first + np.arange(len(blocks)), blocks[:, 0], blocks[:, 1:] @ self._item_bytes])
 
     def finish(self) -> None:
         """Makes what was added readable."""

@@ -1,12 +1,12 @@
 """A record of the rows that a run trained on, so that `evaluate` never scores them as test rows."""
 
-import zlib
 from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any, Self
 
 from pipeline.compiler.spec import Spec
 from pipeline.data import Dataset
+from pipeline.data.checksums import checksums_of_runs
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 BATCH_SIZE = 8192
@@ -24,13 +24,13 @@ class Fingerprint:
     @classmethod
     def of(cls, spec: Spec, train: Dataset, rows: int | None = None) -> Self:
         """Of the first `rows` training rows, or of all."""
-        remaining = rows = train.rows if rows is None else min(rows, train.rows)
-        checksums: dict[str, int] = {}
-        for batch in train.batches(BATCH_SIZE):
-            for port, array in batch.slice(0, remaining).arrays.items():
-                checksums[port] = zlib.crc32(array.tobytes(), checksums.get(port, 0))
-            if (remaining := remaining - batch.samples) <= 0:
-                break
+        rows = train.rows if rows is None else min(rows, train.rows)
+        if rows == train.rows:
+            checksums = train.checksums
+        else:
+            batches = zip(range(0, rows, BATCH_SIZE), train.batches(BATCH_SIZE), strict=False)
+            [run] = checksums_of_runs((start, batch.slice(0, rows - start)) for start, batch in batches)
+            checksums = run.checksums
         patterns = [spec.data.train] if isinstance(spec.data.train, str) else spec.data.train or []
         test = spec.data.held_out.get("test")
         rule = test.model_dump(mode="json", exclude_defaults=True) if test else {}

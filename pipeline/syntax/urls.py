@@ -7,7 +7,7 @@ import posixpath
 import re
 import stat
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -50,7 +50,7 @@ def as_path(given: str | os.PathLike[str]) -> Path:
 class ObjectPath(_NativePath):
     """An object, or a prefix of objects. It has the methods of `Path` that read, and is written by `upload`."""
 
-    local: Path | None = None  # a copy on disk, which is read in its place
+    open_cached: Callable[[], Any] | None = None  # if set, it does the work of `open_native`
     _listed: Any = None  # its `FileInfo`, if a listing gave it, which saves a request
 
     def __str__(self) -> str:
@@ -114,10 +114,8 @@ class ObjectPath(_NativePath):
 
     def open_native(self) -> Any:
         """A seekable Arrow file. Each read of it is a request."""
-        if self.local:
-            from pyarrow import OSFile
-
-            return OSFile(str(self.local))
+        if self.open_cached:
+            return self.open_cached()
         self.stat()
         with self._request("read") as store:
             return store.open_input_file(self.key)

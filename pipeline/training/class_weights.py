@@ -7,8 +7,6 @@ from pipeline.data import Dataset, Encoders
 from pipeline.ir.graph import Graph
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
 
-COUNTING_BATCH = 4096
-
 
 def class_factors(spec: Spec, graph: Graph, encoders: Encoders, rows: Dataset) -> dict[str, np.ndarray]:
     found = {}
@@ -25,9 +23,7 @@ def class_factors(spec: Spec, graph: Graph, encoders: Encoders, rows: Dataset) -
         elif isinstance(given, list):
             found[label] = np.array(given)
         else:
-            counts = np.sum(
-                [np.bincount(batch.arrays[label], minlength=size) for batch in rows.batches(COUNTING_BATCH)], 0
-            )
+            counts = rows.count_ids(label, size)
             # Each class that occurs weighs the same in all, and a row weighs 1 on average.
             found[label] = counts.sum() / max(1, np.count_nonzero(counts)) / np.maximum(counts, 1)
     return found

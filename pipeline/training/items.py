@@ -1,6 +1,7 @@
 """Fills what retrieval layers store about each item: its count in the training rows, and its vector."""
 
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -46,9 +47,7 @@ class ItemStatistics:
 
     def _count(self) -> None:
         for node, label in _counting_losses(self.graph):
-            counts = np.zeros(self.graph.inputs[label].size)
-            for batch in self.train.batches(BATCH_SIZE):
-                np.add.at(counts, batch.arrays[label], 1)
+            counts = self.train.count_ids(label, self.graph.inputs[label].size)
             self._buffer(node, "counts").copy_(torch.from_numpy(counts))
 
     def update_vectors(self) -> None:
@@ -75,10 +74,20 @@ class ItemStatistics:
             message = f"`{node.name}` needs the input `{min(unread)}` for its item vectors, but no loss depends on it"
             raise PipelineError(Diagnostic(message, node.at, fix="Give it the `items` and the id that the loss has."))
         id_type = self.graph.inputs[layer.id]
-        is_done = np.isin(np.arange(id_type.size), id_type.unknown_ids)
-        found = []
-        for batch in self.train.batches(BATCH_SIZE):
-            ids, rows = np.unique(batch.arrays[layer.id], return_index=True)
-            found.append(batch.take(rows[~is_done[ids]]))
-            is_done[ids] = True
-        return concatenate(found)
+        is_unknown = np.isin(np.arange(id_type.size), id_type.unknown_ids)
+        shares = self.train.map_shares(partial(_first_rows_of_ids, layer.id, is_unknown))
+        found = sorted((each for share in shares for each in share), key=lambda each: each[0])
+        rows = concatenate([batch for _, batch in found])
+        return rows.take(np.unique(rows.arrays[layer.id], return_index=True)[1])
+
+
+def _first_rows_of_ids(
+    port: str, is_skipped: np.ndarray, batches: Iterator[tuple[int, Batch]]
+) -> list[tuple[int, Batch]]:
+    """The batches, with only the rows whose id is new."""
+    is_done, found = is_skipped.copy(), []
+    for start, batch in batches:
+        ids, rows = np.unique(batch.arrays[port], return_index=True)
+        found.append((start, batch.take(rows[~is_done[ids]])))
+        is_done[ids] = True
+    return found

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from pipeline.backends.torch.module import Network
@@ -12,6 +13,7 @@ from pipeline.compiler.sharding import LARGE
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.training import check_training
 from pipeline.data import Dataset, Encoders, Splits
+from pipeline.data.shares.passes import Readers
 from pipeline.ir.graph import Graph
 from pipeline.store.files import write_json
 from pipeline.store.fingerprint import Fingerprint
@@ -23,7 +25,7 @@ from pipeline.store.scores import Scores, figure_text
 from pipeline.store.weights import write_tensors
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.training.calibration import fit_calibration
-from pipeline.training.checkpoint import RunState, require_same_setup
+from pipeline.training.checkpoint import RunState, read_metadata, require_same_setup
 from pipeline.training.class_weights import class_factors
 from pipeline.training.conformal import calibrate_bands
 from pipeline.training.distributed import ProcessGroup
@@ -47,6 +49,7 @@ MOST_INITIAL_ROWS = 10_000  # that a fine-tuned model is scored on before its fi
 CHECKSUM_BATCH, FIRST_BATCHES = 1024, 64
 # What a resumed run may change.
 FREE_OPTIONS = {"epochs", "steps", "checkpoint_every", "compile", "shard"}
+CUTS_TEXT = "text files have parts"  # which decides the order of large data; older checkpoints lack the entry
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ def run_job(
     """
     spec, folder = job.spec, job.folder
     with shared_reading(spec, job.limit, process_group) as reading:
-        initial, encoders = reading.on_main(partial(_set_up, job, display)) or (None, None)
+        initial, encoders = reading.on_main(partial(_set_up, job, reading.readers, display)) or (None, None)
         encoders = Encoders.from_json(process_group.broadcast_object(encoders and encoders.to_json()))
         graph = fitted_graph(spec, encoders)
         advice = check_training(spec, graph)
@@ -102,7 +105,7 @@ def run_job(
     if ensemble and stores_items(graph):
         raise PipelineError(Diagnostic("an `ensemble` cannot be trained with retrieval layers", spec.locate("layers")))
     if ensemble:
-        splits = replace(splits, train=ensemble.with_folds(splits.train))
+        splits = replace(splits, train=ensemble.with_folds(splits.train.replicated()))
     length = RunLength.of(spec.train, splits.train.rows)
     trainer = Trainer(
         ensemble.training_graph() if ensemble else graph,
@@ -119,9 +122,13 @@ def run_job(
     items = ItemStatistics(trainer.network, splits.train)
     items.update()
     state, monitor = _first_state(job, trainer, splits, ensemble), _monitor(spec, graph, trainer, splits)
+    state.setup[CUTS_TEXT] = reading.readers.cuts_text
     if resume_from := process_group.broadcast_object(job.resume_from):
         _resume(spec, resume_from, state, length, display)
-    fingerprint = _start_folder(job, encoders, splits, bool(ensemble)) if process_group.is_main else None
+    scores_by_position = ("test" in spec.data.held_out or ensemble) and not job.is_trial
+    fingerprint = Fingerprint.of(spec, splits.train) if scores_by_position else None
+    if process_group.is_main:
+        _start_folder(job, encoders, fingerprint)
     if spec.train.precision == "tf32" and trainer.device.type == "cpu":
         display.say("`precision: tf32` applies to a GPU alone, so this run trains in float32.")
     if spec.train.shard != "none":
@@ -135,6 +142,8 @@ def run_job(
     Loop(state, splits, monitor, folder.checkpoint, events, display, items, on_evaluation, upload).run()
 
     splits = replace(splits, test=None) if job.is_trial else splits
+    if not splits.validation and not splits.test:
+        splits = replace(splits, train=splits.train.replicated(MOST_TRAINING_ROWS_SCORED))
     if ensemble:
         calibrate_bands(trainer.network, None, display.say)  # it only warns: the members have no band in common
         kept, scores = None, _finish_ensemble(ensemble, graph, trainer, splits, display)
@@ -160,10 +169,11 @@ def _upload(job: Job, process_group: ProcessGroup) -> None:
     process_group.barrier()
 
 
-def _set_up(job: Job, display: Display) -> tuple[InitialWeights | None, Encoders]:
+def _set_up(job: Job, readers: Readers, display: Display) -> tuple[InitialWeights | None, Encoders]:
     """A resumed run has its encoders already, and takes its weights from the checkpoint."""
     if job.resume_from:
         require_same_setup(job.resume_from.checkpoint, _options(job))  # before the data is read, which takes longer
+        readers.cuts_text = read_metadata(job.resume_from.checkpoint)["setup"].get(CUTS_TEXT, False)
         return None, read_encoders(job.resume_from)
     assert job.unfitted_graph
     initial = InitialWeights(job.spec, job.unfitted_graph)
@@ -208,7 +218,7 @@ def _score_before_training(graph: Graph, trainer: Trainer, splits: Splits, displ
     if trained_ensemble(graph):
         network = Network(graph, network.arrays(), optimize=network.optimize).to(trainer.device)
     split = "validation" if splits.validation else "training"
-    rows = splits.validation or splits.train
+    rows = splits.validation or splits.train.replicated(MOST_INITIAL_ROWS)
     scores = score(network, rows, trainer.options, trainer.process_group, most_rows=MOST_INITIAL_ROWS)
     figures = ", ".join(f"{name} {figure_text(value)}" for name, value in scores.figures.items())
     display.say(f"Before the first step, on {scores.rows:,} {split} rows: {figures}")
@@ -265,21 +275,19 @@ def _data_checksums(splits: Splits) -> dict[str, Any]:
         if rows is None:
             continue
         checksum = 0
-        for index, batch in enumerate(rows.batches(CHECKSUM_BATCH)):
+        for batch in islice(rows.batches(CHECKSUM_BATCH), FIRST_BATCHES):
             for _, array in sorted(batch.arrays.items()):
                 checksum = zlib.crc32(array.tobytes(), checksum)
-            key = f"data.{name}" if index < FIRST_BATCHES else f"data.{name} (later rows)"
-            found[key] = f"{rows.rows:,} rows with checksum {checksum:08x}"
+        found[f"data.{name}"] = f"{rows.rows:,} rows with checksum {checksum:08x}"
+        if rows.rows > CHECKSUM_BATCH * FIRST_BATCHES:
+            found[f"data.{name} (all rows)"] = f"checksum {zlib.crc32(repr(rows.checksums).encode()):08x}"
     return found
 
 
-def _start_folder(job: Job, encoders: Encoders, splits: Splits, has_folds: bool) -> Fingerprint | None:
+def _start_folder(job: Job, encoders: Encoders, fingerprint: Fingerprint | None) -> None:
     if not job.resume_from or job.resume_from.path != job.folder.path:
         job.folder.clear()
-    scores_by_position = ("test" in job.spec.data.held_out or has_folds) and not job.is_trial
-    fingerprint = Fingerprint.of(job.spec, splits.train) if scores_by_position else None
     write_setup(job.folder, job.spec, encoders, fingerprint, relative=not job.mirror)
-    return fingerprint
 
 
 def _announce_sharding(state: RunState, folder: RunFolder, display: Display) -> None:

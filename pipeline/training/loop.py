@@ -2,16 +2,17 @@
 
 import math
 import time
-from collections.abc import Callable
-from itertools import islice
+from collections.abc import Callable, Iterable
+from itertools import chain, islice
 from pathlib import Path
 
 import torch
 
-from pipeline.data import Splits
+from pipeline.data import Batch, Splits
 from pipeline.store.history import Evaluation
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.training.checkpoint import RunState
+from pipeline.training.distributed_dataset import DistributedDataset
 from pipeline.training.divergence import require_finite_weights
 from pipeline.training.evaluation import score
 from pipeline.training.events import Events
@@ -95,10 +96,8 @@ class Loop:
         state, done, options, rows = self.state, self.trainer.done, self.options, self.splits.train
         if not options.steps:
             self.display.start_epoch(done.epochs + 1, options.epochs, state.batches * options.batch_size, rows.rows)
-        seed = options.seed if options.shuffle else None
-        batches = rows.batches(options.batch_size, seed, done.epochs, state.batches)
         count = min(self.length.epoch_steps - state.batches, self.length.steps - done.steps)
-        for arrays, samples in self.trainer.feed(islice(batches, count)):
+        for arrays, samples in islice(self._shards(), count):
             # This comes before a step, not after it, so that an epoch's last step is evaluated only once.
             if state.batches and self._validation_is_due():
                 self._evaluate(done.epochs + 1)
@@ -113,6 +112,18 @@ class Loop:
             state.batches = 0
         else:
             self.trainer.optimizers.finish_epoch(done.steps)
+
+    def _shards(self) -> Iterable[tuple[Shard, int]]:
+        """This process's part of each batch that is left of the epoch."""
+        rows, feed = self.splits.train, self.trainer.feed
+        seed = self.options.seed if self.options.shuffle else None
+        order = self.options.batch_size, seed, self.trainer.done.epochs, self.state.batches
+        if isinstance(rows, DistributedDataset):
+            return chain.from_iterable(map(feed, rows.shards(*order)))  # so that no exchange is on `feed`'s thread
+        return feed((self._shard(batch), batch.samples) for batch in rows.batches(*order))
+
+    def _shard(self, batch: Batch) -> Batch:
+        return batch if self.process_group.size == 1 else batch.slice(*self.process_group.shard(batch.samples))
 
     def _ends_early(self) -> bool:
         return self._is_stopped or self.monitor.has_stalled(self.state.history.evaluations)

@@ -1,25 +1,27 @@
-"""How the processes of a run read the data: each reads a share of the files, and all get the encoded rows."""
+"""How the processes of a run read the data: each reads its parts of the files, and keeps their training rows."""
 
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+import numpy as np
 import torch.distributed as dist
 
 from pipeline.compiler.spec import Spec
 from pipeline.data import Dataset, Encoders, Splits, open_splits
 from pipeline.data.shares.local import local_helpers
 from pipeline.data.shares.passes import Readers, can_share
-from pipeline.data.shares.tasks import FileTask, Worker
+from pipeline.data.shares.tasks import Order, Outcome, Worker
 from pipeline.data.splits import SPLITS, files_of
 from pipeline.data.spool import Spool
 from pipeline.ir.graph import Graph
 from pipeline.syntax.diagnostics import PipelineError
 from pipeline.syntax.urls import ObjectPath
 from pipeline.training.distributed import ProcessGroup
+from pipeline.training.distributed_dataset import DistributedDataset
 
 T = TypeVar("T")
 PIECE_BYTES = 16 << 20  # of a file, in one message
@@ -41,19 +43,18 @@ class _Peer:
         dist.recv_object_list(values, self.rank, self.process_group.waiting_group)
         return values[0]
 
-    def start(self, task: FileTask) -> None:
-        self.send(task)
+    def start(self, order: Order) -> None:
+        self.send(order)
         self.is_busy = True
 
-    def finish(self) -> IO[bytes]:
-        file = _received_file(self.receive)
+    def finish(self) -> tuple[Outcome, IO[bytes]]:
         self.is_busy = False
-        return file
+        return self.receive(), _received_file(self.receive)
 
 
 @dataclass(frozen=True)
 class SharedReading:
-    """The main process fits the encoders and opens the splits, and hands the others files to read."""
+    """The main process fits the encoders and opens the splits, and hands the others parts to read."""
 
     process_group: ProcessGroup
     readers: Readers
@@ -74,28 +75,35 @@ class SharedReading:
         return result
 
     def open_splits(self, spec: Spec, encoders: Encoders, graph: Graph, limit: int | None) -> Splits:
-        """The same splits in every process."""
-        splits, group = self.on_main(lambda: open_splits(spec, encoders, graph, limit)), self.process_group
-        if splits:
-            datasets = {name: rows for name in SPLITS if (rows := getattr(splits, name))}
-            indexes = {name: replace(rows, spool=rows.spool.blocks) for name, rows in datasets.items()}
-            if group.size > 1:
-                group.broadcast_object(replace(splits, **indexes))
-                for rows in datasets.values():
-                    _send_file(rows.spool.file, group.broadcast_object)
+        """Every process gets all held-out rows. The training rows stay spread over the processes."""
+        group, spool = self.process_group, Spool(graph.inputs)
+        self.readers.own.spool = None if spec.data.cache else spool  # a cache holds all rows
+        splits = self.on_main(lambda: open_splits(spec, encoders, graph, limit))
+        if splits and group.size == 1:
             return splits
-        indexed = group.broadcast_object(None)
-        received: dict[str, Dataset] = {}
-        for name in SPLITS:
-            if rows := getattr(indexed, name):
-                file = _received_file(lambda: group.broadcast_object(None))
-                received[name] = replace(rows, spool=Spool(graph.inputs, file, rows.spool))
-        return replace(indexed, **received)
+        spool.finish()
+        index = group.broadcast_object(splits and _block_index(splits, group.rank))
+        train = DistributedDataset(
+            splits.train.spool if splits else spool, spec.data.bucket_by_length, index=index, process_group=group
+        )
+        validation = self._broadcast_rows(splits.validation if splits else None, graph)
+        test = self._broadcast_rows(splits.test if splits else None, graph)
+        notes = group.broadcast_object(splits and (splits.warnings, splits.bad_rows, splits.profile))
+        return Splits(train, validation, test, *notes)
+
+    def _broadcast_rows(self, rows: Dataset | None, graph: Graph) -> Dataset | None:
+        broadcast = self.process_group.broadcast_object
+        blocks = broadcast(rows and rows.spool.blocks)
+        if rows:
+            _send_file(rows.spool.file, broadcast)
+        elif blocks is not None:
+            rows = Dataset(Spool(graph.inputs, _received_file(lambda: broadcast(None)), blocks))
+        return rows
 
     def _serve(self, main: _Peer) -> None:
-        while isinstance(order := main.receive(), FileTask):
+        while isinstance(order := main.receive(), Order):
             with tempfile.TemporaryFile(prefix="pipeline-") as file:
-                self.readers.own.run(order, file)
+                main.send(self.readers.own.run(order, file))
                 _send_file(file, main.send)
         if order:
             raise order
@@ -103,7 +111,7 @@ class SharedReading:
     def _dismiss(self, error: PipelineError | None) -> None:
         for peer in self.peers:
             if peer.is_busy:
-                peer.finish().close()
+                peer.finish()[1].close()
             peer.send(error)
 
 
@@ -121,7 +129,17 @@ def shared_reading(spec: Spec, limit: int | None, process_group: ProcessGroup) -
                 sees_all = all(isinstance(path, ObjectPath) or path.is_file() for path in paths)
                 by_rank = process_group.all_gather_object(sees_all)
                 helpers = [peer for peer in peers if by_rank[peer.rank]]
-        yield SharedReading(process_group, Readers(Worker(folder), helpers), peers)
+        yield SharedReading(process_group, Readers(Worker(folder, process_group.rank), helpers), peers)
+
+
+def _block_index(splits: Splits, rank: int) -> np.ndarray:
+    """The `index` of a `DistributedDataset`, from the main process's own blocks and the others'."""
+    own = np.insert(splits.train.spool.index, 0, rank, axis=1)
+    pieces, taken = [], 0
+    for before, remote in splits.remote:
+        pieces += [own[taken:before], np.insert(remote.blocks, 0, remote.rank, axis=1)]
+        taken = before
+    return np.concatenate([*pieces, own[taken:]])
 
 
 def _files(spec: Spec, process_group: ProcessGroup) -> list[Path]:

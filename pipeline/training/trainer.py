@@ -70,23 +70,17 @@ class Trainer:
         labels = dict.fromkeys(label for label, _ in self._class_weights.values())
         self._outputs = [*self._losses, *labels] if labels else None  # None stands for the summed loss
 
-    def feed(self, batches: Iterable[Batch]) -> Iterable[tuple[Shard, int]]:
-        """The arguments of `step` for each batch."""
+    def feed(self, shards: Iterable[tuple[Batch, int]]) -> Iterable[tuple[Shard, int]]:
+        """The arguments of `step`, from this process's shard of each batch and the whole batch's size."""
         if self.options.accumulate > 1:
-            return ((self._micro_batches(each), each.samples) for each in batches)
-        return ahead_on_gpu(self.network, ((self._shard(each), each.samples) for each in batches), self._outputs)
+            return ((self._micro_batches(shard), samples) for shard, samples in shards)
+        arrays = ((shard.arrays if shard.samples else None, samples) for shard, samples in shards)
+        return ahead_on_gpu(self.network, arrays, self._outputs)
 
-    def _shard(self, batch: Batch) -> Mapping[str, Any] | None:
-        if self.process_group.size == 1:
-            return batch.arrays
-        start, stop = self.process_group.shard(batch.samples)
-        return batch.slice(start, stop).arrays if stop > start else None
-
-    def _micro_batches(self, batch: Batch) -> list[Mapping[str, Any]]:
-        start, stop = self.process_group.shard(batch.samples)
+    def _micro_batches(self, shard: Batch) -> list[Mapping[str, Any]]:
         count = self.options.accumulate
-        bounds = sorted({start + (stop - start) * part // count for part in range(count + 1)})
-        return [batch.slice(first, last).arrays for first, last in itertools.pairwise(bounds)]
+        bounds = sorted({shard.samples * part // count for part in range(count + 1)})
+        return [shard.slice(first, last).arrays for first, last in itertools.pairwise(bounds)]
 
     def step(self, batch: Shard, samples: int) -> Tensor:
         """Gives the loss, summed over the batch and still on the device.

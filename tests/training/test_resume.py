@@ -162,7 +162,7 @@ def test_resume_notices_a_change_late_in_the_data(run, monkeypatch):
     run("out", "train.epochs=1")
     lines = Path("train.jsonl").read_text().splitlines(keepends=True)
     Path("train.jsonl").write_text("".join(lines[:80] + lines[:79:-1]))
-    assert "`data.train (later rows)` was" in run("out", "--resume", code=1).err
+    assert "`data.train (all rows)` was" in run("out", "--resume", code=1).err
 
 
 @pytest.mark.parametrize("checks_each_loss", [True, False], ids=["as on the cpu", "as on a gpu"])

@@ -1,18 +1,22 @@
 """Reading in shares gives what one process gives."""
 
 import json
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pytest
+from pyarrow import csv, parquet
 
 from pipeline.compiler.spec import parse_spec
 from pipeline.data import fit_encoders, open_splits
-from pipeline.data.shares import local
+from pipeline.data.files import text
+from pipeline.data.shares import local, passes
 from pipeline.data.shares.passes import Readers
 from pipeline.data.shares.tasks import Worker
 from pipeline.store.model import fitted_graph
 from pipeline.syntax.diagnostics import PipelineError
+from tests.training.launching import WORKERS, torchrun
 from tests.training.project import metrics_of, sets, weights_of
 
 SPEC = """
@@ -31,7 +35,8 @@ SIZES = {"part-0": 150, "part-1": 7, "part-2": 0, "part-3": 300, "part-4": 41, "
 
 
 @pytest.fixture
-def files(tmp_path):
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
     for name, count in SIZES.items():
         rows = [
@@ -51,8 +56,13 @@ def helper(tmp_path_factory):
     helper.end()
 
 
-def read(folder, overrides, helpers):
-    spec = parse_spec(SPEC, overrides, folder)
+def cut_into(monkeypatch, part_bytes):
+    monkeypatch.setattr(passes, "PART_BYTES", part_bytes)
+    monkeypatch.setattr(text, "LEAST_CHUNKS", 0)
+
+
+def read(folder, overrides, helpers, spec=SPEC):
+    spec = parse_spec(spec, overrides, folder)
     with Readers(Worker(folder), helpers).in_use():
         encoders = fit_encoders(spec)
         splits = open_splits(spec, encoders, fitted_graph(spec, encoders))
@@ -74,6 +84,75 @@ def test_uneven_shares_give_the_encoders_rows_and_messages_of_one_process(files,
     before = helper._tasks
     np.testing.assert_equal(read(files, overrides, [helper]), read(files, overrides, []))
     assert helper._tasks >= before + 4
+
+
+def assert_parts_read_as_the_whole(monkeypatch, helper, folder, overrides, spec=SPEC, part_bytes=900):
+    """Sums are rounded otherwise in parts, so the rows are compared with the whole file's up to that."""
+    _, whole_rows, *whole = read(folder, overrides, [], spec)
+    cut_into(monkeypatch, part_bytes)
+    alone, before = read(folder, overrides, [], spec), helper._tasks
+    np.testing.assert_equal(read(folder, overrides, [helper], spec), alone)
+    assert helper._tasks >= before + 4
+    assert alone[2:4] == tuple(whole[:2])
+    for ours, theirs in zip(chain(*alone[1]), chain(*whole_rows), strict=True):
+        for port, array in theirs.items():
+            np.testing.assert_allclose(ours[port], array, atol=1e-6)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("test", ["0.1", "{fraction: 0.1, stratify: label}", "{fraction: 0.1, time: day}"])
+def test_byte_ranges_of_one_file_give_the_rows_and_messages_of_the_whole(files, helper, monkeypatch, ending, test):
+    header, *rows = (files / "part-3.csv").read_text().splitlines()
+    lines = ["\ufeffA title", header, *reversed(rows)]  # so that the wrong rows are in the last part
+    (files / "all.csv").write_text(ending.join(lines), newline="")
+    assert_parts_read_as_the_whole(monkeypatch, helper, files, ["data.train=all.csv", f"data.test={test}"])
+
+
+@pytest.mark.parametrize("format", ["jsonl", "parquet"])
+def test_ranges_and_row_groups_of_other_formats(files, helper, monkeypatch, format):
+    options = csv.ParseOptions(invalid_row_handler=lambda _: "skip")
+    table = csv.read_csv(files / "part-3.csv", parse_options=options)
+    table = table.take(np.arange(len(table))[::-1])
+    parquet.write_table(table, files / "all.parquet", row_group_size=37)
+    (files / "all.jsonl").write_text("".join(json.dumps(row) + "\n\n" for row in table.to_pylist()))
+    assert_parts_read_as_the_whole(monkeypatch, helper, files, [f"data.train=all.{format}"], part_bytes=4000)
+
+
+@pytest.mark.parametrize("part_bytes", [40, 300])
+def test_a_quoted_cell_that_runs_over_a_cut_is_read_once(files, helper, monkeypatch, part_bytes):
+    like_rows = "\n1,2,c1,u1,5,0" * 9
+    rows = [f'{row},1,"c{row % 3}{like_rows * (row % 2)}",u{row},5,{row % 2}' for row in range(20)]
+    (files / "all.csv").write_text("\n".join(["a,b,city,user,day,label", *rows, "oops,1,c1,u1,5,0"]))
+    assert_parts_read_as_the_whole(
+        monkeypatch, helper, files, ["data.train=all.csv", "data.test=0.1"], part_bytes=part_bytes
+    )
+
+
+def test_a_part_knows_the_decimal_marks_that_earlier_parts_have_shown(files, helper, monkeypatch):
+    cut_into(monkeypatch, 500)
+    values = ["1"] * 100 + ["2,5"] + ["1"] * 100 + ["1,250", "1"] * 100
+    rows = [f'"{value}",1,c1,u1,5,{row % 2}' for row, value in enumerate(values)]
+    (files / "all.csv").write_text("\n".join(["a,b,city,user,day,label", *rows]))
+    monkeypatch.setattr("pipeline.data.fitting.with_conventions", lambda spec, encoders, known: encoders)
+    found = read(files, ["data.train=all.csv", "inputs.x.standardize=false"], [helper])
+    assert found[3] == 4  # those of the test files
+    assert {value for batch in found[1][0] for value in batch["x"][:, 0]} <= {1, 2.5, 1.25}
+
+
+def test_too_many_bad_rows_in_all_parts_together_end_the_reading_as_in_one_process(files, helper, monkeypatch):
+    rows = [f"{'oops' if row % 50 == 49 else 1},1,c1,u1,5,{row % 2}" for row in range(200)]
+    (files / "all.csv").write_text("\n".join(["a,b,city,user,day,label", *rows]))
+    cut_into(monkeypatch, 700)
+    messages = []
+    for helpers in ([helper], []):
+        with pytest.raises(PipelineError, match=r"(?s)4 bad rows in 200.*all\.csv:151: row 150") as error:
+            read(files, ["data.train=all.csv", "data.bad_rows=3"], helpers)
+        messages.append(str(error.value))
+    assert messages[0] == messages[1]
+
+
+def test_three_processes_get_their_shards_of_the_batches_of_one_and_keep_a_third_each(files):
+    assert torchrun(3, WORKERS / "spread_rows.py").stdout.count("all agree") == 3
 
 
 def test_a_helpers_wrong_row_is_reported_at_its_line(files, helper):

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from pipeline.compiler.schema.inputs import Input
 from pipeline.data.columns import Column, ColumnKind, SeriesSteps
 from pipeline.data.encoders.ops import EncoderOps
+from pipeline.data.encoders.statistics import Summary
 from pipeline.ir.options import Options
 from pipeline.ir.segments import spans, take_rows
 from pipeline.ir.types import Type
@@ -93,6 +94,14 @@ class Encoder:
 
     def observe(self, raw: Sequence[Value]) -> None:
         raise NotImplementedError
+
+    @cached_property
+    def summaries(self) -> Sequence[Summary]:
+        """The objects that hold all that `observe` has learned.
+
+        With them, each process observes its own rows. Without, the raw columns are sent to the main process.
+        """
+        return ()
 
     def fit(self) -> "Encoder":
         raise NotImplementedError

@@ -104,15 +104,17 @@ class BucketIds(IdEncoder):
         return learns and self.fitted.edges is None
 
     @cached_property
-    def _sample(self) -> Reservoir:
-        return Reservoir(len(self.columns))
+    def summaries(self) -> tuple[Reservoir]:
+        return (Reservoir(len(self.columns)),)
 
     def observe(self, raw: Sequence[Value]) -> None:
-        self._sample.add(rescaled(NUMPY, np.stack([each.data for each in raw], 1), self.declared))
+        [sample] = self.summaries
+        sample.add(rescaled(NUMPY, np.stack([each.data for each in raw], 1), self.declared))
 
     def fit(self) -> Encoder:
         buckets, fill = self.declared.buckets, self.declared.fill
-        columns = [self._sample.column(index) for index in range(len(self.columns))]
+        [sample] = self.summaries
+        columns = [sample.column(index) for index in range(len(self.columns))]
         columns = [values if len(values) else np.zeros(1) for values in columns]
         edges = [_equal_shares(values, buckets) if isinstance(buckets, int) else buckets for values in columns]
         fills = [median(values) if fill == "median" else float(values.mean()) for values in columns]

@@ -1,6 +1,5 @@
 """Inputs that give each category the mean and the standard deviation of a column over its training rows."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -10,6 +9,7 @@ import pyarrow as pa
 from pipeline.data.columns import Column
 from pipeline.data.encoders.base import Encoder
 from pipeline.data.encoders.ops import EncoderOps
+from pipeline.data.encoders.statistics import CategorySums
 from pipeline.data.encoders.vocabulary import VocabularyIds, usual_spelling
 from pipeline.ir.values import Value
 
@@ -47,9 +47,8 @@ class CategoryMoments(VocabularyIds):
         return [] if is_also_known else [(int(is_fallback.sum()), len(is_fallback))]
 
     @cached_property
-    def _sums(self) -> dict[str, np.ndarray]:
-        """For each category: the count of its values, their sum, and the sum of their squares."""
-        return defaultdict(lambda: np.zeros(3))
+    def summaries(self) -> tuple[CategorySums]:
+        return (CategorySums(),)
 
     def observe(self, raw: Sequence[Value]) -> None:
         values = raw[1].data.astype(np.float64)
@@ -57,12 +56,13 @@ class CategoryMoments(VocabularyIds):
         categories = raw[0].data.filter(pa.array(present)).dictionary_encode()
         sums = [np.bincount(categories.indices.to_numpy(), values[present] ** power) for power in range(3)]
         for word, each in zip(categories.dictionary.to_pylist(), np.transpose(sums), strict=True):
-            self._sums[usual_spelling(word)] += each
+            self.summaries[0].add(usual_spelling(word), each)
 
     def fit(self) -> Encoder:
-        words = sorted(filter(None, self._sums))
-        overall = sum(self._sums.values(), np.zeros(3))
-        count, total, squares = np.transpose([*(self._sums[word] for word in words), overall])
+        [sums] = self.summaries
+        words = sorted(filter(None, sums))
+        overall = sum(sums.values(), np.zeros(3))
+        count, total, squares = np.transpose([*(sums[word] for word in words), overall])
         mean = total / np.maximum(count, 1)
         variance = squares / np.maximum(count, 1) - mean**2
         deviation = np.sqrt(np.where(variance > LEAST_RELATIVE_VARIANCE * mean**2, variance, 1))

@@ -59,18 +59,18 @@ class Numbers(Encoder):
         return self.type.shape[0] if len(self.type.shape) == 3 else self.size
 
     @cached_property
-    def _statistics(self) -> tuple[RunningMoments, Reservoir]:
+    def summaries(self) -> tuple[RunningMoments, Reservoir]:
         return RunningMoments(self._features), Reservoir(self._features)
 
     def observe(self, raw: Sequence[Value]) -> None:
         rows = self._table(NUMPY, raw).transpose(0, 2, 1).reshape(-1, self._features)
-        moments, sample = self._statistics
+        moments, sample = self.summaries
         moments.add(rows)
         if self._needs_sample:
             sample.add(rows)
 
     def fit(self) -> Encoder:
-        moments, sample = self._statistics
+        moments, sample = self.summaries
         declared, columns = self.declared, [sample.column(index) for index in range(self._features)]
         means, medians = moments.mean.tolist(), list(map(median, columns))
         is_robust = declared.standardize == "robust"

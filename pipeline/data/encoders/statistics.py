@@ -1,13 +1,21 @@
-"""Streaming statistics of the training rows, in bounded memory."""
+"""Streaming statistics of the training rows, in bounded memory. Those of two parts of the rows can be merged."""
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import Any, Protocol, Self
 
 import numpy as np
 
 SAMPLED_VALUES = 4_000_000
 SAMPLED_ROWS = 100_000
 COUNTED_WORDS = 1_000_000
+
+
+class Summary(Protocol):
+    """A statistic of some rows, which can be pickled."""
+
+    def merge(self, other: Any) -> None:
+        """Take in the same statistic of later rows."""
 
 
 class RunningMoments:
@@ -20,8 +28,14 @@ class RunningMoments:
         rows = rows.astype(np.float64)
         count = (~np.isnan(rows)).sum(0)
         mean = np.nansum(rows, 0) / np.maximum(count, 1)
+        self._include(count, mean, np.nansum((rows - mean) ** 2, 0))
+
+    def merge(self, other: Self) -> None:
+        self._include(other.count, other.mean, other._squares)
+
+    def _include(self, count: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> None:
         shift, share = mean - self.mean, count / np.maximum(self.count + count, 1)
-        self._squares = self._squares + np.nansum((rows - mean) ** 2, 0) + shift**2 * self.count * share
+        self._squares = self._squares + squares + shift**2 * self.count * share
         self.mean, self.count = self.mean + shift * share, self.count + count
 
     @property
@@ -42,18 +56,39 @@ class Reservoir:
         self._cutoff = 1.0
 
     def add(self, rows: np.ndarray) -> None:
-        tickets = self._random.random(len(rows))
+        self._include(rows, self._random.random(len(rows)))
+
+    def merge(self, other: Self) -> None:
+        """The other's tickets are drawn anew, so that to merge a sample of all rows is to add them."""
+        if other._cutoff < self._cutoff:
+            self._lower_cutoff(other._cutoff)
+        self._include(other.rows, self._random.random(len(other.rows)) * other._cutoff)
+
+    def _include(self, rows: np.ndarray, tickets: np.ndarray) -> None:
         self.rows = np.concatenate([self.rows, rows[tickets < self._cutoff]])
         self._tickets = np.concatenate([self._tickets, tickets[tickets < self._cutoff]])
         while len(self.rows) > self._most:
-            self._cutoff *= 0.8
-            kept = self._tickets < self._cutoff
-            self.rows, self._tickets = self.rows[kept], self._tickets[kept]
+            self._lower_cutoff(self._cutoff * 0.8)
+
+    def _lower_cutoff(self, cutoff: float) -> None:
+        kept = self._tickets < cutoff
+        self.rows, self._tickets, self._cutoff = self.rows[kept], self._tickets[kept], cutoff
 
     def column(self, index: int) -> np.ndarray:
         """Sorted, without NaNs."""
         values = self.rows[:, index]
         return np.sort(values[~np.isnan(values)])
+
+
+class CategorySums(dict[str, np.ndarray]):
+    """For each category: the count of its values, their sum, and the sum of their squares."""
+
+    def add(self, category: str, sums: np.ndarray) -> None:
+        self[category] = self.get(category, 0) + sums
+
+    def merge(self, other: Self) -> None:
+        for category, sums in other.items():
+            self.add(category, sums)
 
 
 class WordCounts:
@@ -69,6 +104,9 @@ class WordCounts:
             self._counts[word] += count
         if len(self._counts) > self._most:
             self._counts = Counter(dict(self._counts.most_common(self._most // 2)))
+
+    def merge(self, other: Self) -> None:
+        self.add(other._counts.keys(), other._counts.values())
 
     def commonest(self, min_count: int) -> list[str]:
         """The most frequent words. Ties are in alphabetical order, so the order of the rows does not matter."""

@@ -79,15 +79,15 @@ class VocabularyIds(IdEncoder):
         return self.declared.vocabulary if isinstance(self.declared.vocabulary, Vocabulary) else Vocabulary()
 
     @cached_property
-    def _counts(self) -> list[WordCounts]:
+    def summaries(self) -> Sequence[Any]:
         return [WordCounts(self._options.max_size) for _ in self.columns]
 
     def count_into(self, owner: "VocabularyIds") -> None:
         """Add the words that it observes to another input's."""
-        self._counts = owner._counts
+        self.summaries = owner.summaries
 
     def observe(self, raw: Sequence[Value]) -> None:
-        for counts, column in zip(self._counts, raw, strict=True):
+        for counts, column in zip(self.summaries, raw, strict=True):
             if self.declared.has_tokens:
                 words, times = _counted_tokens(tokens(NUMPY, column, self.declared))
             else:
@@ -95,7 +95,7 @@ class VocabularyIds(IdEncoder):
             counts.add(map(usual_spelling, words), times)
 
     def fit(self) -> Encoder:
-        words = [counts.commonest(self._options.min_count) for counts in self._counts]
+        words = [counts.commonest(self._options.min_count) for counts in self.summaries]
         if not self.declared.has_tokens:
             words = [_without_repeated_wholes(each) for each in words]
         return self.with_fitted(words=[in_order(each) for each in words] if self._closed else words)

@@ -80,14 +80,14 @@ def open_table(
 
 
 def read_chunks(
-    paths: Sequence[DataSource],
+    paths: Iterable[DataSource | Table],
     reading: Reading,
     columns: Sequence[str],
     log: RowLog,
     rules: Mapping[str, ColumnRule] | None = None,
 ) -> Iterator[Chunk]:
     for path in paths:
-        table = open_table(path, reading, columns, rules)
+        table = path if isinstance(path, Table) else open_table(path, reading, columns, rules)
         for chunk in filter(len, table.read(columns, log)):
             log.read += len(chunk)
             for name, cells in chunk.cells.items():
@@ -97,7 +97,7 @@ def read_chunks(
                 if notation.rule.is_date:
                     observe_dates(cells, notation)
             yield chunk
-        for notation in table.file.notations.values():
-            for message in notation.unit_warnings():
-                log.warn(f"{path}: {message}")
+        for name in table.file.seen if table.part.stop is None else ():
+            for message in table.file.notation(name).unit_warnings():
+                log.warn(f"{table.path}: {message}")
         pa.default_memory_pool().release_unused()

@@ -16,7 +16,8 @@ from pipeline.compiler.schema.column_names import folded
 from pipeline.data.cells.scalars import to_mask, trimmed
 from pipeline.data.chunk import KEPT, Chunk
 from pipeline.data.errors import RowLog, file_error
-from pipeline.data.files.table import EMPTY_ROW, TITLE_LINES, Table
+from pipeline.data.files.table import EMPTY_ROW, TITLE_LINES
+from pipeline.data.files.text import TextTable
 from pipeline.syntax.diagnostics import Diagnostic
 
 DELIMITERS = ",;\t|"
@@ -28,7 +29,7 @@ _DIALECTS = (
 )
 
 
-class Delimited(Table):
+class Delimited(TextTable):
     delimiter = ","
     header_lines = 0  # with the title lines above it
 
@@ -72,16 +73,18 @@ class Delimited(Table):
 
     def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]:
         self.file = replace(self.file, has_semicolons=self.delimiter == ";")
-        row, line = 0, self.header_lines
-        with self._text(newline="") as text:
-            for _ in range(self.header_lines):
-                text.readline()
+        cursor = self.part.cursor
+        with self._text_of_part(newline="") as text:
+            rest = itertools.chain(text, self._lines_past_part())
+            if not self.part.start:
+                cursor.lines = len(list(itertools.islice(rest, self.header_lines)))
             while block := text.read(self.chunk_bytes) + text.readline():
+                row, line = cursor.rows, cursor.lines
                 if columns := self._regular(block):
                     used = len(columns[0])
                     starts, widths = np.arange(used), np.full(used, len(columns))
                 else:
-                    columns, starts, widths, used = self._irregular(_lines(block), text, line)
+                    columns, starts, widths, used = self._irregular(_lines(block), rest, line)
                 filled = _any_filled(columns, len(starts)) | (widths > len(columns))
                 cells = {
                     name: columns[position] if name.startswith(KEPT) else trimmed(columns[position])
@@ -97,7 +100,7 @@ class Delimited(Table):
                     log.read += 1
                     log.refuse(self._ragged(chunk, int(index), int(widths[index])))
                 yield chunk.filter(filled & (widths == len(columns)))
-                row, line = row + int(filled.sum()), line + used
+                cursor.rows, cursor.lines = row + int(filled.sum()), line + used
 
     def _regular(self, block: str) -> list[pa.Array] | None:
         """The columns, by Arrow's fast parser, if each line is one whole row."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 from pipeline.compiler.schema.column_names import folded
 from pipeline.data.chunk import KEPT
 from pipeline.data.errors import file_error, quoted
-from pipeline.data.files.table import LineTable
+from pipeline.data.files.text import LineTable
 
 ONE_ON_EACH_LINE = "JSON Lines has one whole object on each line, with no brackets around them or commas between."
 HEAD_BYTES = 100_000

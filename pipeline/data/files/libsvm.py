@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from pipeline.data.batch import offsets_of
-from pipeline.data.files.table import LineTable
+from pipeline.data.files.text import LineTable
 
 _Row = tuple[str, np.ndarray, str | None]
 

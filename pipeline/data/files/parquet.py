@@ -15,25 +15,35 @@ DECODED_BYTES = 4 * CHUNK_BYTES
 
 
 class Parquet(Table):
+    _metadata: pq.FileMetaData | None = None  # so that each part need not read the footer again
+
     def _header(self, expected: Sequence[str]) -> list[str]:
         with self._open() as file:
+            self._metadata = file.metadata
             return file.schema_arrow.names
 
     def _open(self) -> pq.ParquetFile:
         if isinstance(self.path, ObjectPath):  # a request for each few pages would be slow
-            return pq.ParquetFile(self.path.open_native(), pre_buffer=True)
-        return pq.ParquetFile(self.path, buffer_size=CHUNK_BYTES // 16, pre_buffer=False)
+            return pq.ParquetFile(self.path.open_native(), metadata=self._metadata, pre_buffer=True)
+        return pq.ParquetFile(self.path, metadata=self._metadata, buffer_size=CHUNK_BYTES // 16, pre_buffer=False)
+
+    def cuts(self, part_bytes: int) -> list[int]:
+        """Parts of about equally many row groups."""
+        assert self._metadata
+        groups = self._metadata.num_row_groups
+        count = min(groups, self.path.stat().st_size // part_bytes)
+        return [groups * index // count for index in range(1, count)]
 
     def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]:
         names = list(dict.fromkeys(self.names[position] for position in positions.values()))
+        part, cursor = self.part, self.part.cursor
         with self._open() as file:
-            first = 1
-            for group in range(file.num_row_groups):
+            for group in range(file.num_row_groups)[part.start : part.stop]:
                 size = _rows_per_chunk(file.metadata.row_group(group))
                 for rows in file.iter_batches(size, [group], names):
                     cells = {name: decoded(rows[self.names[position]]) for name, position in positions.items()}
-                    yield Chunk.of(self.file, cells, first + np.arange(len(rows)))
-                    first += len(rows)
+                    yield Chunk.of(self.file, cells, cursor.rows + 1 + np.arange(len(rows)))
+                    cursor.rows += len(rows)
 
 
 def _rows_per_chunk(group: pq.RowGroupMetaData) -> int:

@@ -1,26 +1,24 @@
 """What every format shares: opening a file, and finding the spec's columns among its own."""
 
-import codecs
-import io
 import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 
 from pipeline.compiler.schema.column_names import escape_dots, folded
-from pipeline.compiler.schema.data import COMPRESSIONS
 from pipeline.data.cells.scalars import from_python
-from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk, File, row_problem
+from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk, File
 from pipeline.data.errors import RowLog, file_error, in_file, listing, quoted
+from pipeline.data.files.parts import Part
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, closest
-from pipeline.syntax.urls import REQUEST_BYTES, ObjectPath
 
 TITLE_LINES = 50  # in which a header is looked for
 EMPTY_ROW = "in which every cell is empty"
@@ -33,6 +31,7 @@ class Table(ABC):
 
     def __init__(self, file: File, expected: Sequence[str]) -> None:
         self.file, self.path, self.reading = file, file.path, file.reading
+        self.part = Part(self.path)  # what `read` covers
         partitions = _partitions(self.path)
         in_folders = set(map(folded, partitions))
         with self._explained():
@@ -54,6 +53,16 @@ class Table(ABC):
 
     @abstractmethod
     def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]: ...
+
+    def cuts(self, part_bytes: int) -> list[int]:
+        """Where the parts after the first start, for parts of about this size or more."""
+        return []
+
+    def only(self, part: Part) -> Self:
+        """A table that reads one part of this file."""
+        table = copy(self)
+        table.part, table.file = part, replace(self.file, seen=part.cursor.seen)
+        return table
 
     def read(self, columns: Sequence[str], log: RowLog) -> Iterator[Chunk]:
         """Chunks of these columns. One that is named `KEPT + column` is left exactly as the file has it."""
@@ -97,16 +106,6 @@ class Table(ABC):
         notes = (f"Its columns are {_listed(self.names)}.",)
         return Diagnostic(message, in_file(self.path), notes, fix, code="no-column")
 
-    def _bytes(self) -> pa.NativeFile:
-        compression = COMPRESSIONS.get(self.path.suffix.lower())
-        if isinstance(self.path, ObjectPath):
-            return pa.input_stream(self.path.open_native(), compression, REQUEST_BYTES)
-        return pa.input_stream(str(self.path), compression)
-
-    def _text(self, newline: str | None = None) -> io.TextIOWrapper:
-        is_utf8 = codecs.lookup(self.reading.encoding).name == "utf-8"
-        return io.TextIOWrapper(self._bytes(), "utf-8-sig" if is_utf8 else self.reading.encoding, newline=newline)
-
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
@@ -116,38 +115,6 @@ class Table(ABC):
                 fix = "Save it as UTF-8, or set `data.encoding`, as in `cp1252` or `utf-16`."
                 raise file_error(self.path, f"the file is not {self.reading.encoding} text", fix) from None
             raise file_error(self.path, f"cannot read the file: {str(error).splitlines()[0]}") from None
-
-
-class LineTable(Table):
-    """A format with a row on each line."""
-
-    @abstractmethod
-    def _row(self, line: str) -> object:
-        """Raises a ValueError that says what is wrong with the line."""
-
-    @abstractmethod
-    def _cells(self, rows: list, positions: dict[str, int]) -> dict[str, pa.Array]: ...
-
-    def _is_blank(self, line: str) -> bool:
-        return line.isspace()
-
-    def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]:
-        row = number = 0
-        with self._text() as file:
-            while lines := file.readlines(self.chunk_bytes):
-                rows, places = [], []
-                for line in lines:
-                    number += 1
-                    if self._is_blank(line):
-                        continue
-                    row += 1
-                    try:
-                        rows.append(self._row(line))
-                        places.append((row, number))
-                    except ValueError as error:
-                        log.read += 1
-                        log.refuse(row_problem(self.path, row, number, *error.args))
-                yield Chunk.of(self.file, self._cells(rows, positions), *np.array(places, np.int64).reshape(-1, 2).T)
 
 
 def _partitions(path: Path) -> dict[str, str | None]:

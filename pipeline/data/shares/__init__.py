@@ -1,4 +1,5 @@
-"""A pass over the data in which several processes each read a share of the files.
+"""A pass over the data in which several processes each read some parts of the files.
 
-The main process takes their results in file order. So rows, splits, statistics and messages are those of one process.
+The parts depend on the files alone, and their results are merged in file order. So rows, splits, statistics and
+messages are the same for any number of processes.
 """

@@ -13,7 +13,8 @@ from typing import IO
 import pyarrow as pa
 
 from pipeline.compiler.spec import Spec
-from pipeline.data.shares.tasks import FileTask, Worker
+from pipeline.data.shares.passes import parts_of
+from pipeline.data.shares.tasks import Order, Outcome, Worker
 from pipeline.data.splits import files_of
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
@@ -35,20 +36,21 @@ class LocalHelper:
         )
         self._tasks = 0
 
-    def start(self, task: FileTask) -> None:
+    def start(self, order: Order) -> None:
         assert self._process.stdin
         self._tasks += 1
-        self._result.with_suffix(".task").write_bytes(pickle.dumps(task))  # a pipe would block while it starts
+        self._result.with_suffix(".task").write_bytes(pickle.dumps(order))  # a pipe would block while it starts
         with suppress(BrokenPipeError):
             self._process.stdin.write(os.fsencode(self._result.name) + b"\n")
             self._process.stdin.flush()
 
-    def finish(self) -> IO[bytes]:
+    def finish(self) -> tuple[Outcome, IO[bytes]]:
         assert self._process.stdout
-        if not self._process.stdout.readline():
+        try:
+            return pickle.load(self._process.stdout), self._result.open("rb")
+        except (EOFError, pickle.UnpicklingError):
             message = f"a process that reads the data has ended with code {self._process.wait()}"
-            raise PipelineError(Diagnostic(message, fix="To read in one process, set OMP_NUM_THREADS=1."))
-        return self._result.open("rb")
+            raise PipelineError(Diagnostic(message, fix="To read in one process, set OMP_NUM_THREADS=1.")) from None
 
     @property
     def _result(self) -> Path:
@@ -63,12 +65,13 @@ class LocalHelper:
 
 @contextmanager
 def local_helpers(spec: Spec, folder: Path) -> Iterator[list[LocalHelper]]:
-    """One for each further core, as far as the training files are many and large enough."""
+    """One for each further core, as far as the training files are large enough, and have parts."""
     paths = files_of(spec, "train")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else pa.cpu_count()
-    count = min(cores, pa.cpu_count(), len(paths), MOST_PROCESSES)  # Arrow's count follows OMP_NUM_THREADS
+    size = sum(path.stat().st_size for path in paths)
+    count = min(cores, pa.cpu_count(), size // HELPER_BYTES, MOST_PROCESSES)  # Arrow's count follows OMP_NUM_THREADS
     if count > 1:
-        count = min(count, sum(path.stat().st_size for path in paths) // HELPER_BYTES)
+        count = min(count, len(parts_of(spec, paths)))
     with ExitStack() as cleanup:
         helpers = []
         for _ in range(count - 1):
@@ -78,14 +81,15 @@ def local_helpers(spec: Spec, folder: Path) -> Iterator[list[LocalHelper]]:
 
 
 def _serve(folder: Path) -> None:
-    replies = os.dup(sys.stdout.fileno())
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # an encoder from another package may print
     worker = Worker(folder)
     for line in sys.stdin:
         result = folder / line.strip()
         with result.open("wb") as file:
-            worker.run(pickle.loads(result.with_suffix(".task").read_bytes()), file)
-        os.write(replies, b"\n")
+            outcome = worker.run(pickle.loads(result.with_suffix(".task").read_bytes()), file)
+        pickle.dump(outcome, replies)
+        replies.flush()
 
 
 if __name__ == "__main__":

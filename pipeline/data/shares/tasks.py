@@ -1,130 +1,111 @@
-"""What a process does with one file of its share."""
+"""What a process does with one part of a file."""
 
 import pickle
-import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any
+
+import numpy as np
 
 from pipeline.compiler.schema.data import Split
+from pipeline.data.batch import Batch
 from pipeline.data.chunk import Chunk
 from pipeline.data.encoders import Encoders
 from pipeline.data.errors import RowLog
+from pipeline.data.files.parts import Cursor, Part
 from pipeline.data.folds import RandomSplit
 from pipeline.data.reader import Reader
+from pipeline.data.shares.pages import PageCache
 from pipeline.data.splits import split_chunks
+from pipeline.data.spool import Spool
 from pipeline.syntax.diagnostics import PipelineError
 from pipeline.syntax.urls import ObjectPath
 
-Positions = dict[str, Counter[str]]  # for each random split: how many rows it has dealt, by stratum
-Convert = Callable[[Reader, str, Chunk, RowLog], Iterator[Any]]  # a function of a module, so that it can be pickled
-Event = tuple[str, str, Any]  # whom it is for, a method or a split, and the arguments or the value
+Chunks = Iterator[tuple[str, Chunk]]  # each with the name of its split
+Results = Iterator[tuple[str, Any]]  # likewise
+Convert = Callable[[Reader, Chunks, RowLog], Results]  # a function of a module, so that it can be pickled
+Outcome = tuple[Cursor, RowLog] | None  # after a helper has read a part; None if that failed
 
 
 @dataclass(frozen=True)
-class FileTask:
-    """Read one file, split its rows and convert them. Without `convert`, only count them."""
+class Task:
+    """What a pass does with each part: read it, split its rows and convert them."""
 
-    path: Path
-    reader: bytes  # from `pickled_reader`
-    convert: Convert | None
-    split: str  # of the rows that no rule holds out
-    rules: Mapping[str, Split]
-    starts: dict[str, float]
-    positions: Positions = field(default_factory=dict)  # after the files before it
+    reader: Reader
+    convert: Convert
+    split: str = "train"  # of the rows that no rule holds out
+    rules: Mapping[str, Split] = field(default_factory=dict)
+    starts: Mapping[str, float] = field(default_factory=dict)  # of the rules that are by time
+    columns: Sequence[str] = ()  # to read beside the inputs' and the rules'
+    budget: float | None = float("inf")  # of bad rows
+    caches: bool = False  # whether to keep on disk what an object store sends
 
-    def run(self, replay: "Replay") -> Iterator[tuple[str, Any]]:
-        """Each split's name with a result. The count of rows is a single result: the file's `Positions`."""
-        reader, log = _reader(self.reader), replay.log
-        random = {name: RandomSplit(name, rule, self.positions.get(name)) for name, rule in self.rules.items()}
-        chunks = reader.chunks([self.path], log, None, [name for rule in self.rules.values() for name in rule.columns])
-        for split, chunk in split_chunks(chunks, self.rules, self.starts, random, log):
-            split = self.split if split == "train" else split
-            replay.enter(split)
-            for result in self.convert(reader, split, chunk, log) if self.convert else ():
-                yield split, result
-        if not self.convert:
-            yield self.split, {name: each.seen for name, each in random.items()}
+    def run(self, part: Part, log: RowLog) -> Results:
+        columns = [*self.columns, *(name for rule in self.rules.values() for name in rule.columns)]
+        random = {name: RandomSplit(name, rule, part.cursor.positions.get(name)) for name, rule in self.rules.items()}
+        part.cursor.positions = {name: each.seen for name, each in random.items()}
+        chunks = split_chunks(self.reader.chunks([part], log, None, columns), self.rules, self.starts, random, log)
+        named = ((self.split if split == "train" else split, chunk) for split, chunk in chunks)
+        return self.convert(self.reader, named, log)
 
+    def pickled(self) -> bytes:
+        reader = self.reader.encoders.to_json(), list(self.reader.inputs), self.reader.pairings
+        return pickle.dumps(vars(self) | {"reader": reader})
 
-def pickled_reader(reader: Reader) -> bytes:
-    return pickle.dumps((reader.encoders.to_json(), list(reader.inputs), reader.pairings))
-
-
-@lru_cache(maxsize=1)
-def _reader(pickled: bytes) -> Reader:
-    encoders, inputs, pairings = pickle.loads(pickled)
-    return Reader(Encoders.from_json(encoders), inputs, pairings)
+    @classmethod
+    def unpickled(cls, pickled: bytes) -> "Task":
+        fields = pickle.loads(pickled)
+        encoders, inputs, pairings = fields.pop("reader")
+        return cls(Reader(Encoders.from_json(encoders), inputs, pairings), **fields)
 
 
-@dataclass
-class Replay:
-    """The log of a pass, and each split's counts. It takes another process's calls as if they were made here."""
+@dataclass(frozen=True)
+class Order:
+    """A part for a helper to read."""
 
-    log: RowLog
-    counts: Mapping[str, Any] = field(default_factory=dict)
-
-    def enter(self, split: str) -> None:
-        self.log.counts = self.counts.get(split, self.log.counts)
-
-    def results(self, file: IO[bytes]) -> Iterator[tuple[str, Any]]:
-        """Play what `Worker.run` wrote."""
-        with file:
-            while (events := pickle.load(file)) is not None:
-                for target, name, arguments in events:
-                    if target == "result":
-                        yield name, arguments
-                    elif target == "error":
-                        raise arguments
-                    elif target == "read":
-                        self.log.read += arguments
-                    else:
-                        getattr({"pass": self, "log": self.log, "counts": self.log.counts}[target], name)(*arguments)
+    part: Part
+    task: bytes | None  # only with the helper's first part of a pass, since vocabularies can be large
 
 
-class _Recorder:
-    """Stands in for an object whose methods return nothing, and notes the calls."""
+@dataclass(frozen=True)
+class RemoteBlocks:
+    """Training rows that stay in the spool of the process that encoded them."""
 
-    def __init__(self, target: str, events: list[Event], **attributes: Any) -> None:
-        vars(self).update(attributes, _target=target, _events=events)
-
-    def __getattr__(self, name: str) -> Callable[..., None]:
-        return lambda *arguments: self._events.append((self._target, name, arguments))  # type: ignore[attr-defined]
-
-    def __setattr__(self, name: str, increase: int) -> None:
-        """For `log.read += rows`, which stays 0 here."""
-        self._events.append((name, name, increase))  # type: ignore[attr-defined]
+    rank: int
+    blocks: np.ndarray  # as `Spool.index`
 
 
 class Worker:
-    """Runs one process's tasks. An object that it counts is kept on disk, so that the store sends it only once."""
+    """Reads one process's parts. With a `spool`, it keeps their encoded training rows."""
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._copies: dict[str, Path] = {}
+    _task: Task
 
-    def results(self, task: FileTask, replay: Replay) -> Iterator[tuple[str, Any]]:
-        if isinstance(task.path, ObjectPath):
-            if not task.convert and str(task.path) not in self._copies:
-                self._copies[str(task.path)] = Path(tempfile.mkdtemp(dir=self.folder), task.path.name)
-                task.path.download(self._copies[str(task.path)])
-            task.path.local = self._copies.get(str(task.path))
-        return task.run(replay)
+    def __init__(self, folder: Path, rank: int = 0) -> None:
+        self.folder, self.rank = folder, rank
+        self.spool: Spool | None = None
+        self._caches: dict[str, PageCache] = {}
 
-    def run(self, task: FileTask, file: IO[bytes]) -> None:
-        """Write the task's results, its calls to the log and any error, for `Replay.results`."""
-        events: list[Event] = []
-        log = _Recorder("log", events, read=0, counts=_Recorder("counts", events))
+    def results(self, task: Task, part: Part, log: RowLog) -> Results:
+        if isinstance(path := part.path, ObjectPath):
+            if task.caches and str(path) not in self._caches:
+                self._caches[str(path)] = PageCache(path.open_native(), self.folder / f"object-{len(self._caches)}")
+            if cache := self._caches.get(str(path)):
+                path.open_cached = cache.open
+        return task.run(part, log)
+
+    def run(self, order: Order, file: IO[bytes]) -> Outcome:
+        """Pickle the part's results into the file. The main process reads a part that fails again, to report it."""
+        if order.task:
+            self._task = Task.unpickled(order.task)
+        log = RowLog(self._task.budget)
         try:
-            for split, result in self.results(task, cast(Replay, _Recorder("pass", events, log=log))):
-                events.append(("result", split, result))
-                pickle.dump(events, file, pickle.HIGHEST_PROTOCOL)
-                events.clear()
-        except PipelineError as error:
-            events.append(("error", "", error))
-        pickle.dump(events, file, pickle.HIGHEST_PROTOCOL)
+            for split, result in self.results(self._task, order.part, log):
+                if self.spool and split == "train" and isinstance(result, Batch):
+                    result = RemoteBlocks(self.rank, self.spool.add(result))
+                pickle.dump((split, result), file, pickle.HIGHEST_PROTOCOL)
+        except PipelineError:
+            return None
         pickle.dump(None, file)
         file.flush()
+        return order.part.cursor, log

@@ -1,0 +1,43 @@
+"""Parts of a file that can be read on their own."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pipeline.data.notation import Conventions
+
+
+@dataclass
+class Cursor:
+    """What a part must know of the parts before it. Reading the part moves it on."""
+
+    rows: int = 0
+    lines: int = 0
+    overrun: int = 0  # the bytes by which a quoted cell has run on into this part
+    seen: dict[str, Conventions] = field(default_factory=dict)  # by column, in this file
+    positions: dict[str, Counter[str]] = field(default_factory=dict)  # of each random split, in all files
+
+    def reads_as(self, other: "Cursor") -> bool:
+        """Whether a part has the same cells, with the same meaning, from either."""
+        nothing = Conventions()
+        columns = self.seen.keys() | other.seen.keys()
+        same_notation = all(self.seen.get(name, nothing) == other.seen.get(name, nothing) for name in columns)
+        return same_notation and self.overrun == other.overrun
+
+    def advance(self, start: "Cursor", end: "Cursor") -> None:
+        """Move on as another cursor has, over the same part."""
+        self.rows += end.rows - start.rows
+        self.lines += end.lines - start.lines
+        self.overrun, self.seen = end.overrun, end.seen
+        for split, dealt in end.positions.items():
+            self.positions.setdefault(split, Counter()).update(dealt - start.positions.get(split, Counter()))
+
+
+@dataclass(frozen=True)
+class Part:
+    """A range of a Parquet file's row groups, or the lines of a text file that start in a range of its bytes."""
+
+    path: Path
+    start: int = 0
+    stop: int | None = None  # None for the file's last part
+    cursor: Cursor = field(default_factory=Cursor)
