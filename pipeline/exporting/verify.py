@@ -15,6 +15,7 @@ from pipeline.runtime.signature import Field
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
 TOLERANCE = 1e-4  # of |a - b| / (1 + |b|)
+HUGE = 1e30  # from here on, a number in the file matches an infinity in torch
 PERTURBATIONS = 4  # pairs of them, in opposite directions
 
 
@@ -54,15 +55,17 @@ class Reference:
 
 
 def distance(field: Field, got: Arrays, want: Arrays) -> float:
-    """The largest relative difference; infinite where ids or lengths differ."""
+    """The largest relative difference; infinite where ids or lengths differ, or which values are finite."""
     largest = 0.0
     for tensor in field.tensors:
         a, b = got[tensor.name], want[tensor.name]
         if a.shape != b.shape or (tensor.datatype != "FP32" and not np.array_equal(a, b)):
             return np.inf
         if tensor.datatype == "FP32":
-            finite = np.isfinite(b)
-            if not np.isfinite(a[finite]).all() or (np.abs(a[~finite]) < 1e30).any():
+            finite, infinite = np.isfinite(b), np.isinf(b)
+            same_infinities = (a[infinite] * np.sign(b[infinite]) >= HUGE).all()
+            hides_nan = (np.abs(a[np.isnan(b)]) < HUGE).any()
+            if hides_nan or not same_infinities or not np.isfinite(a[finite]).all():
                 return np.inf
             a, b = a[finite], b[finite]
             largest = max(largest, float((np.abs(a - b) / (1 + np.abs(b))).max(initial=0)))
@@ -120,8 +123,8 @@ def verify(
                 apart = distances(output, got, want, trial.samples)
                 spread = np.max([distances(output, other, want, trial.samples) for other in others], axis=0)
                 if (wrong := apart > np.maximum(TOLERANCE, spread)).any():
-                    row = wrong.argmax()
-                    how = "in its ids or lengths" if np.isinf(apart[row]) else f"by {apart[row]:.1e}"
+                    row, gap = wrong.argmax(), apart[wrong][0]
+                    how = "in ids, lengths or which values are finite" if np.isinf(gap) else f"by {gap:.1e}"
                     raise _failure(f"`{output.name}` differs from torch {how}, in row {row + 1} of {trial.name}")
                 unstable += int((apart > TOLERANCE).sum())
                 difference = float(apart[apart <= TOLERANCE].max(initial=0))

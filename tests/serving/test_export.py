@@ -13,7 +13,7 @@ from pipeline.exporting import verify
 from pipeline.exporting.exporter import export_model
 from pipeline.exporting.options import ExportOptions
 from pipeline.runtime.session import RunError, Session
-from pipeline.runtime.signature import NUMPY_TYPES
+from pipeline.runtime.signature import NUMPY_TYPES, Field
 from pipeline.store.weights import write_tensors
 from pipeline.syntax.diagnostics import PipelineError
 from tests.serving.models import PLAIN, assert_same, read_rows, torch_answers, write_model
@@ -105,8 +105,14 @@ def test_a_wrong_graph_is_caught_and_the_old_file_kept(tmp_path, monkeypatch, fa
 def test_a_graph_that_gives_nan_is_caught(tmp_path, monkeypatch):
     monkeypatch.setattr(OnnxNetworkOps, "lookup", lambda ops, table, ids: ops.gather(table, ids) * np.nan)
     spec = "inputs: {word: {type: ids, size: 9}}\nlayers: {out: {op: embedding, input: word, size: 2}}\n"
-    with pytest.raises(PipelineError, match=r"failed verification.*`out` differs from torch"):
+    with pytest.raises(PipelineError, match=r"failed verification.*`out` differs from torch in .* are finite"):
         export_model(write_model(tmp_path, spec), tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize(("found", "passes"), [(-np.inf, True), (-3e38, True), (np.inf, False), (np.nan, False)])
+def test_where_torch_gives_an_infinity_the_file_must_give_the_same(found, passes):
+    got, want = ({"out": np.float32([[1, each]])} for each in (found, -np.inf))
+    assert (verify.distance(Field("out", "dense", "out", (2,)), got, want) == 0) == passes
 
 
 def test_verification_tries_other_batch_sizes_and_lengths(tmp_path, monkeypatch):
