@@ -1,22 +1,24 @@
-"""The command NAME is the function NAME in `commands/NAME.py`, or an entry point: a function or a `Typer`."""
+"""The typer application. A command is a function in `commands/`, or an entry point: a function or a `Typer`."""
 
 import importlib
 import os
-import pkgutil
 import sys
 from collections.abc import Callable
 from importlib.metadata import entry_points, version
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from pipeline.cli import commands
-
-ORDER = [
-    "init", "check", "graph", "run", "tune", "crossvalidate", "evaluate", "compare", "predict", "forecast",
-    "backtest", "export", "vectors", "serve", "convert", "schema",
-]  # fmt: skip
+# By module of `commands/`, in the order of `--help`.
+COMMANDS = {
+    "specs": ["init", "check", "graph", "schema"],
+    "training": ["run", "tune", "crossvalidate"],
+    "scoring": ["evaluate", "compare", "backtest"],
+    "inference": ["predict", "forecast", "vectors"],
+    "deployment": ["export", "serve"],
+}
 CLOSED_PIPE = 141  # what a shell reports for a process that SIGPIPE ended
 
 
@@ -47,15 +49,14 @@ class _CommandGroup(TyperGroup):
 
 
 def _commands(wanted: str | None) -> dict[str, Callable[..., Any]]:
-    """Only the command that is called is imported."""
-    names = [module.name for module in pkgutil.iter_modules(commands.__path__)]
-    if wanted in names:
-        return {wanted: getattr(importlib.import_module(f"{commands.__name__}.{wanted}"), wanted)}
+    """The command that is called, so that only its module is imported; or else all commands."""
+    for module, names in COMMANDS.items():
+        if wanted in names:
+            return {wanted: getattr(importlib.import_module(f"pipeline.cli.commands.{module}"), wanted)}
     plugins = entry_points(group="pipeline.commands")
     if wanted in plugins.names:
         return {wanted: plugins[wanted].load()}
-    found = {name: _commands(name)[name] for name in [*names, *sorted(plugins.names)]}
-    return {name: found[name] for name in [*ORDER, *found] if name in found}
+    return {name: _commands(name)[name] for name in chain(*COMMANDS.values(), sorted(plugins.names))}
 
 
 def _print_version(wanted: bool) -> None:

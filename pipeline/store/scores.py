@@ -55,8 +55,11 @@ def score_table(splits: Mapping[str, Scores]) -> str:
     return aligned(score_rows(splits))
 
 
-def aligned(rows: list[list[str]]) -> str:
-    """A table as text, with its first column to the left and the others to the right."""
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
-    return "\n".join(line for line in lines if line.strip())
+def aligned(rows: list[list[str]], text_columns: int = 1) -> str:
+    """A table as text. The first `text_columns` are aligned left, and the others right."""
+    columns = []
+    for index, cells in enumerate(zip(*rows, strict=True)):
+        pad, width = str.ljust if index < text_columns else str.rjust, max(map(len, cells))
+        columns.append([pad(cell, width) for cell in cells])
+    lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+    return "\n".join(line for line in lines if line)

@@ -1,1 +1,1 @@
-"""One thin module per command. Each imports torch, onnx and pyarrow only inside its function."""
+"""The commands, by subject. `pipeline` imports a function on first use, so `--help` loads no torch."""
