@@ -31,7 +31,7 @@ __all__ = [
     "SpecModule", "backtest", "check", "compare", "crossvalidate", "evaluate", "export", "forecast", "item_vectors",
     "load", "parse", "predict", "serve", "torch_module", "train", "tune",
 ]  # fmt: skip
-_HOMES = {
+_MODULES = {
     "api.batches": ("BatchPredictor",),
     "api.callbacks": ("Callback", "MLflow"),
     "api.comparison": ("compare",),
@@ -54,9 +54,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
+    for module, names in _MODULES.items():
         if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{home}"), name)
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

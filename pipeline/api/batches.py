@@ -49,17 +49,17 @@ class BatchPredictor:
             return predictor.predict(rows).to_arrow()
 
     def schema(self, rows: pa.Schema) -> pa.Schema:
-        """That of the answers for such rows. Spark needs it beforehand."""
+        """The schema of the answers for rows of this schema. Spark needs it beforehand."""
         return self(rows.empty_table()).schema
 
 
 @lru_cache(maxsize=4)
 def _loaded(_id: uuid.UUID, model: str, device: str, threads: int) -> Predictor:
-    """A worker unpickles a copy for each task, and the copies share one session. A new predictor loads its own."""
+    """The predictor that all copies of one `BatchPredictor` share. A worker unpickles a copy for each task."""
     return Predictor(model, device=device, threads=threads)
 
 
 def _with_plain_lists(type: pa.DataType) -> pa.DataType:
-    """Spark has no lists of a fixed size."""
+    """The type without lists of a fixed size, which Spark lacks."""
     is_list = pa.types.is_list(type) or pa.types.is_fixed_size_list(type)
     return pa.list_(_with_plain_lists(type.value_type)) if is_list else type

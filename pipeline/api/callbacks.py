@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Callback:
-    """Override any of its methods. Of several processes, only the first calls them."""
+    """The base class of hooks for `train`. Override any method. Only the main process calls them."""
 
     def on_start(self, spec: Spec, folder: Path) -> None:
         """The spec has passed its check, and no data has been read."""
@@ -43,7 +43,7 @@ AnyCallback = Callback | Callable[[Evaluation], bool | None]  # a function stand
 
 
 class Callbacks(Callback):
-    """Calls several in turn."""
+    """Several callbacks, which are called in order."""
 
     def __init__(self, given: Sequence[AnyCallback]) -> None:
         self.objects = [each for each in given if isinstance(each, Callback)]
@@ -98,24 +98,18 @@ class MLflow(Callback):
         client.log_batch(self.run_id, params=[self._mlflow.entities.Param(*each) for each in settings.items()])
 
     def on_evaluation(self, evaluation: Evaluation) -> None:
-        validation = evaluation.validation.figures if evaluation.validation else {}
-        figures = {"train/loss": evaluation.train_loss} | {
-            f"validation/{name}": each for name, each in validation.items()
-        }
-        self._log(figures, evaluation.step)
+        self._log("train", {"loss": evaluation.train_loss}, evaluation.step)
+        if evaluation.validation:
+            self._log("validation", evaluation.validation.figures, evaluation.step)
 
     def on_end(self, run: "Run") -> None:
         assert run.folder
         for split, scores in run.scores.items():
-            self._log({f"final/{split}/{name}": each for name, each in scores.figures.items()}, 0)
+            self._log(f"final/{split}", scores.figures, 0)
         folder = RunFolder(run.folder)
         if record := RunRecord.read(folder):
-            tags = {
-                "id": record.id,
-                "folder": str(run.folder.resolve()),
-                "data": record.data,
-                "parents": record.parents,
-            }
+            location = str(run.folder.resolve())
+            tags = {"id": record.id, "folder": location, "data": record.data, "parents": record.parents}
             for key, text in _flattened(tags, "pipeline"):
                 self.client.set_tag(self.run_id, key, text)
         for path in [folder.spec, folder.metrics, folder.report, *run.folder.glob(f"{folder.onnx.name}*")]:
@@ -126,14 +120,15 @@ class MLflow(Callback):
     def on_error(self, error: BaseException) -> None:
         self.client.set_terminated(self.run_id, "FAILED" if isinstance(error, Exception) else "KILLED")
 
-    def _log(self, figures: Mapping[str, float], step: int) -> None:
+    def _log(self, prefix: str, figures: Mapping[str, float], step: int) -> None:
         now, metric = int(time.time() * 1000), self._mlflow.entities.Metric
-        metrics = [metric(_key(name), value, now, step) for name, value in figures.items() if math.isfinite(value)]
+        finite = {_key(f"{prefix}/{name}"): value for name, value in figures.items() if math.isfinite(value)}
+        metrics = [metric(key, value, now, step) for key, value in finite.items()]
         self.client.log_batch(self.run_id, metrics)
 
 
 def _key(name: str) -> str:
-    """MLflow allows few other characters in a name."""
+    """The name with `_` for each character that MLflow does not allow."""
     return re.sub(r"[^\w./ -]", "_", name)
 
 

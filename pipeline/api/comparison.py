@@ -19,7 +19,7 @@ _ABSENT = "-"
 
 @dataclass(frozen=True)
 class Comparison:
-    """Each list has an item for each run."""
+    """The result of `compare`. Each list has an item for each run."""
 
     runs: list[str]
     records: list[RunRecord | None]
@@ -30,14 +30,12 @@ class Comparison:
     def has_same_data(self) -> bool:
         """False if the runs are known to have been scored on different rows."""
         sources = {json.dumps([each.data, each.limit]) for each in self.records if each}
-        is_split_alike = not any(key.startswith(("data.validation", "data.test")) for key in self._rules())
-        return len(sources) <= 1 and is_split_alike
+        split_keys = [key for key in self.differences if key.startswith(("data.validation", "data.test"))]
+        return len(sources) <= 1 and all(map(self._differs_only_in_paths, split_keys))
 
-    def _rules(self) -> Iterator[str]:
-        """The differing keys, but for paths: the same file may be in two places."""
-        for key, values in self.differences.items():
-            if key.count(".") > 1 or not all(isinstance(each, str | list) for each in values):
-                yield key
+    def _differs_only_in_paths(self, split_key: str) -> bool:
+        """Paths tell nothing, since the same file may be in two places."""
+        return split_key.count(".") == 1 and all(isinstance(each, str | list) for each in self.differences[split_key])
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -81,7 +79,7 @@ def _figures(folder: RunFolder) -> Iterator[tuple[str, float | None]]:
 
 
 def _differences(values: list[Any], key: str) -> Iterator[tuple[str, list[Any]]]:
-    """A section that only one spec has counts as one difference."""
+    """The dotted keys whose values differ. A section that only one spec has counts as one."""
     sections = [each for each in values if isinstance(each, dict)]
     if len(sections) > 1 and all(isinstance(each, dict | None) for each in values):
         for inner in _keys(sections):
@@ -95,9 +93,16 @@ def _origin(record: RunRecord | None) -> dict[str, str]:
         return {}
     found = {"id": record.id, "started": record.started}
     found |= {f"{split} data": each for split, each in record.data.items()}
-    found |= {"--limit": f"{record.limit:,}"} if record.limit else {}
-    parents = [Path(each["path"] or "").name + (f" ({each['id']})" if each["id"] else "") for each in record.parents]
-    return found | ({"parent": ", ".join(parents)} if parents else {})
+    if record.limit:
+        found["--limit"] = f"{record.limit:,}"
+    if record.parents:
+        found["parent"] = ", ".join(map(_parent_text, record.parents))
+    return found
+
+
+def _parent_text(parent: dict[str, str | None]) -> str:
+    name = Path(parent["path"] or "").name
+    return f"{name} ({parent['id']})" if parent["id"] else name
 
 
 def _score_text(name: str, value: float) -> str:
@@ -105,8 +110,10 @@ def _score_text(name: str, value: float) -> str:
 
 
 def _cell(value: Any) -> str:
-    """A long path keeps its end, and any other value its start."""
-    text = _ABSENT if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    """A value as the text of a cell. A long path keeps its end, and any other value its start."""
+    if value is None:
+        return _ABSENT
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     if len(text) <= WIDEST_CELL:
         return text
     return f"...{text[3 - WIDEST_CELL :]}" if isinstance(value, str) else f"{text[: WIDEST_CELL - 3]}..."

@@ -70,7 +70,7 @@ def crossvalidate(
     """Train a run in `out/fold-N` for each fold of the training rows, which takes the place of `data.test`."""
     spec = load(spec, overrides=overrides)
     folder = default_folder(f"{spec.name}-folds", resume or overwrite) if out is None else Path(out)
-    rule = {"folds": folds} | _dealing(spec, stratify, group)
+    rule = {"folds": folds} | _fold_rule(spec, stratify, group)
     keep = name_list(keep)
     scores, tables = [], []
     with with_tables(spec, {"train": data}, folder) as spec:
@@ -94,8 +94,8 @@ def crossvalidate(
     return CrossValidated(scores, answers, folder)
 
 
-def _dealing(spec: Spec, stratify: Any, group: Any) -> dict[str, Any]:
-    """How rows are dealt into folds: as asked, or else as the spec's own splits deal them."""
+def _fold_rule(spec: Spec, stratify: Any, group: Any) -> dict[str, Any]:
+    """The `stratify` and `group` of the folds: as given, or else those of the spec's own splits."""
     rules = spec.data.held_out.values()
     if not (stratify or group):
         group = next((each.group for each in rules if each.group), None)

@@ -1,4 +1,4 @@
-"""A MODEL, whether an ONNX file, a run folder or a spec, made ready to answer on onnxruntime or on torch."""
+"""Loading an ONNX file, a run folder or a spec for inference, on onnxruntime or on torch."""
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -79,6 +79,7 @@ def require_keepable(keep: Sequence[str], answer_columns: Iterable[str]) -> None
 
 
 def load_source(path: Path, overrides: Sequence[str], purpose: str) -> Model:
+    """Load a run folder or a spec. `purpose` names what cannot do with an ONNX file."""
     if is_onnx(path):
         raise PipelineError(f"{purpose} needs a run folder or a spec, and {path} is an ONNX file")
     return load_model(path, overrides)
@@ -113,7 +114,7 @@ def _session_and_sources(
 def open_engine(
     path: Path, engine: str | None, device: str, overrides: Sequence[str], outputs: Sequence[str] | None = None
 ) -> Engine:
-    """The engine is by default torch, unless the model is an ONNX file."""
+    """Load a model for `engine`, which is by default torch, unless the model is an ONNX file."""
     if engine == "onnx" or (engine is None and is_onnx(path)):
         return onnx_engine(path, device, overrides, outputs)
     return torch_engine(load_source(path, overrides, "the torch engine"), device, outputs)

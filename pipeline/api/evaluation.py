@@ -1,6 +1,5 @@
 """Evaluating a trained model."""
 
-import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ from pipeline.ir.graph import Graph
 from pipeline.store.assessment import Assessment
 from pipeline.store.fingerprint import Fingerprint
 from pipeline.store.model import Model, load_model
-from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError, print_to_stderr
 from pipeline.syntax.overrides import Overrides
 
 IMPORTANCE_ROWS, IMPORTANCE_REPEATS = 10_000, 3
@@ -43,11 +42,11 @@ def evaluate(
     from pipeline.training.evaluation import evaluation_graph, score
     from pipeline.training.memory import reporting_out_of_memory
 
-    place, source = choose_device(device), None if data is None else source_of(data)
+    torch_device, source = choose_device(device), None if data is None else source_of(data)
     if not isinstance(model, Model):
         model = load_model(model, overrides)
     elif overrides:
-        print("warning: `overrides` have no effect on a loaded model; pass its run folder", file=sys.stderr)
+        print_to_stderr("warning: `overrides` have no effect on a loaded model; pass its run folder")
     graph = scored = evaluation_graph(model.graph)
     if not graph.outputs:
         fix = "`pipeline predict` gives its outputs."
@@ -62,8 +61,7 @@ def evaluate(
         if (rule := spec.data.held_out.get("test")) and rule.time and rule.fraction:
             read_limit = None  # the latest of the first rows are training rows
         rows = _test_rows(model, graph, read_limit)
-    for warning in (*rows.warnings, *drift_warnings(rows.drift)):
-        print(warning, file=sys.stderr)
+    print_to_stderr(*rows.warnings, *drift_warnings(rows.drift))
 
     def reread(keep: Sequence[str]) -> Iterator[Rows]:
         if source is None:
@@ -71,10 +69,10 @@ def evaluate(
         return rows_of_files(find_sources(source), encoders, graph, keep, limit)
 
     with reporting_out_of_memory():
-        network = Network(scored, model.weights, optimize=optimize).to(place)
+        network = Network(scored, model.weights, optimize=optimize).to(torch_device)
         assessor = Assessor(model, network, rows, reread, score(network, rows, spec.train, most_rows=limit))
         if importance and not assessor.columns:
-            print(Diagnostic("the model has no column that can be shuffled alone", severity="warning"), file=sys.stderr)
+            print_to_stderr(Diagnostic("the model has no column that can be shuffled alone", severity="warning"))
         columns = [segments] if isinstance(segments, str) else segments
         found = assessor.assess(columns, IMPORTANCE_ROWS if importance else 0, IMPORTANCE_REPEATS)
     return replace(found, drift=rows.drift)

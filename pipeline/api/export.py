@@ -38,11 +38,11 @@ def export(
     storages = [each for each in dict.fromkeys([quantize, precision, compute]) if each and each != "fp32"]
     if len(storages) > 1:
         raise PipelineError(f"weights are stored in either {storages[0]} or {storages[1]}; choose one")
-    natural = TARGETS[compute] if compute else "cpu"
-    target = target or natural
-    if compute and target != natural:
+    fast_target = TARGETS[compute] if compute else "cpu"
+    target = target or fast_target
+    if compute and target != fast_target:
         storing = "--precision fp16" if compute == "fp16" else "--quantize int8"
-        message = f"`--compute {compute}` is for the target `{natural}`, and would only slow a file for `{target}`"
+        message = f"`--compute {compute}` is for the target `{fast_target}`, and would only slow a file for `{target}`"
         raise PipelineError(Diagnostic(message, fix=f"For a smaller file, use `{storing}`."))
     out, rows = Path(out), None if data is None else Path(data)
     if format == "onnx" and not is_onnx(out):

@@ -1,7 +1,6 @@
 """Forecasting the next steps of time series, and backtesting a forecaster."""
 
 import math
-import sys
 from pathlib import Path
 from typing import Literal
 
@@ -23,7 +22,7 @@ from pipeline.serving.backtests import Backtest, run_backtest
 from pipeline.serving.forecasts import Forecaster
 from pipeline.serving.predictions import AnswerBatch, Predictions
 from pipeline.store.model import Model
-from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError, print_to_stderr
 from pipeline.syntax.overrides import Overrides, assignments
 
 
@@ -54,8 +53,7 @@ def forecast(
     later = None if future is None else find_sources(source_of(future))
     batches = forecaster.batches(history, later, log)
     answers = [AnswerBatch({}, forecaster.columns(rows, ready.run(rows))) for rows in batches]
-    for note in (*unused_overrides(overrides, "forecast", but=["data.drop_missing"]), *ready.warnings, *log.close()):
-        print(note, file=sys.stderr)
+    print_to_stderr(*unused_overrides(overrides, "forecast", but=["data.drop_missing"]), *ready.warnings, *log.close())
     files = [each for each in (*history, *(later or ()), *ready.sources) if isinstance(each, Path)]
     return Predictions((), answers, lambda: files)
 
@@ -97,8 +95,7 @@ def backtest(
         log.warn("the spec has no test period to check `start` against, so training may have seen these steps")
     season = season or usual_season(spec.data.series)
     found = run_backtest(forecaster, ready.run, source, log, start=first, stride=stride, season=season)
-    for note in (*unused_overrides(overrides, "backtest"), *log.close()):
-        print(note, file=sys.stderr)
+    print_to_stderr(*unused_overrides(overrides, "backtest"), *log.close())
     return found
 
 

@@ -48,7 +48,7 @@ def make_relative(spec_file: Path, folder: Path) -> None:
 
 
 def _saved(frame: Frame, spec: Spec, folder: Path) -> Path:
-    """The file is named after its contents, so it never replaces the table of an earlier run."""
+    """Save a table as Parquet. The file is named after its contents, so it never replaces an earlier run's."""
     table, buffer = frame.to_arrow(), pa.BufferOutputStream()
     images = {column for name, each in spec.inputs.items() if each.image for column in each.column_names(name)}
     for at, name in enumerate(table.column_names):

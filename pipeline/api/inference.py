@@ -1,6 +1,5 @@
 """Predicting for a file or a table."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from pipeline.data.files.memory import DataSource, Tables, source_of
 from pipeline.runtime.session import RunError
 from pipeline.serving.predictions import AnswerBatch, Predictions
 from pipeline.store.scores import aligned
-from pipeline.syntax.diagnostics import PipelineError
+from pipeline.syntax.diagnostics import PipelineError, print_to_stderr
 from pipeline.syntax.overrides import Overrides, assignments
 
 BATCH_SIZE = 256
@@ -38,19 +37,15 @@ def predict(
     """
     source, overrides = source_of(data), assignments(overrides)
     ready = open_engine(Path(model), engine, device, overrides, outputs and name_list(outputs))
-    answers = answers_of(ready, source, batch_size, keep, _print)
-    for warning in (*unused_overrides(overrides, "predict"), *ready.warnings):
-        _print(warning)
+    answers = answers_of(ready, source, batch_size, keep, print_to_stderr)
+    print_to_stderr(*unused_overrides(overrides, "predict"), *ready.warnings)
     return answers
 
 
-def _print(told: object) -> None:
-    print(told, file=sys.stderr)
-
-
 def answers_of(
-    engine: Engine, source: DataSource, batch_size: int, keep: Sequence[str], tell: Callable[[object], None]
+    engine: Engine, source: DataSource, batch_size: int, keep: Sequence[str], report: Callable[[object], None]
 ) -> Predictions:
+    """The lazy answers for `source`. `report` is called with each note and warning about its rows."""
     keep = name_list(keep)
     for field in engine.outputs:
         require_keepable(keep, [field.name, field.class_name])
@@ -58,19 +53,19 @@ def answers_of(
     def inputs() -> list[Path]:
         return [*(find_files(source) if isinstance(source, Path) else ()), *engine.sources]
 
-    return Predictions(engine.outputs, _AnswerBatches(engine, source, batch_size, keep, tell), inputs)
+    return Predictions(engine.outputs, _AnswerBatches(engine, source, batch_size, keep, report), inputs)
 
 
 @dataclass
 class _AnswerBatches:
-    """Reads and answers the rows each time that it is iterated. The first whole pass tells what it found."""
+    """Reads and answers the rows each time that it is iterated. The first whole pass reports what it found."""
 
     engine: Engine
     source: DataSource
     batch_size: int
     keep: Sequence[str]
-    tell: Callable[[object], None]
-    has_told: bool = False
+    report: Callable[[object], None]
+    has_reported: bool = False
 
     def __iter__(self) -> Iterator[AnswerBatch]:
         engine, done = self.engine, 0
@@ -85,9 +80,10 @@ class _AnswerBatches:
             yield AnswerBatch(arrays, rows.kept, log.counts)
         if not done:
             log.warn(f"{self.source} has no rows")
-        for told in () if self.has_told else _findings(log):
-            self.tell(told)
-        self.has_told = True
+        if not self.has_reported:
+            for finding in _findings(log):
+                self.report(finding)
+            self.has_reported = True
         if not done:
             yield AnswerBatch.none(engine.outputs, self.keep)
 

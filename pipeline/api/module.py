@@ -1,6 +1,5 @@
 """A spec inside the user's own training loop."""
 
-import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -17,7 +16,7 @@ from pipeline.store.fingerprint import Fingerprint
 from pipeline.store.folder import RunFolder, locked
 from pipeline.store.model import Model, fitted_graph, load_model, write_setup
 from pipeline.store.weights import write_tensors
-from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError, print_to_stderr
 from pipeline.syntax.overrides import Overrides
 from pipeline.training.items import ItemStatistics, stores_items
 from pipeline.training.start import InitialWeights
@@ -34,19 +33,19 @@ class SpecModule(Network):
     @cached_property
     def _splits(self) -> Splits:
         splits = open_splits(self.spec, self.encoders, self.graph)
-        for warning in splits.warnings:
-            _say(warning)
+        print_to_stderr(*splits.warnings)
         return splits
 
     def batches(
         self, split: Literal["train", "validation", "test"] = "train", *, epoch: int = 0, size: int | None = None
     ) -> Iterator[Batch]:
-        """Each has `.arrays` and `.samples`. Training rows are shuffled, for each `epoch`, as `pipeline run` does."""
+        """A split's batches, with `.arrays` and `.samples`. Each `epoch` shuffles the training rows as `run` does."""
         rows: Dataset | None = getattr(self._splits, split)
         if rows is None:
             raise PipelineError(Diagnostic(f"the spec has no `data.{split}` rows", self.spec.locate("data")))
         train = self.spec.train
-        return rows.batches(size or train.batch_size, train.seed if split == "train" and train.shuffle else None, epoch)
+        seed = train.seed if split == "train" and train.shuffle else None
+        return rows.batches(size or train.batch_size, seed, epoch)
 
     def update_items(self) -> None:
         """Store each item's count and present vector in the retrieval layers, if there are any. `save` does it too."""
@@ -66,7 +65,7 @@ class SpecModule(Network):
                 write_tensors(target.weights, self.arrays())
 
     def _fingerprint(self) -> Fingerprint | None:
-        """Of the training rows, if `batches` has read them."""
+        """The fingerprint of the training rows, if `batches` has read them."""
         has_read = "_splits" in vars(self) and "test" in self.spec.data.held_out
         return Fingerprint.of(self.spec, self._splits.train) if has_read else None
 
@@ -76,15 +75,14 @@ def torch_module(source: Spec | str | Path, *, overrides: Overrides = (), optimi
     if not isinstance(source, Spec) and Path(source).is_dir():
         return SpecModule(load_model(source, overrides), optimize)
     spec = load(source, overrides=overrides)
-    unfitted = check(spec)
-    initial = InitialWeights(spec, unfitted)
-    encoders = initial.fitted_encoders(None, _say) if spec.data.train else load_encoders(spec, initial.encoders)
+    initial = InitialWeights(spec, check(spec))
+    if spec.data.train:
+        encoders = initial.fitted_encoders(None, print_to_stderr)
+    else:
+        encoders = load_encoders(spec, initial.encoders)
     graph = fitted_graph(spec, encoders)
-    module = SpecModule(Model(spec, graph, initial.weights(graph, encoders, _say), encoders), optimize)
+    weights = initial.weights(graph, encoders, print_to_stderr)
+    module = SpecModule(Model(spec, graph, weights, encoders), optimize)
     if spec.data.train:
         module.update_items()
     return module
-
-
-def _say(message: object) -> None:
-    print(message, file=sys.stderr)

@@ -16,7 +16,7 @@ from pipeline.serving.limits import Limits, RequestError
 from pipeline.serving.predictions import AnswerBatch, Predictions
 from pipeline.serving.rows import RowReader
 from pipeline.serving.validation import validate
-from pipeline.syntax.diagnostics import Diagnostic
+from pipeline.syntax.diagnostics import Diagnostic, print_to_stderr
 from pipeline.syntax.overrides import Overrides, assignments
 
 NO_LIMITS = Limits(**{each.name: sys.maxsize for each in fields(Limits)})
@@ -34,8 +34,7 @@ class Predictor:
         assert self._engine.session
         self._session = session = self._engine.session
         self._reader = RowReader(session.signature.inputs, session.encoders)
-        for warning in session.warnings():
-            print(warning, file=sys.stderr)
+        print_to_stderr(*session.warnings())
 
     @property
     def columns(self) -> list[str]:
@@ -48,21 +47,21 @@ class Predictor:
 
     def predict(self, rows: Tables, *, keep: Sequence[str] = ()) -> Predictions:
         """The answers for one row as a dict, a list of dicts, a table or a file. Drift gives a `DataWarning`."""
-        told: list[object] = []
+        findings: list[object] = []
         if not keep and (batch := self._few_rows([rows] if isinstance(rows, Mapping) else rows)):
             assert batch.counts
             answers = Predictions(self._engine.outputs, [batch], lambda: self._engine.sources)
-            told += batch.counts.warnings()
+            findings += batch.counts.warnings()
         else:
-            answers = answers_of(self._engine, source_of(rows), BATCH_SIZE, keep, told.append)
+            answers = answers_of(self._engine, source_of(rows), BATCH_SIZE, keep, findings.append)
             answers.drift  # noqa: B018  # computes them now, so that errors are raised here
-        for each in told:
+        for each in findings:
             if isinstance(each, Diagnostic) and each.severity == "warning":  # notes are left to the answers' `drift`
                 warnings.warn(each.message, DataWarning, stacklevel=2)
         return answers
 
     def _few_rows(self, rows: Any) -> AnswerBatch | None:
-        """Answer as the server does, without Arrow. None for all else, and for errors, which the other way words."""
+        """The fast path for a short list of dicts, which skips Arrow. None leaves all else to the table reader."""
         if type(rows) is not list or not 0 < len(rows) <= BATCH_SIZE:
             return None
         if not all(isinstance(row, Mapping) and self._reader.keys <= row.keys() for row in rows):
@@ -71,5 +70,5 @@ class Predictor:
             arrays = self._reader.pack([json_row(row) for row in rows])
             validate(self._session.signature, arrays, NO_LIMITS)
             return AnswerBatch(run_by_length(self._session, arrays), {}, self._reader.count(arrays))
-        except (RequestError, RunError, TypeError):
+        except (RequestError, RunError, TypeError):  # the table reader gives the message
             return None

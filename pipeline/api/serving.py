@@ -13,7 +13,7 @@ from pipeline.runtime.session import Session
 from pipeline.runtime.signature import Signature, require_model_name
 from pipeline.serving.forecasts import Forecaster
 from pipeline.serving.limits import Limits
-from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError, print_to_stderr
 from pipeline.syntax.overrides import Overrides, assignments
 
 EXTRAS = ("fastapi", "uvicorn", "prometheus_client")
@@ -48,24 +48,20 @@ def serve(
     name = require_model_name(name or session.signature.name)
     limits = limits or Limits()
     service = Service(session, name, limits, token and token.strip(), _forecaster(session))
-    for warning in (
-        *unused_overrides(overrides, "serve", but=FORECAST_KEYS if service.forecaster else ()),
-        *_unused_limits(session.signature, limits),
-        *session.warnings(),
-    ):
-        print(warning, file=sys.stderr)
+    unused = unused_overrides(overrides, "serve", but=FORECAST_KEYS if service.forecaster else ())
+    print_to_stderr(*unused, *_unused_limits(session.signature, limits), *session.warnings())
     with listen(host, port) as listener:
         where = f"Serving `{name}` on the {'GPU' if session.device == 'cuda' else 'CPU'} at"
         run_server(service, listener, lambda url: print(f"{where} {url} (see /docs)", file=sys.stderr, flush=True))
 
 
 def _forecaster(session: Session) -> Forecaster | None:
-    """The other endpoints work without the packages that reading raw rows or giving quantiles may need."""
+    """The forecaster behind /forecast, if any. A package that only it needs and lacks turns that route off."""
     try:
         return forecaster_of(Interface.of_file(session)) if session.signature.forecast else None
     except PipelineError as error:
         problem = error.diagnostics[0]
-        print(Diagnostic(f"/forecast is off: {problem.message}", fix=problem.fix, severity="warning"), file=sys.stderr)
+        print_to_stderr(Diagnostic(f"/forecast is off: {problem.message}", fix=problem.fix, severity="warning"))
         return None
 
 

@@ -21,7 +21,7 @@ from pipeline.store.folder import RunFolder, default_folder, locked
 from pipeline.store.mirror import mirrored
 from pipeline.store.model import Model
 from pipeline.store.record import RunRecord
-from pipeline.store.scores import Scores, score_table
+from pipeline.store.scores import Scores, aligned, score_rows
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.syntax.overrides import Overrides
 from pipeline.syntax.urls import as_path
@@ -41,15 +41,10 @@ class Run:
     export: ExportReport | None = None
 
     def __str__(self) -> str:
-        lines = [score_table(self.scores)]
-        if self.folder:
-            lines += [
-                "",
-                str(self.export),
-                f"Report:     {RunFolder(self.folder).report}",
-                f"Run folder: {self.folder}",
-            ]
-        return "\n".join(lines)
+        scores = aligned(score_rows(self.scores))
+        if not self.folder:
+            return scores
+        return f"{scores}\n\n{self.export}\nReport:     {RunFolder(self.folder).report}\nRun folder: {self.folder}"
 
 
 def train(

@@ -69,20 +69,19 @@ def tune(
     require_trainable(spec, graph)
     options, monitor, display = require_tunable(spec), Monitor(spec, graph), Display(quiet)
     folder = default_folder(f"{spec.name}-tune", resume) if out is None else Path(out)
-    place = str(choose_device(device))
+    device = str(choose_device(device))
     for name in options.vars:
         if is_override(at := spec.written.value["vars"].value[name].at):
             display.say(Diagnostic(f"this has no effect: the search sets `{name}`", at, severity="warning"))
     with locked(folder):
         _require_free(folder, resume)
-        search = Study(
-            options, spec.train.seed, monitor.maximize, folder / TRIALS, [_without_count(spec, options), limit]
-        )
+        setup = [_without_trial_count(spec, options), limit]
+        search = Study(options, spec.train.seed, monitor.maximize, folder / TRIALS, setup)
         total = trials or options.trials
         while len(search.trials) < total and (values := search.next_values()) is not None:
             number = len(search.trials) + 1
             run = RunFolder(folder / f"trial-{number}")
-            job = Job(spec, run, place, limit=limit, resume_from=run.resume_point, is_trial=True)
+            job = Job(spec, run, device, limit=limit, resume_from=run.resume_point, is_trial=True)
             trial = _run_trial(job, number, values, monitor, quiet)
             search.trials.append(trial)
             search.save()
@@ -104,22 +103,21 @@ def _require_free(folder: Path, resume: bool) -> None:
         raise PipelineError(Diagnostic(f"{folder} already holds a search", fix=fix))
 
 
-def _without_count(spec: Spec, options: Tune) -> dict[str, Any]:
+def _without_trial_count(spec: Spec, options: Tune) -> dict[str, Any]:
     return spec.written.plain() | {"tune": options.model_dump(mode="json", exclude={"trials"})}
 
 
 def _with_values(spec: Spec, values: dict[str, Any]) -> Spec:
-    """They take the place of the values in the file, so a path among them is relative to it as well."""
+    """The spec with these variables, as if its file had them. So a path among them is relative to that file."""
     variables = spec.written.value["vars"]
     changed = {name: Tree.of(escaped(value), variables.value[name].at) for name, value in values.items()}
-    written = replace(
-        spec.written, value=spec.written.value | {"vars": replace(variables, value=variables.value | changed)}
-    )
+    variables = replace(variables, value=variables.value | changed)
+    written = replace(spec.written, value=spec.written.value | {"vars": variables})
     return build_spec(written, (), spec.folder, spec.name)
 
 
 def _run_trial(job: Job, number: int, values: dict[str, Any], monitor: Monitor, quiet: bool) -> Trial:
-    """Values that make a wrong, diverging or huge network fail their trial alone. Any other error ends the search."""
+    """Train one trial. A wrong, diverging or huge network fails it, and any other error ends the search."""
     try:
         spec = _with_values(job.spec, values)
         job = replace(job, spec=spec, unfitted_graph=check(spec))
@@ -130,9 +128,8 @@ def _run_trial(job: Job, number: int, values: dict[str, Any], monitor: Monitor, 
     except (Diverged, OutOfMemory) as error:
         return Trial(number, values, None, error.diagnostics[0].message)
     if "validation" not in result.scores:
-        raise PipelineError(
-            Diagnostic("there are no validation rows to compare trials on", spec.locate("data", "validation"))
-        )
+        at = spec.locate("data", "validation")
+        raise PipelineError(Diagnostic("there are no validation rows to compare trials on", at))
     value = monitor.value(result.scores["validation"])
     if not math.isfinite(value):
         return Trial(number, values, None, f"`{monitor.name}` is undefined")

@@ -8,6 +8,8 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Scores:
+    """The losses and metrics of a model on some rows."""
+
     rows: int
     losses: dict[str, float]  # of each loss layer, per sample
     metrics: dict[str, float]  # NaN where one is undefined
@@ -19,21 +21,16 @@ class Scores:
 
     @property
     def figures(self) -> dict[str, float]:
-        """What is shown: the loss, if there is one, and the metrics."""
+        """The total loss, if there is one, and the metrics."""
         return ({"loss": self.loss} if self.losses else {}) | self.metrics
 
     def to_json(self) -> dict[str, Any]:
-        total = finite_or_none({"loss": self.loss})
-        return {
-            "rows": self.rows,
-            **total,
-            "losses": finite_or_none(self.losses),
-            "metrics": finite_or_none(self.metrics),
-        }
+        losses, metrics = finite_or_none(self.losses), finite_or_none(self.metrics)
+        return {"rows": self.rows, **finite_or_none({"loss": self.loss}), "losses": losses, "metrics": metrics}
 
 
 def finite_or_none(figures: Mapping[str, float]) -> dict[str, float | None]:
-    """JSON has no NaN."""
+    """The figures for JSON, which has no NaN or infinity."""
     return {name: value if math.isfinite(value) else None for name, value in figures.items()}
 
 
@@ -49,10 +46,6 @@ def score_rows(splits: Mapping[str, Scores]) -> list[list[str]]:
     names = dict.fromkeys(name for column in columns for name in column)
     rows = [[name, *(figure_text(column.get(name, math.nan)) for column in columns)] for name in names]
     return [["", *splits], *rows, ["rows", *(f"{each.rows:,}" for each in splits.values())]]
-
-
-def score_table(splits: Mapping[str, Scores]) -> str:
-    return aligned(score_rows(splits))
 
 
 def aligned(rows: list[list[str]], text_columns: int = 1) -> str:

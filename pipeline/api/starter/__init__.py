@@ -21,7 +21,7 @@ from pipeline.data.errors import file_error
 from pipeline.data.files import find_files
 from pipeline.data.survey import survey
 from pipeline.store.files import require_not_input, write_text
-from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError, print_to_stderr
 from pipeline.syntax.tree import Tree
 
 
@@ -65,8 +65,7 @@ def init_spec(
     text = "\n".join(lines) + "\n"
     graph = check(parse_spec(text, folder=out.parent, name=str(out)))
     write_text(out, text, sources)
-    for warning in (*graph.warnings, *notes):
-        print(warning, file=sys.stderr)
+    print_to_stderr(*graph.warnings, *notes)
     return out
 
 
@@ -89,5 +88,5 @@ def _data_options(overrides: Sequence[str]) -> Tree:
         if not assignment.startswith("data."):
             raise PipelineError(f"`init` sets only keys of `data`, as in data.encoding=cp1252, and not `{assignment}`")
         if assignment.partition("=")[0].strip() == "data.train":
-            print(Diagnostic("`--set data.train` has no effect: DATA names it", severity="warning"), file=sys.stderr)
+            print_to_stderr(Diagnostic("`--set data.train` has no effect: DATA names it", severity="warning"))
     return with_overrides({}, overrides)
