@@ -1,4 +1,4 @@
-"""A first spec for a table. Each kind of spec has a module here, with a function that gives its lines."""
+"""A starter spec for a table. Each kind of spec has a module here, with a function that gives its lines."""
 
 import os
 import sys

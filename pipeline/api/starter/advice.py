@@ -1,4 +1,4 @@
-"""What `init` notices about a table: uneven classes, and rows that a random split would flatter."""
+"""What `init` notices about a table: uneven classes, and rows for which a random split would overstate the scores."""
 
 import re
 from collections.abc import Iterator

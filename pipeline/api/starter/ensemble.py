@@ -1,22 +1,13 @@
-"""The default first spec: an ensemble of small networks over embeddings of the numbers."""
+"""The default starter spec: an ensemble of small networks over embeddings of the numbers."""
 
 import math
-import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from pipeline.api.starter.writing import (
-    SurveyedTable,
-    data_section,
-    entries,
-    heading,
-    metric_layers,
-    split_comments,
-    target_input,
-)
+from pipeline.api.starter.writing import InputTemplate, NamedInput, SurveyedTable, entries, entry, inputs_by_role
 from pipeline.compiler.schema.column_names import escape_dots
 from pipeline.data.survey import ColumnGuess, Survey
-from pipeline.syntax.writer import dump
 
 FEWEST_ROWS = 50  # with fewer, a fold is too small to tell when its member should stop
 STEPS, BATCH_SIZE = 3000, 128
@@ -29,16 +20,14 @@ WIDE = 700  # inputs of the first layer, from which the members are half as wide
 _SCALED = {"fill": "median", "standardize": "robust"}
 _RANKED = {"fill": "median", "quantiles": 64}
 _COUNTED = {"vocabulary": {"min_count": 2, "max_size": MOST_IDS}}
-# For each role that has an input for each column: the input's name, its type, its options and its comment.
-_SEPARATE: dict[str, tuple[str, str, dict[str, Any], str]] = {
+_NON_NUMERIC: dict[str, InputTemplate] = {
+    "category": ("categories", "sparse", _COUNTED, "Rare, new and missing values share an id."),
     "date": ("date", "dense", _RANKED, "A date after the last training row counts as the time of that row."),
     "text": ("words", "sparse", {"tokenize": "words", **_COUNTED}, "In any order."),
     "tags": ("tags", "sparse", _COUNTED, "Several values in a cell."),
     "vector": ("vector", "dense", _SCALED, ""),
 }
 _PLAIN_ROLES = {"number", "amount", "category", "date"}
-
-NamedInput = tuple[str, str, dict[str, Any]]  # its name, its comment and its options
 
 
 def why_no_ensemble(found: Survey) -> str | None:
@@ -55,17 +44,16 @@ def table_ensemble(table: SurveyedTable) -> Iterator[str]:
     """The lines of the spec."""
     found = table.survey
     inputs = list(_inputs(found.guesses))
-    yield from heading(found)
+    yield from table.heading()
     hidden = 128 if sum(map(_width, found.guesses)) < WIDE else 64
     yield f"\nvars: {{hidden: {hidden}, folds: 6}}  # to try others: --set hidden={2 * hidden}\n\ninputs:"
     for name, comment, declared in inputs:
         yield from _input_lines(name, comment, declared)
-    yield from target_input(found)
+    yield from table.target_input()
     yield "\nlayers:"
     yield from _model(found, inputs)
-    yield from metric_layers(found)
-    yield from data_section(table, {}, "")
-    yield from split_comments(table)
+    yield from table.metric_layers()
+    yield from table.data_section({})
     yield from _train(found)
 
 
@@ -89,24 +77,19 @@ def _inputs(guesses: Sequence[ColumnGuess]) -> Iterator[NamedInput]:
         yield "flags", "Numbers that have two values.", {"type": "dense", "from": flags, **_SCALED}
     if gaps := columns([each for each in numeric if each.has_missing]):
         yield "gaps", "1 where a number is missing.", {"type": "dense", "from": gaps, "fill": "indicator"}
-    if categories := columns([each for each in guesses if each.role == "category"]):
-        comment = "Rare, new and missing values share an id."
-        yield "categories", comment, {"type": "sparse", "from": categories, **_COUNTED}
-    for role, (name, type, options, comment) in _SEPARATE.items():
-        same = [guess for guess in guesses if guess.role == role]
-        for number, each in enumerate(same, 1):
-            own = {"date": _date_parts(each)} if role == "date" else each.options
-            declared = {"type": type, "from": escape_dots(each.column), **own, **options}
-            yield (f"{name}_{number}" if len(same) > 1 else name), comment * (number == 1), declared
+    yield from inputs_by_role([_with_date_parts(each) for each in guesses], _NON_NUMERIC)
 
 
-def _date_parts(guess: ColumnGuess) -> list[str]:
+def _with_date_parts(guess: ColumnGuess) -> ColumnGuess:
+    """A date column with the parts that the ensemble reads: always the elapsed time, and the day for the month."""
+    if guess.role != "date":
+        return guess
     cycles = ["day_of_year" if part == "month" else part for part in guess.options["date"] if part != "elapsed"]
-    return ["elapsed", *cycles]
+    return replace(guess, options={"date": ["elapsed", *cycles]})
 
 
 def _input_lines(name: str, comment: str, declared: dict[str, Any]) -> Iterator[str]:
-    """`ranks` takes its columns from `numbers` by a YAML anchor, so that a column is taken out in one place."""
+    """An input's lines. `ranks` takes the columns of `numbers` by a YAML anchor, so they are edited in one place."""
     if name == "ranks":
         lines = entries({name: declared | {"from": "numbers"}}, comment)
         return (line.replace("from: numbers", "from: *numbers") for line in lines)
@@ -130,7 +113,7 @@ def _model(found: Survey, inputs: Sequence[NamedInput]) -> Iterator[str]:
         cost |= {"op": "squared_error", "gradient_scale": float(f"{deviation**-2:.3g}")}
         remark = "`by`, `plus` and `gradient_scale` (1 / by²) make training the same in any units."
     yield "  # Each member learns from all folds of the rows but one. That one stops it, and gives the scores."
-    yield textwrap.indent(dump({"prediction": model | {"hidden": "$hidden", "folds": "$folds"}}).rstrip("\n"), "  ")
+    yield entry("prediction", model | {"hidden": "$hidden", "folds": "$folds"})
     yield from entries({"cost": cost}, remark)
 
 

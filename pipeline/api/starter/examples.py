@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.api.starter.writing import refuse_existing
 from pipeline.compiler.spec import load_spec
-from pipeline.store.files import staged
+from pipeline.store.files import files_matching, staged
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
 
 _PACKAGE = Path(__file__).parents[2]
@@ -24,11 +24,10 @@ def copy_example(name: str, folder: str | Path = ".", force: bool = False) -> Pa
     if not (spec := examples().get(name.removesuffix(".yaml"))):
         raise PipelineError(Diagnostic(f"there is no example `{name}`", fix=suggest(name, examples(), most=100)))
     root = spec.parent
-    named = [
-        path for text in _texts(load_spec(spec).resolved()) if text.startswith("data/") for path in root.glob(text)
-    ]
+    patterns = [text for text in _texts(load_spec(spec).resolved()) if text.startswith("data/")]
+    named = [path for pattern in patterns for path in root.glob(pattern)]
     credits = [path for path in root.glob("data/*.md") if any(each.name in path.read_text("utf-8") for each in named)]
-    files = [spec, *credits, *(file for path in named for file in [path, *path.rglob("*")] if file.is_file())]
+    files = [spec, *credits, *(file for path in named for file in files_matching(path) if file.is_file())]
     copies = {file: Path(folder, file.relative_to(root)) for file in files}
     changed = {
         file: copy for file, copy in copies.items() if not copy.is_file() or copy.read_bytes() != file.read_bytes()

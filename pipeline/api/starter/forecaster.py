@@ -1,13 +1,12 @@
-"""A first spec that forecasts time series."""
+"""A starter spec that forecasts time series."""
 
 import math
-import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from pipeline.api.starter.writing import SurveyedTable, data_section, entries
+from pipeline.api.starter.writing import SurveyedTable, entries, entry
 from pipeline.compiler.data import with_overrides
 from pipeline.compiler.schema.column_names import escape_dots, folded
 from pipeline.compiler.schema.data import SECONDS, Reading, Series
@@ -19,7 +18,6 @@ from pipeline.data.survey import ColumnGuess, Survey
 from pipeline.data.time_steps import usual_season
 from pipeline.syntax.diagnostics import PipelineError, suggest
 from pipeline.syntax.templates import escaped
-from pipeline.syntax.writer import dump
 
 SERIES_KEYS = ("series", "validation", "test")  # of `data`
 TRAINING_STEPS = 1000
@@ -91,8 +89,9 @@ def _only_date(found: Survey, path: Path) -> str:
 
 
 def _planned(guess: SeriesGuess, time: str, known: list[str], task: ForecastTask, season: int, path: Path) -> _Plan:
-    """Each held-out period is at least two horizons long, and a window takes at most half of what is left.
+    """Choose the window and the held-out shares.
 
+    Each held-out period is at least two horizons long, and a window takes at most half of what is left.
     Errors vary with the time of year, so the band is calibrated on a whole year where there are four.
     """
     horizon, length = task.horizon, min(guess.steps, guess.rows // guess.count)
@@ -123,7 +122,7 @@ def _features(found: Survey, plan: _Plan) -> list[ColumnGuess]:
 
 
 def _days(series: SeriesGuess) -> float:
-    """From the first date to the last; 0 if the times are numbers."""
+    """The days from the first date to the last; 0 if the times are numbers."""
     times = list(map(seconds, series.dates)) or [0]
     return (max(times) - min(times)) / SECONDS["d"]
 
@@ -157,10 +156,10 @@ def _step_inputs(found: Survey, plan: _Plan) -> Iterator[tuple[str, dict[str, An
         yield "calendar", {"type": "sparse", "from": escape_dots(plan.time), "date": parts}, True
 
 
-def _stepped(name: str, declared: dict[str, Any], ahead: bool = False) -> str:
+def _window_input(name: str, declared: dict[str, Any], ahead: bool = False) -> str:
     """The line of an input that reads the window, or the horizon."""
     steps = {"window": "$horizon", "ahead": "$horizon"} if ahead else {"window": "$window"}
-    return textwrap.indent(dump({name: escaped(declared) | steps}).rstrip("\n"), "  ")
+    return entry(name, escaped(declared) | steps)
 
 
 def _lines(table: SurveyedTable, plan: _Plan) -> Iterator[str]:
@@ -169,20 +168,21 @@ def _lines(table: SurveyedTable, plan: _Plan) -> Iterator[str]:
     target = {"type": "dense", "from": escape_dots(found.target.column)}
     yield f"# Forecasts {quoted(found.target.column)}. Written by `pipeline init` from {plan.series.rows:,} rows."
     yield f"version: 1\n\nvars: {{window: {plan.window}, horizon: {plan.horizon}, hidden: 32, dropout: 0.0}}\n\ninputs:"
-    yield _stepped("history", target)
-    yield _stepped("target", target, ahead=True)
-    yield from (_stepped(name, declared) for name, declared, _ in inputs)
+    yield _window_input("history", target)
+    yield _window_input("target", target, ahead=True)
+    yield from (_window_input(name, declared) for name, declared, _ in inputs)
     known = [(f"{name}_ahead", declared) for name, declared, is_known in inputs if is_known]
     if known:
         yield "  # What is known ahead. A forecast needs these columns for its future steps, but for the time."
-    yield from (_stepped(name, declared, ahead=True) for name, declared in known)
+    yield from (_window_input(name, declared, ahead=True) for name, declared in known)
     if group:
         yield from entries({"series": {"type": "sparse", "from": list(map(escape_dots, group)), "vocabulary": "auto"}})
     used = {plan.time, *group, *(each.column for each in _features(found, plan))}
     for each in (each for each in found.guesses if each.column not in used):
         yield f"  # Not used: {quoted(each.column)} ({each.reason or 'it is neither a number nor a category'})."
     yield from _layers(plan, [name for name, _, _ in inputs], [name for name, _ in known])
-    yield from data_section(table, {"validation": plan.validation, "test": plan.test}, "The latest rows.")
+    held_out = {"validation": plan.validation, "test": plan.test}
+    yield from table.data_section(held_out, "The latest rows.", propose_splits=False)
     yield from _training(plan)
 
 
@@ -200,8 +200,10 @@ def _layers(plan: _Plan, past: Sequence[str], known: Sequence[str]) -> Iterator[
     if plan.series.group:
         yield "  identity: {op: embedding, input: series, size: 8, weight: {init: {std: 0.1}}}"
     yield "  mixer:\n    op: tsmixer\n    history: steps"
-    yield from [f"    known: [{', '.join(known)}]"] * bool(known)
-    yield from ["    static: [identity]"] * bool(plan.series.group)
+    if known:
+        yield f"    known: [{', '.join(known)}]"
+    if plan.series.group:
+        yield "    static: [identity]"
     yield "    horizon: $horizon\n    size: $hidden\n    dropout: $dropout"
     yield "  scores: {op: fc, input: mixer, size: 3}"
     yield "  forecast: {op: quantiles, input: scores, moments: level, levels: [0.1, 0.5, 0.9], calibrate: true}"

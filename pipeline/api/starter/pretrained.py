@@ -1,4 +1,4 @@
-"""A first spec that fine-tunes a pretrained encoder, with the table's other columns joined in."""
+"""A starter spec that fine-tunes a pretrained encoder, with the table's other columns joined in."""
 
 import os
 import re
@@ -8,8 +8,8 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
-from pipeline.api.starter.small import answer_layers, feature_inputs, image_layers
-from pipeline.api.starter.writing import SurveyedTable, data_section, entries, heading, split_comments, target_input
+from pipeline.api.starter.small import INPUTS, joining_layer, output_and_data
+from pipeline.api.starter.writing import SurveyedTable, entries, inputs_by_role
 from pipeline.compiler.checker import check
 from pipeline.compiler.schema.column_names import escape_dots
 from pipeline.compiler.spec import load_spec
@@ -33,7 +33,7 @@ class PretrainedEncoder:
 
     @classmethod
     def open(cls, source: str, beside: Path) -> "PretrainedEncoder":
-        """`source` is a converted folder, or else is converted into a new one within `beside`."""
+        """Read the converted folder `source`. Any other source is first converted into a folder within `beside`."""
         folder = Path(source).expanduser()
         if not (folder / "spec.yaml").is_file():
             folder = beside / "pretrained" / re.sub(r"[^\w.-]", "_", folder.resolve().name)
@@ -53,7 +53,7 @@ class PretrainedEncoder:
         return Path(self.folder, file).as_posix()
 
     def reading(self, columns: list[str]) -> dict[str, Any]:
-        """Its inputs, for these columns of the table."""
+        """The encoder's inputs, for these columns of the table."""
         source: dict[str, Any] = {"from": columns if columns[1:] else columns[0]}
         inputs = {name: each | source for name, each in self.inputs.items()}
         for each in inputs.values():
@@ -78,32 +78,25 @@ def fine_tuning(table: SurveyedTable, encoder: PretrainedEncoder) -> Iterator[st
     """The lines of the spec."""
     found, name = table.survey, encoder.name
     encoded = _encoded_columns(found.guesses, encoder)
+    others = [guess for guess in found.guesses if guess not in encoded]
     features = [
         (f"other_{key}" if key in encoder.inputs else key, comment, declared)
-        for key, comment, declared in feature_inputs([guess for guess in found.guesses if guess not in encoded])
+        for key, comment, declared in inputs_by_role(others, INPUTS)
     ]
-    yield from heading(found)
+    yield from table.heading()
     yield dump({"imports": escaped(encoder.path("spec.yaml"))})
     yield "vars: {hidden: 128, dropout: 0.1}  # to try others: --set hidden=256\n\ninputs:"
     columns = [escape_dots(guess.column) for guess in encoded]
     yield from entries(encoder.reading(columns), "Read as the pretrained model's own were.")
     for key, comment, declared in features:
         yield from entries({key: declared}, comment)
-    yield from target_input(found)
+    yield from table.target_input()
 
     yield "\nlayers:"
     yield from entries({name: encoder.use}, "Its weights are found by this layer's name.")
     yield from entries({"pooled": {"op": "pool" if encoder.type.depth else "image_pool", "input": name, "how": "mean"}})
-    images = [key for key, _, declared in features if "image" in declared]
-    for key in images:
-        yield from entries(image_layers(key))
-    joined = ", ".join(["pooled", *(f"{key}_features" if key in images else key for key, _, _ in features)])
-    yield f"  joined: {{op: fc, input: [{joined}], size: $hidden, act: relu, dropout: $dropout}}"
-    yield from answer_layers(found, "joined")
-
-    comment = "For related rows: {fraction: 0.1, group: COLUMN}, or time: COLUMN."
-    yield from data_section(table, {"validation": 0.1, "test": 0.1}, comment)
-    yield from split_comments(table)
+    yield from joining_layer("joined", features, ["pooled"])
+    yield from output_and_data(table, "joined")
     yield from _training(encoder, found.rows)
 
 
