@@ -8,12 +8,12 @@ from typing import Any
 from pipeline.data.drift import ColumnDrift, drift_rows
 from pipeline.store.scores import Scores, aligned, figure_text, finite_or_none
 
-Cells = list[list[str]]  # the rows of a table, of which the first is its heading
+TableRows = list[list[str]]  # the first is the heading
 
 
 @dataclass(frozen=True, eq=False)
 class Assessment(Scores):
-    """It equals any `Scores` that has the same figures."""
+    """The result of `evaluate`. It equals any `Scores` that has the same figures."""
 
     baseline: Scores | None = None  # of a constant answer for these rows
     segments: dict[str, dict[str, "Assessment"]] = field(default_factory=dict)  # by column, then by its value
@@ -41,24 +41,27 @@ class Assessment(Scores):
         figures = self.baseline.figures if self.baseline else {}
         return figure_text(figures[figure]) if figure in figures else ""
 
-    def segment_tables(self) -> Iterator[Cells]:
-        """Each figure is followed by its baseline in brackets."""
+    def segment_tables(self) -> Iterator[TableRows]:
+        """A table for each segmented column."""
         for column, parts in self.segments.items():
             rows = [[column, "rows", *self.figures]]
             for value, each in parts.items():
-                pairs = [
-                    (figure_text(each.figures.get(key, math.nan)), each.baseline_text(key)) for key in self.figures
-                ]
-                rows.append([value, f"{each.rows:,}", *(f"{own} ({base})" if base else own for own, base in pairs)])
+                rows.append([value, f"{each.rows:,}", *map(each._beside_baseline, self.figures)])
             yield rows
 
-    def importance_table(self) -> Cells:
+    def _beside_baseline(self, figure: str) -> str:
+        own, baseline = figure_text(self.figures.get(figure, math.nan)), self.baseline_text(figure)
+        return f"{own} ({baseline})" if baseline else own
+
+    def importance_table(self) -> TableRows:
         rows = [[column, *map(_change_text, changes.values())] for column, changes in self.importance.items()]
         return rows and [["change if shuffled", *next(iter(self.importance.values()))], *rows]
 
     def __str__(self) -> str:
         scores = [[name, figure_text(value), self.baseline_text(name)] for name, value in self.figures.items()]
-        scores = [["", "model", "baseline"]] * bool(self.baseline) + [*scores, ["rows", f"{self.rows:,}", ""]]
+        scores.append(["rows", f"{self.rows:,}", ""])
+        if self.baseline:
+            scores.insert(0, ["", "model", "baseline"])
         tables = [scores, *self.segment_tables(), self.importance_table(), drift_rows(self.drift)]
         return "\n\n".join(aligned(each) for each in tables if each)
 

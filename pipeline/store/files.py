@@ -59,7 +59,7 @@ def _staged_object(url: ObjectPath, inputs: Inputs) -> Iterator[Path]:
 
 
 def _move_into(folder: Path, drafts: list[Path], inputs: Inputs) -> None:
-    """All that can fail comes before the first file is replaced."""
+    """Move the drafts into the folder. All that can fail comes before the first file is replaced."""
     for draft in drafts:
         require_not_input(folder / draft.name, inputs)
         with draft.open("r+b") as file:

@@ -22,6 +22,8 @@ REPLACEMENT = ".next"  # the subfolder in which a run goes on while the old mode
 
 @dataclass(frozen=True)
 class _File:
+    """An attribute of a `RunFolder` that gives the path of one of its files."""
+
     name: str
 
     def __get__(self, folder: "RunFolder", owner: type) -> Path:
@@ -71,7 +73,7 @@ class RunFolder:
             raise PipelineError(Diagnostic(f"the run in {self.path} has not finished training", fix=fix))
 
     def require_free(self, resume: bool, overwrite: bool) -> None:
-        """The caller must hold the lock."""
+        """Refuse a folder whose files a run would replace by mistake. The caller must hold the lock."""
         if self._replacement.weights.exists() and not self.weights.exists():
             self._adopt_replacement()  # a run was killed while its files were moving in
         if self.is_run:
@@ -115,7 +117,7 @@ class RunFolder:
         shutil.rmtree(new.path)
 
     def clear(self) -> None:
-        """Files that a run does not write stay."""
+        """Delete what a run has written. Other files stay."""
         shutil.rmtree(self._replacement.path, ignore_errors=True)
         for path in self.contents():
             _remove(path)
@@ -149,12 +151,11 @@ def require_format(stored: object, newest: int, path: Path) -> None:
 
 def default_folder(name: str, latest: bool) -> Path:
     """`runs/NAME`, `runs/NAME-2` and so on: the first that does not exist, or the one before it."""
-    paths = [Path("runs", name)]
-    for number in count(2):
-        if not paths[-1].exists():
-            break
-        paths.append(Path("runs", f"{name}-{number}"))
-    return paths[-2] if latest and paths[1:] else paths[-1]
+    previous = path = Path("runs", name)
+    numbers = count(2)
+    while path.exists():
+        previous, path = path, Path("runs", f"{name}-{next(numbers)}")
+    return previous if latest else path
 
 
 @contextmanager

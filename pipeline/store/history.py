@@ -4,6 +4,8 @@ import math
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from pydantic import TypeAdapter
+
 from pipeline.store.scores import Scores, finite_or_none
 
 
@@ -55,18 +57,14 @@ class History:
         return sum(each.total for each in recent) / sum(each.samples for each in recent) if recent else math.nan
 
     def stored(self) -> dict[str, Any]:
-        """As a checkpoint holds it."""
+        """The history as a checkpoint holds it, where the evaluations have the key `reviews`."""
         found = asdict(self)
         found["reviews"] = found.pop("evaluations")
         return found
 
     @classmethod
     def restored(cls, stored: dict[str, Any]) -> Self:
-        evaluations = []
-        for each in stored["reviews"]:
-            validation = Scores(**each["validation"]) if each["validation"] else None
-            evaluations.append(Evaluation(**each | {"validation": validation}))
-        return cls([CurvePoint(**each) for each in stored["curve"]], evaluations, CurvePoint(**stored["open"]))
+        return TypeAdapter(cls).validate_python(stored | {"evaluations": stored["reviews"]})
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Mirror:
 
     @contextmanager
     def uploading_at_end(self) -> Iterator[None]:
-        """After an error too, if training has ended: a failed export must not cost the weights."""
+        """Upload when the block ends. A failed export must not cost the weights, so new ones go up even then."""
         try:
             yield
         except PipelineError:

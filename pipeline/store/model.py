@@ -31,7 +31,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Saved:
+class SavedWeights:
     """A weights file and, if a run wrote it, the encoders that it was trained with."""
 
     path: Path
@@ -44,28 +44,28 @@ class Saved:
         return weights_for(graph, self.weights, self.path, self.at)
 
 
-def read_saved(path: Path, at: Location | None = None) -> Saved:
-    """`path` is a run folder or a weights file."""
+def read_saved(path: Path, at: Location | None = None) -> SavedWeights:
+    """Read a run folder's weights and encoders, or a weights file."""
     folder = RunFolder(path if path.is_dir() else path.parent)
     if path.is_dir() or (folder.is_run and path == folder.weights):
         folder.require_trained()
         stored = read_json(folder.marker).get("fingerprint")
         fingerprint = Fingerprint(**stored) if stored else None
-        return Saved(folder.weights, read_weights(folder.weights, at), read_encoders(folder), at, fingerprint)
-    return Saved(path, read_weights(path, at), None, at)
+        return SavedWeights(folder.weights, read_weights(folder.weights, at), read_encoders(folder), at, fingerprint)
+    return SavedWeights(path, read_weights(path, at), None, at)
 
 
 def read_encoders(folder: RunFolder) -> Encoders:
     return Encoders.from_json(read_json(folder.encoders))
 
 
-def named_weights(spec: Spec) -> Saved | None:
+def named_weights(spec: Spec) -> SavedWeights | None:
     written = spec.document.weights
     return None if written is None else read_saved(spec.path(written, "weights"), spec.locate("weights"))
 
 
 def load_model(path: str | Path, overrides: Overrides = ()) -> Model:
-    """`path` is a run folder, or a spec that names its `weights`. Each override is `KEY=VALUE`."""
+    """Load a run folder, or a spec that names its `weights`."""
     path = as_path(path)
     folder = RunFolder(path if path.is_dir() else path.parent)
     if path.suffix in (".onnx", ".safetensors"):
@@ -82,9 +82,9 @@ def load_model(path: str | Path, overrides: Overrides = ()) -> Model:
         spec = replace(load_spec(folder.spec, overrides), name=marker.get("name", "model"), left_behind=elsewhere)
         # The run's own `weights` are those that it started from.
         has_other_weights = spec.document.weights and is_override(spec.locate("weights"))
-        return model_of(spec, named_weights(spec) if has_other_weights else read_saved(folder.path))
+        return _model_of(spec, named_weights(spec) if has_other_weights else read_saved(folder.path))
     spec = load_spec(path, overrides)
-    return model_of(spec, named_weights(spec))
+    return _model_of(spec, named_weights(spec))
 
 
 def fitted_graph(spec: Spec, encoders: Encoders) -> Graph:
@@ -93,7 +93,7 @@ def fitted_graph(spec: Spec, encoders: Encoders) -> Graph:
     return check(spec, encoders.sizes, encoders.unknown_ids, names)
 
 
-def model_of(spec: Spec, saved: Saved | None) -> Model:
+def _model_of(spec: Spec, saved: SavedWeights | None) -> Model:
     if saved is None and check(spec).parameters:
         fix = "Train it with `pipeline run`, and use the run folder; or name a file or run folder under `weights`."
         raise PipelineError(Diagnostic("the spec has no `weights`", Location(spec.tree.at.source), fix=fix))

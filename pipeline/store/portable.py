@@ -33,8 +33,8 @@ HELD_BY_ENCODERS: list[Keys] = [
 
 
 def resolved_text(spec: Spec, home: Path | None = None) -> str:
-    """With variables, loops and blocks written out. Paths are relative to `home`, or else absolute."""
-    plain = _anchored(spec, spec.resolved(), READ_BY_EACH_RUN, home)
+    """The spec with variables, loops and blocks written out. Paths are relative to `home`, or else absolute."""
+    plain = _rebased(spec, READ_BY_EACH_RUN, home)
     plain.pop("tune", None)
     return dump(plain)
 
@@ -72,12 +72,12 @@ def _path_text(path: Path, home: Path | None) -> str:
 
 
 def written_text(spec: Spec, header: str) -> str:
-    """With variables and loops kept, but in a section where they make paths."""
+    """The spec with absolute paths. Variables and loops are kept, except where they make a path."""
     plain, resolved = spec.written.plain(), spec.resolved()
-    anchored = _anchored(spec, spec.resolved(), [*READ_BY_EACH_RUN, *HELD_BY_ENCODERS])
+    rebased = _rebased(spec, [*READ_BY_EACH_RUN, *HELD_BY_ENCODERS])
     if spec.imported:
         plain["imports"] = [escaped(str(path.absolute())) for path in spec.imported]
-    return dump(_with_changes(plain, resolved, anchored), header)
+    return dump(_with_changes(plain, resolved, rebased), header)
 
 
 def named_paths(spec: Spec) -> list[Path]:
@@ -86,7 +86,12 @@ def named_paths(spec: Spec) -> list[Path]:
 
 
 def _named(spec: Spec, patterns: list[Keys]) -> list[Path]:
-    return [spec.path(text, *keys) for pattern in patterns for keys, text in _paths(spec.tree, pattern, ())]
+    return [path for _, path in _keyed_paths(spec, patterns)]
+
+
+def _keyed_paths(spec: Spec, patterns: list[Keys]) -> Iterator[tuple[Keys, Path]]:
+    for pattern in patterns:
+        yield from ((keys, spec.path(text, *keys)) for keys, text in _paths(spec.tree, pattern, ()))
 
 
 def _with_changes(written: Any, before: Any, after: Any) -> Any:
@@ -99,12 +104,14 @@ def _with_changes(written: Any, before: Any, after: Any) -> Any:
     return after
 
 
-def _anchored(spec: Spec, plain: dict[str, Any], patterns: list[Keys], home: Path | None = None) -> dict[str, Any]:
-    for keys, text in (found for pattern in patterns for found in _paths(spec.tree, pattern, ())):
+def _rebased(spec: Spec, patterns: list[Keys], home: Path | None = None) -> dict[str, Any]:
+    """The resolved spec, with the paths at `patterns` relative to `home`, or else absolute."""
+    plain = spec.resolved()
+    for keys, path in _keyed_paths(spec, patterns):
         holder: Any = plain
         for key in keys[:-1]:
             holder = holder[key]
-        holder[keys[-1]] = escaped(_path_text(spec.path(text, *keys), home))
+        holder[keys[-1]] = escaped(_path_text(path, home))
     return plain
 
 

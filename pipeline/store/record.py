@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from pipeline.compiler.spec import Spec
 from pipeline.data.splits import SPLITS, files_of
@@ -24,7 +24,7 @@ def _now() -> str:
 
 @dataclass(frozen=True)
 class RunRecord:
-    """It is a part of `run.json`."""
+    """The `record` in `run.json`."""
 
     data: dict[str, str]  # by split that has files: their fingerprint
     parents: list[dict[str, str | None]]  # the `path` of each run or file that gave it weights, and a run's `id`
@@ -49,13 +49,13 @@ class RunRecord:
 
     @classmethod
     def read(cls, folder: RunFolder) -> Self | None:
-        """None for a run that has not finished, or that version 0.1 wrote."""
-        stored: Any = read_json(folder.marker).get("record")
+        """A run's record, or None if it has not finished or version 0.1 wrote it."""
+        stored = read_json(folder.marker).get("record")
         return cls(**stored) if stored else None
 
 
 def data_fingerprints(spec: Spec) -> dict[str, str]:
-    """They depend on the files' contents and order, and not on their names."""
+    """A hash for each split that has files. It depends on their contents and order, and not on their names."""
     files = {split: files_of(spec, split) for split in SPLITS}
     return {split: fingerprint(paths) for split, paths in files.items() if paths}
 

@@ -17,7 +17,7 @@ MOST_LISTED = 20
 
 
 def read_weights(path: Path, at: Location | None = None) -> Weights:
-    """`at` is where the spec names the file."""
+    """Read a weights file as float32. `at` is where the spec names it."""
     if not path.is_file():
         raise PipelineError(Diagnostic(f"there is no weights file {path}", at))
     try:
@@ -41,7 +41,9 @@ def write_tensors(path: Path, tensors: Mapping[str, np.ndarray], notes: dict[str
 def weights_for(graph: Graph, weights: Weights, path: Path, at: Location | None = None) -> Weights:
     """All of the graph's weights. The file may hold more."""
     if faults := list(_faults(graph, weights)):
-        listed = [*faults[:MOST_LISTED], *([f"And {len(faults) - MOST_LISTED} more."] if faults[MOST_LISTED:] else [])]
+        listed = faults[:MOST_LISTED]
+        if len(faults) > MOST_LISTED:
+            listed.append(f"And {len(faults) - MOST_LISTED} more.")
         fix = "To train from only those that fit, use `train.start_from` in place of `weights`."
         raise PipelineError(Diagnostic(f"the weights in {path} do not fit this network", at, tuple(listed), fix))
     return {name: weights[name] for name in graph.parameters}

@@ -9,7 +9,7 @@ from pipeline.compiler.spec import Spec
 from pipeline.compiler.weight_patterns import matching_weights
 from pipeline.data import Encoder, Encoders, fit_encoders
 from pipeline.ir.graph import Graph
-from pipeline.store.model import Saved, named_weights, read_saved
+from pipeline.store.model import SavedWeights, named_weights, read_saved
 from pipeline.store.weights import Weights
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
 from pipeline.training.vectors import fill_with_vectors
@@ -21,7 +21,7 @@ class _StartSource:
     options: Start
     at: Location
     names: list[str]  # the parameters that it sets
-    saved: Saved | None
+    saved: SavedWeights | None
 
 
 class InitialWeights:
@@ -129,7 +129,7 @@ def _last_weights(graph: Graph, loss: str) -> list[str]:
     return next((list(node.parameters.values()) for node in nodes if node.parameters), [])
 
 
-def _taken(graph: Graph, names: Sequence[str], saved: Saved) -> Weights:
+def _taken(graph: Graph, names: Sequence[str], saved: SavedWeights) -> Weights:
     if unfit := [name for name in names if saved.weights[name].shape != graph.parameters[name].shape]:
         notes = [
             f"`{name}` is {list(saved.weights[name].shape)} there, and {list(graph.parameters[name].shape)} here."
