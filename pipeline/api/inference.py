@@ -85,7 +85,7 @@ class _AnswerBatches:
                 self.report(finding)
             self.has_reported = True
         if not done:
-            yield AnswerBatch.none(engine.outputs, self.keep)
+            yield AnswerBatch.empty(engine.outputs, self.keep)
 
 
 def _findings(log: RowLog) -> Iterator[object]:

@@ -33,7 +33,7 @@ class Predictor:
         self._engine = onnx_engine(Path(model), device, assignments(overrides), None, threads)
         assert self._engine.session
         self._session = session = self._engine.session
-        self._reader = RowReader(session.signature.inputs, session.encoders)
+        self._reader = RowReader(session)
         print_to_stderr(*session.warnings())
 
     @property

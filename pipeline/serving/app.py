@@ -75,7 +75,7 @@ class Service:
         self.signature, self.name, self.limits, self.token = session.signature, name, limits, token
         self.metrics = Metrics(session.encoders.profile)
         self.batcher = Batcher(session, limits, self.metrics)
-        self.reader = RowReader(self.signature.inputs, session.encoders)
+        self.reader = RowReader(session)
         self.app = _application(self)
         # FastAPI's routing takes longer than a small model does, so well-addressed requests go round it.
         self.direct: dict[str, Endpoint] = {"/predict": self.predict, f"/v2/models/{name}/infer": self.infer}
@@ -121,8 +121,9 @@ class Service:
 
     async def predict(self, request: Request) -> Response:
         given = parse_json(await self.body(request))
-        wrapped = type(given) is dict and "rows" in given and "rows" not in self.signature.row_keys
-        rows = given["rows"] if wrapped else [given] if type(given) is dict else given
+        is_wrapped = type(given) is dict and "rows" in given and "rows" not in self.signature.row_keys
+        is_one_row = type(given) is dict and not is_wrapped
+        rows = given["rows"] if is_wrapped else [given] if is_one_row else given
         if type(rows) is not list:
             raise RequestError(f"send a list of rows, each an object, not {describe(rows)}")
         require_row_count(len(rows), self.limits)
@@ -131,7 +132,7 @@ class Service:
             arrays = self.reader.pack(rows)
             answers = (await self.batcher.submit(arrays)).rows
             headers = self.report_flagged(arrays)
-        body = to_json({"rows": answers} if wrapped else answers[0] if type(given) is dict else answers)
+        body = to_json({"rows": answers} if is_wrapped else answers[0] if is_one_row else answers)
         return Response(body, headers=headers, media_type=JSON)
 
     async def forecast(self, request: Request) -> Response:

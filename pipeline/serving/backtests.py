@@ -1,4 +1,4 @@
-"""Backtests: a forecast from each of many past origins, held against what then happened."""
+"""Backtests: a forecast from each of many past origins, scored against what then happened."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -153,7 +153,7 @@ def _sums(
 def _figures(sums: np.ndarray, band: float) -> Figures:
     total = dict(zip(_SUMS, sums, strict=True))
     figures = {}
-    for name, prefix, whole in (("mae", "", "count"), ("mase", "scaled_", "scaled_count"), ("wape", "", "volume")):
-        figures[name] = ratio(total[f"{prefix}error"], total[whole])
-        figures[f"naive_{name}"] = ratio(total[f"{prefix}naive_error"], total[whole])
+    for name, prefix, divisor in (("mae", "", "count"), ("mase", "scaled_", "scaled_count"), ("wape", "", "volume")):
+        figures[name] = ratio(total[f"{prefix}error"], total[divisor])
+        figures[f"naive_{name}"] = ratio(total[f"{prefix}naive_error"], total[divisor])
     return figures | ({"coverage": ratio(total["covered"], total["count"])} if band else {})

@@ -80,40 +80,41 @@ class Batcher:
             raise RequestError(reason, 413)
         self.require_room()
         loop = asyncio.get_running_loop()
-        self.waiting.append(job := _QueuedRequest(arrays, extent, loop.create_future()))
+        request = _QueuedRequest(arrays, extent, loop.create_future())
+        self.waiting.append(request)
         if self.worker is None or self.worker.done():
             self.worker = loop.create_task(self._work())
-        return job.answer
+        return request.answer
 
     def _next_batch(self) -> list[_QueuedRequest]:
-        jobs = [self.waiting.popleft()]
-        extent = jobs[0].extent
+        requests = [self.waiting.popleft()]
+        extent = requests[0].extent
         while self.waiting:
             extent = extent.joined(self.waiting[0].extent)
             if extent.samples > self.most_rows or extent.padded_steps > MERGED_STEPS:
                 break
-            jobs.append(self.waiting.popleft())
-        return jobs
+            requests.append(self.waiting.popleft())
+        return requests
 
     async def _work(self) -> None:
         while self.waiting:
             await self._answer(self._next_batch())
 
-    async def _answer(self, jobs: list[_QueuedRequest]) -> None:
-        running = asyncio.get_running_loop().run_in_executor(self.thread, self._run, jobs)
+    async def _answer(self, requests: list[_QueuedRequest]) -> None:
+        running = asyncio.get_running_loop().run_in_executor(self.thread, self._run, requests)
         await asyncio.wait([running])
         if (error := running.exception()) is None:
-            for place, job in enumerate(jobs):
-                if not job.answer.cancelled():
-                    job.answer.set_result(Answer(running.result(), place))
-        elif len(jobs) > 1:  # halve the batch until the request that fails is alone
-            await self._answer(jobs[: len(jobs) // 2])
-            await self._answer(jobs[len(jobs) // 2 :])
-        elif not jobs[0].answer.cancelled():
-            jobs[0].answer.set_exception(RequestError(error.reason, 422) if isinstance(error, RunError) else error)
+            for place, request in enumerate(requests):
+                if not request.answer.cancelled():
+                    request.answer.set_result(Answer(running.result(), place))
+        elif len(requests) > 1:  # halve the batch until the request that fails is alone
+            await self._answer(requests[: len(requests) // 2])
+            await self._answer(requests[len(requests) // 2 :])
+        elif not requests[0].answer.cancelled():
+            requests[0].answer.set_exception(RequestError(error.reason, 422) if isinstance(error, RunError) else error)
 
-    def _run(self, jobs: list[_QueuedRequest]) -> _Outputs:
-        samples = [job.extent.samples for job in jobs]
+    def _run(self, requests: list[_QueuedRequest]) -> _Outputs:
+        samples = [request.extent.samples for request in requests]
         self.metrics.batch_rows.observe(sum(samples))
-        arrays = run_by_length(self.session, join([job.arrays for job in jobs]))
+        arrays = run_by_length(self.session, join([request.arrays for request in requests]))
         return _Outputs(self.session.signature.outputs, arrays, samples)

@@ -15,7 +15,7 @@ from pipeline.syntax.diagnostics import PipelineError
 
 
 async def answer_forecast(given: Any, forecaster: Forecaster, batcher: Batcher) -> dict[str, list[Any]]:
-    """`given` is a list of rows, or an object with `history` and perhaps `future`."""
+    """Answer a request, which is a list of rows, or an object with `history` and perhaps `future`."""
     log = RowLog()
     batches = await asyncio.to_thread(_batches, given, forecaster, batcher.limits, log)
     answers = []

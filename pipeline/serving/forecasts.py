@@ -19,7 +19,7 @@ BATCH_SIZE = 256
 
 @dataclass(frozen=True)
 class Forecaster:
-    """What comes before and after the model in a forecast."""
+    """Turns raw history into a model's batches, and its outputs into rows of forecasts."""
 
     layout: ForecastLayout
     reader: Reader

@@ -1,7 +1,7 @@
 """What the server counts, for Prometheus."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 
 from prometheus_client import CollectorRegistry, Gauge, Histogram, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
@@ -27,19 +27,14 @@ class Metrics(Collector):
         registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
-        """For each column and each kind of flagged value, since the server started."""
-        labels = ["column", "kind"]
-        flagged = CounterMetricFamily(
-            "pipeline_flagged_values", "Missing, unknown and out-of-range values.", None, labels
-        )
-        checked = CounterMetricFamily("pipeline_checked_values", "Values that could have been flagged.", None, labels)
-        share = GaugeMetricFamily("pipeline_flagged_share", "Flagged over checked values.", None, labels)
-        training = GaugeMetricFamily(
-            "pipeline_training_flagged_share", "That share in the training rows.", None, labels
-        )
-        drifted = GaugeMetricFamily(
-            "pipeline_drifted", "1 where the share is well above that in training.", None, labels
-        )
+        """The counts of flagged values since the server started, by column and kind."""
+        counter = partial(CounterMetricFamily, labels=["column", "kind"])
+        gauge = partial(GaugeMetricFamily, labels=["column", "kind"])
+        flagged = counter("pipeline_flagged_values", "Missing, unknown and out-of-range values.")
+        checked = counter("pipeline_checked_values", "Values that could have been flagged.")
+        share = gauge("pipeline_flagged_share", "Flagged over checked values.")
+        training = gauge("pipeline_training_flagged_share", "That share in the training rows.")
+        drifted = gauge("pipeline_drifted", "1 where the share is well above that in training.")
         for each in self.columns.drift():
             key = [each.column, each.kind]
             flagged.add_metric(key, each.count)

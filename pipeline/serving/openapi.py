@@ -95,7 +95,7 @@ def forecast_operation(forecaster: Forecaster) -> Schema:
 
 
 def path_operation(path: Mapping[str, str]) -> Schema:
-    """For a path whose parameters each have one right value."""
+    """The parameters of a path, each of which has one right value, and its 404."""
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": STRING | {"enum": [value]}}
         for name, value in path.items()

@@ -43,17 +43,11 @@ class AnswerBatch:
     counts: ColumnCounts | None = None  # of the flagged values in all rows so far
 
     @classmethod
-    def none(cls, fields: Iterable[Field], kept: Iterable[str]) -> "AnswerBatch":
+    def empty(cls, fields: Iterable[Field], kept: Iterable[str]) -> "AnswerBatch":
         """An empty batch, so that the table for a file without rows still has its columns."""
         tensors = [tensor for field in fields for tensor in field.tensors]
         arrays = {each.name: np.empty((0, *each.shape), NUMPY_TYPES[each.datatype]) for each in tensors}
         return cls(arrays, dict.fromkeys(kept, pa.nulls(0)))
-
-
-def file_format(path: Path) -> str:
-    if path.suffix.lower() not in FORMATS:
-        raise PipelineError(Diagnostic(f"cannot write {path}", fix="End its name with .jsonl, .csv, .tsv or .parquet."))
-    return FORMATS[path.suffix.lower()]
 
 
 class Predictions:
@@ -82,7 +76,7 @@ class Predictions:
             yield from by_row(kept | to_columns(self._fields, batch.arrays))
 
     def to_arrow(self) -> pa.Table:
-        """A column for each output, in which a vector is a list."""
+        """A table with a column for each output, in which a vector is a list."""
         self._keep()
         return _joined(list(self._tables()))
 
@@ -132,20 +126,15 @@ class Predictions:
     def write(self, path: str | Path) -> int:
         """Write the format of the path's suffix, and return the number of rows. A failure leaves no file."""
         path = Path(path)
-        format = file_format(path)
+        if not (format := FORMATS.get(path.suffix.lower())):
+            fix = "End its name with .jsonl, .csv, .tsv or .parquet."
+            raise PipelineError(Diagnostic(f"cannot write {path}", fix=fix))
         with staged(path, self._sources()) as draft, draft.open("wb") as file:
-            return self._write(file, format)
-
-    def _write(self, file: BinaryIO, format: str) -> int:
-        if format == "parquet":
-            return _write_parquet(self._tables(), file)
-        if format != "jsonl":
+            if format == "parquet":
+                return _write_parquet(self._tables(), file)
+            if format == "jsonl":
+                return _write_lines(self.json_lines(), file)
             return _write_csv(map(self._flat_table, self._batches), file, "\t" if format == "tsv" else ",")
-        count = 0
-        for line in self.json_lines():
-            file.write(line)
-            count += 1
-        return count
 
     def _tables(self) -> Iterator[pa.Table]:
         for batch in self._batches:
@@ -153,7 +142,7 @@ class Predictions:
             yield pa.table({name: _kept_array(column) for name, column in batch.kept.items()} | columns)
 
     def _flat_table(self, batch: AnswerBatch) -> pa.Table:
-        """A vector has a column for each value. Whatever varies in length is JSON text."""
+        """A batch for CSV. A vector has a column for each value, and whatever varies in length is JSON text."""
         columns = [(name, _cells(column)) for name, column in batch.kept.items()]
         for field in self._fields:
             for key, items in to_columns([field], batch.arrays).items():
@@ -237,6 +226,14 @@ def _cells(column: pa.Array) -> pa.Array:
     texts = column.cast(pa.string())
     guarded = pc.replace_substring_regex(texts, FORMULA, r"'\1")
     return pc.if_else(pc.match_substring_regex(texts, NEGATIVE_NUMBER), texts, guarded)
+
+
+def _write_lines(lines: Iterable[bytes], file: BinaryIO) -> int:
+    count = 0
+    for line in lines:
+        file.write(line)
+        count += 1
+    return count
 
 
 def _write_csv(tables: Iterable[pa.Table], file: BinaryIO, delimiter: str) -> int:

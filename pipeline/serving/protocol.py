@@ -69,14 +69,11 @@ def read_request(signature: Signature, body: bytes, header_length: str | None) -
         else:
             raise RequestError(f"`{tensor.name}` claims {size} bytes of binary data, and {len(body) - start} are left")
         if elements.size != math.prod(shape):
-            raise RequestError(
-                f"`{tensor.name}` has {elements.size} elements, which is not its shape {describe(shape)}"
-            )
+            message = f"`{tensor.name}` has {elements.size} elements, which is not its shape {describe(shape)}"
+            raise RequestError(message)
         arrays[tensor.name] = elements.reshape(shape)
-    if len(arrays) < len(signature.input_tensors):
-        raise RequestError(
-            f"these inputs are missing: {', '.join(n for n in signature.input_tensors if n not in arrays)}"
-        )
+    if missing := [name for name in signature.input_tensors if name not in arrays]:
+        raise RequestError(f"these inputs are missing: {', '.join(missing)}")
     if start < len(body):
         raise RequestError(f"{len(body) - start} bytes of binary data belong to no input")
     return InferRequest(arrays, _wanted(signature, header), _member(header, "id", str, None))

@@ -7,7 +7,6 @@ Values that are already of the right type are packed here, since Arrow costs too
 import array
 import json
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -15,17 +14,16 @@ from typing import Any
 import numpy as np
 
 from pipeline.compiler.schema.column_names import folded
-from pipeline.compiler.schema.data import Reading
 from pipeline.data.cells.dates import iso_date
 from pipeline.data.cells.packing import pack
 from pipeline.data.cells.scalars import cell_text, from_python
 from pipeline.data.columns import Column
 from pipeline.data.drift import ColumnCounts
-from pipeline.data.encoders import Encoders
 from pipeline.data.errors import AmbiguousCell, CellError
 from pipeline.data.files.json_lines import key_values, other_spellings
 from pipeline.data.notation import ColumnRule, Conventions, Notation
 from pipeline.runtime.packed import Arrays
+from pipeline.runtime.session import Session
 from pipeline.runtime.signature import NUMPY_TYPES, Field
 from pipeline.serving.limits import RequestError
 
@@ -79,19 +77,17 @@ def _lengths(items: list[Any]) -> list[int]:
 
 
 class RowReader:
-    """Packs rows for a model's input fields, by the rules that its `encoders` have stored."""
+    """Packs rows for a session's inputs, by the rules that its encoders have stored."""
 
-    def __init__(self, fields: Iterable[Field], encoders: Encoders | None = None) -> None:
-        reading, rules = (encoders.reading, encoders.rules) if encoders else (Reading(), {})
-        reading = reading.model_copy(update={"format": "jsonl", "bad_rows": 0})
-        self.readers = [
-            _FieldReader(field, Notation(reading, rules.get(field.name) or ColumnRule(field.name))) for field in fields
-        ]
-        self.keys = dict.fromkeys(reader.field.name for reader in self.readers).keys()
-        self.profile = encoders.profile if encoders else {}
+    def __init__(self, session: Session) -> None:
+        encoders, fields = session.encoders, session.signature.inputs
+        reading = encoders.reading.model_copy(update={"format": "jsonl", "bad_rows": 0})
+        rules = {field.name: encoders.rules.get(field.name) or ColumnRule(field.name) for field in fields}
+        self.readers = [_FieldReader(field, Notation(reading, rules[field.name])) for field in fields]
+        self.keys, self.profile = rules.keys(), encoders.profile
 
     def pack(self, rows: list[Any]) -> Arrays:
-        """Keys that the model does not read are ignored, but each row must have one that it does."""
+        """The rows as tensors. Keys that the model does not read are ignored, but each row needs one that it does."""
         for number, row in enumerate(rows, 1):
             if type(row) is not dict:
                 raise RequestError(f"row {number} must be an object, not {describe(row)}")
@@ -122,24 +118,19 @@ class RowReader:
             if all(value is _ABSENT for value in values):
                 names = ", ".join(f"`{key}`" for key in list(self.keys)[:12])
                 raise RequestError(f"row {number} has none of the model's columns, which include {names}")
-        # An optional column may be left out, but a slip in its name must not pass for that.
-        slips = {_letters(key): key for keys in others.values() for key in keys}
+        # An optional column may be left out, but a misspelling of its name must not pass for that.
+        misspellings = {_letters(key): key for keys in others.values() for key in keys}
         for field in (reader.field for reader in self.readers):
-            slip = slips.get(_letters(field.name))
+            misspelt = misspellings.get(_letters(field.name))
             for number, (row, value) in enumerate(zip(rows, columns[field.name], strict=True), 1):
-                if value is _ABSENT and (slip in row or not field.optional):
-                    only = f", only {describe(slip)}" if slip in row else ""
+                if value is _ABSENT and (misspelt in row or not field.optional):
+                    only = f", only {describe(misspelt)}" if misspelt in row else ""
                     raise RequestError(f"row {number} has no `{field.name}`{only}")
         return {key: [None if each is _ABSENT else each for each in values] for key, values in columns.items()}
 
 
 def _letters(key: str) -> str:
     return "".join(filter(str.isalnum, folded(key)))
-
-
-def pack_rows(fields: Iterable[Field], rows: list[Any]) -> Arrays:
-    """The tensors for rows that need none of a model's reading options."""
-    return RowReader(fields).pack(rows)
 
 
 @dataclass
@@ -199,7 +190,7 @@ class _FieldReader:
         return {each.name: np.asarray(tensor) for each, tensor in zip(field.tensors, tensors, strict=True)}
 
     def _typed(self, items: list[Any]) -> Arrays:
-        """Raises one of `MALFORMED` for any value that needs interpreting."""
+        """Pack values that have the right type already. Any other raises one of `MALFORMED`."""
         field, arrays = self.field, {}
         for level, tier in enumerate(field.tiers[:-1]):
             if field.kind == "text" and level == field.depth:

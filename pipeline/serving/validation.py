@@ -81,9 +81,8 @@ def _check_counts(field: Field, level: int, counts: list[int], arrays: Arrays, l
         raise _wrong(field, arrays, level, counts.index(most), what, 413)
     if most * len(counts) > limits.steps:
         size = f"{len(counts):,} sequences of up to {most:,} {unit}"
-        raise RequestError(
-            f"`{field.name}` has {size}, and the limit on the product is {limits.steps:,} (--max-steps)", 413
-        )
+        message = f"`{field.name}` has {size}, and the limit on the product is {limits.steps:,} (--max-steps)"
+        raise RequestError(message, 413)
     return most
 
 
@@ -113,7 +112,7 @@ def _check_values(field: Field, arrays: Arrays) -> None:
 
 
 def _is_date(text: bytes) -> bool:
-    """The graph reads digits by their position, so of the forms of ISO 8601 only those with dashes will do."""
+    """Whether it is an ISO 8601 date with dashes. The graph reads digits by position, so no other form will do."""
     try:
         return bool(DATE.match(text) and datetime.fromisoformat(text.decode()))
     except ValueError:

@@ -13,7 +13,7 @@ from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizer
 
 from pipeline.runtime.grouping import GROUP_BYTES, excessive_cost
 from pipeline.runtime.session import Session
-from pipeline.serving.rows import pack_rows
+from pipeline.serving.rows import RowReader
 from tests.pretrained.checkpoints import BERT_SPECIAL, PIECES, TEXTS
 
 FRAGMENTS = [
@@ -102,7 +102,7 @@ def test_another_tokenizer_travels_in_the_file(cli, settings):
     Path("tokenizer.json").unlink()
     session = Session(Path("model.onnx"))
     assert [each.name for each in session.runtime.get_inputs()] == ["text.tokens", "text.tokens.lengths"]
-    found = session(pack_rows(session.signature.inputs, [{"text": text} for text in texts]))
+    found = session(RowReader(session).pack([{"text": text} for text in texts]))
     assert found["out"].tolist() == [id for each in tokenizer.encode_batch(texts) for id in each.ids]
 
 
@@ -110,7 +110,7 @@ def test_a_long_text_costs_only_the_tokens_that_are_kept(cli):
     export_ids(cli, wordpiece())
     session = Session(Path("model.onnx"))
     session.cost = type(session.cost)(per_step=10_000, per_pair=100)
-    feed = pack_rows(session.signature.inputs, [{"text": "the " * 2000}])
+    feed = RowReader(session).pack([{"text": "the " * 2000}])
     assert excessive_cost(session, feed, GROUP_BYTES["cpu"], GROUP_BYTES["cpu"]) is None
 
 

@@ -13,7 +13,7 @@ from pipeline.exporting.options import ExportOptions
 from pipeline.runtime import devices, probe
 from pipeline.runtime.devices import CPU, CUDA, choose_device, fused_cells, has_gpu
 from pipeline.runtime.session import Session
-from pipeline.serving.rows import pack_rows
+from pipeline.serving.rows import RowReader
 from pipeline.syntax.diagnostics import PipelineError
 from tests.serving.models import assert_same, read_rows, write_model
 
@@ -41,7 +41,7 @@ def working_gpu(monkeypatch):
 
 
 def answers(loaded, rows):
-    return {name: each.tolist() for name, each in loaded(pack_rows(loaded.signature.inputs, rows)).items()}
+    return {name: each.tolist() for name, each in loaded(RowReader(loaded).pack(rows)).items()}
 
 
 @pytest.mark.parametrize(("cell", "fused"), CELLS.items())
@@ -121,7 +121,7 @@ def test_heavy_nodes_left_on_the_cpu_are_reported(raw):
 
 def test_an_io_binding_gives_the_same_answers(plain):
     loaded = Session(plain.path)
-    feed = pack_rows(loaded.signature.inputs, plain.rows)
+    feed = RowReader(loaded).pack(plain.rows)
     for got, want in zip(loaded.run_bound(feed, loaded.output_names), loaded(feed).values(), strict=True):
         assert np.array_equal(got, want)
 

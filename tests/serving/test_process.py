@@ -18,7 +18,7 @@ from tritonclient.utils import InferenceServerException
 
 from pipeline.runtime.answers import to_rows
 from pipeline.runtime.session import Session
-from pipeline.serving.rows import pack_rows
+from pipeline.serving.rows import RowReader
 from tests.serving.models import as_json, assert_same
 from tests.serving.processes import ROOT, environment, infer, server
 
@@ -40,8 +40,8 @@ def python_without_torch(tmp_path_factory):
 
 
 def test_tritonclient_talks_to_a_server_that_has_no_torch(raw, python_without_torch):
-    signature = Session(raw.path).signature
-    feed, options = pack_rows(signature.inputs, raw.rows), ("--name", "moods", "--token", "secret")
+    session = Session(raw.path)
+    feed, options = RowReader(session).pack(raw.rows), ("--name", "moods", "--token", "secret")
     with (
         server(raw.path, *options, python=python_without_torch) as (_, address),
         InferenceServerClient(address) as client,
@@ -49,7 +49,8 @@ def test_tritonclient_talks_to_a_server_that_has_no_torch(raw, python_without_to
         assert client.is_server_live() and client.is_server_ready()
         assert client.is_model_ready("moods", headers=TOKEN) and not client.is_model_ready("other", headers=TOKEN)
         assert client.get_server_metadata(TOKEN)["extensions"] == ["binary_tensor_data"]
-        assert_same(as_json(to_rows(signature.outputs, infer(client, "moods", feed, headers=TOKEN))), raw.answers)
+        answers = infer(client, "moods", feed, headers=TOKEN)
+        assert_same(as_json(to_rows(session.signature.outputs, answers)), raw.answers)
         names = [InferRequestedOutput("guess.class", binary_data=False)]
         got = infer(client, "moods", feed, headers=TOKEN, binary=False, outputs=names, model_version="1")
         assert {key: each.tolist() for key, each in got.items()} == {
