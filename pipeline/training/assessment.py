@@ -1,6 +1,6 @@
 """Puts a model's scores in context, for `evaluate` and the report."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,7 +22,7 @@ from pipeline.training.importance import feature_columns, permutation_importance
 from pipeline.training.job import JobResult
 
 MOST_REPORTED_COLUMNS = 100
-REPORTED_ROWS = 256, 5000  # the fewest and the most that the report's importance is measured on
+FEWEST_REPORTED_ROWS, MOST_REPORTED_ROWS = 256, 5000  # that the report's importance is measured on
 MOST_REREAD_ROWS = 200_000  # of the files, to find those rows
 MOST_SEGMENTS = 20
 QUANTILES = 5  # the segments of a column that has more numbers than that
@@ -49,7 +49,7 @@ class Assessor:
         if importance_rows and self.columns:
             batch = concatenate(list(first_rows(self._batches(), importance_rows)))
             raw, encoders = self.reread(()), self.model.encoders
-            importance = permutation_importance(batch, raw, self.columns, encoders, self._score_batch, repeats)
+            importance = permutation_importance(batch, raw, self.columns, encoders, self._score, repeats)
         found = self._with_baseline(self.scores, self._batches)
         return replace(found, segments=self._segments(list(dict.fromkeys(segments))), importance=importance)
 
@@ -61,19 +61,16 @@ class Assessor:
         return Assessment(scores.rows, scores.losses, scores.metrics, self._baseline.score(batches))
 
     def _batches(self) -> Iterator[Batch]:
-        """Large ones, where rows are small, so that the passes that do not run the model take few calls."""
+        """The scored rows. Small rows come in large batches, so that passes without the model take few calls."""
         row_bytes = self.dataset.spool.block_bytes.sum() / self.dataset.rows
         is_flat = not any(type.levels for type in self.model.graph.inputs.values())
         size = int(np.clip(PIECE_BYTES / max(1, row_bytes), BATCH_SIZE, 4096 if is_flat else BATCH_SIZE))
         return first_rows(self.dataset.batches(size), self.scores.rows)
 
-    def _score(self, batches: Iterator[Batch]) -> Scores:
+    def _score(self, batches: Iterable[Batch]) -> Scores:
         size = max(BATCH_SIZE, self.model.spec.train.batch_size)
         parts = (batch.slice(start, start + size) for batch in batches for start in range(0, batch.samples, size))
         return score(self.network, parts, self.model.spec.train)
-
-    def _score_batch(self, batch: Batch) -> Scores:
-        return self._score(iter([batch]))
 
     def _segments(self, columns: list[str]) -> dict[str, dict[str, Assessment]]:
         kept = [rows.kept for rows in self.reread(columns)] if columns else []
@@ -144,14 +141,16 @@ def assess_run(result: JobResult, limit: int | None, can_reread: bool) -> tuple[
         return rows_of_split(model.spec, split if split in SPLITS else "train", model.encoders, graph, keep, limit)
 
     assessor = Assessor(model, result.trainer.network, result.scored_rows, reread, scores)
-    columns, rows, note = len(assessor.columns) * options.importance, 0, ""
     if not can_reread:
         return assessor.assess(), "The data changed during training, so segments and importance are left out."
+    columns = len(assessor.columns) if options.importance else 0
+    rows, note = 0, ""
     cheap_rows = _quickly_reread_rows(result, split)
-    if columns > MOST_REPORTED_COLUMNS or (columns > 1 and cheap_rows < REPORTED_ROWS[0]):
+    if columns > MOST_REPORTED_COLUMNS or (columns > 1 and cheap_rows < FEWEST_REPORTED_ROWS):
         note = "The importance of the columns would take long. `pipeline evaluate --importance` measures it."
     elif columns > 1:
-        rows = min(scores.rows, cheap_rows, int(np.clip(result.trainer.done.samples / 10 / columns, *REPORTED_ROWS)))
+        budget = np.clip(result.trainer.done.samples / 10 / columns, FEWEST_REPORTED_ROWS, MOST_REPORTED_ROWS)
+        rows = min(scores.rows, cheap_rows, int(budget))
         extent = f"the first {rows:,} {split.replace('_', ' ')} rows"
         note = f"How each figure changes when one column is shuffled, on {extent}."
     return assessor.assess(options.segments or (), rows), note

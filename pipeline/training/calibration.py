@@ -21,47 +21,47 @@ PRIOR_PRECISION = 1.0  # of a normal prior around no change, which keeps a fit o
 
 
 def fit_calibration(network: Network, rows: Dataset | None, split: str, say: Callable[[object], None]) -> bool:
-    """Set those layers' weights in place, each from what the layers before it give. Says whether there were any."""
+    """Set those layers' weights in place, each from what the layers before it give. Returns whether there are any."""
     graph = network.graph
     layers = {name: node.layer for name, node in graph.nodes.items() if isinstance(node.layer, FittedAfterTraining)}
     for name, layer in layers.items():
         node = graph.nodes[name]
-        chances, labels = _answers(network, rows, layer) if rows else (np.zeros(0), np.zeros(0))
+        scores, labels = _inputs_and_labels(network, rows, layer) if rows else (np.zeros(0), np.zeros(0))
         if len(np.unique(labels)) < 2:
             message = f"`{name}` is not fitted: the {split} rows do not have two classes of `{layer.label}`"
             say(Diagnostic(message, node.at, severity="warning"))
             continue
         if isinstance(layer, Threshold):
-            cut, outcome, is_reached = _fit_cut(layer, graph.type_of(layer.label), chances[:, -1], labels)
+            cut, outcome, is_reached = _fit_threshold(layer, graph.type_of(layer.label), scores[:, -1], labels)
             fitted = {"cut": torch.tensor([cut])}
             if not is_reached:
                 message = f"no cut gives `{name}` a precision of {layer.precision}, so it has the highest possible"
                 say(Diagnostic(message, node.at, severity="warning"))
         else:
-            fitted, outcome = _fit_scaling(chances, labels)
+            fitted, outcome = _fit_scaling(scores, labels)
         for role, values in fitted.items():
             network.tensors()[node.parameters[role]].detach().copy_(values)
         say(f"Fitted `{name}` on {len(labels):,} {split} rows: {outcome}.")
     return bool(layers)
 
 
-def _answers(network: Network, rows: Dataset, layer: FittedAfterTraining) -> tuple[np.ndarray, np.ndarray]:
+def _inputs_and_labels(network: Network, rows: Dataset, layer: FittedAfterTraining) -> tuple[np.ndarray, np.ndarray]:
     """The layer's input as [rows, size], and its labels. Of very many rows, a random part."""
     size = network.graph.type_of(layer.input).size
     most = min(MOST_ROWS, max(BATCH_SIZE, MOST_VALUES // size))
-    chances, labels = [], []
+    scores, labels = [], []
     with eval_mode(network):
         for batch in rows.batches(BATCH_SIZE, seed=0 if rows.rows > most else None):
-            chances.append(host_values(network, batch.arrays, [layer.input])[layer.input].data.reshape(-1, size))
+            scores.append(host_values(network, batch.arrays, [layer.input])[layer.input].data.reshape(-1, size))
             labels.append(batch.arrays[layer.label])
             if len(labels) * BATCH_SIZE >= most:
                 break
-    return np.concatenate(chances), np.concatenate(labels)
+    return np.concatenate(scores), np.concatenate(labels)
 
 
-def _fit_scaling(chances: np.ndarray, labels: np.ndarray) -> tuple[dict[str, torch.Tensor], str]:
+def _fit_scaling(scores: np.ndarray, labels: np.ndarray) -> tuple[dict[str, torch.Tensor], str]:
     """The `scale` and `bias` with the least cross entropy."""
-    given, true = torch.from_numpy(chances).double(), torch.from_numpy(labels)
+    given, true = torch.from_numpy(scores).double(), torch.from_numpy(labels)
     is_single = given.shape[1] == 1
     logs = given.logit().clamp(-LARGEST_LOGIT, LARGEST_LOGIT) if is_single else given.clamp(min=TINY).log()
     log_scale = torch.zeros(1, dtype=torch.float64, requires_grad=True)  # so the order of the classes never flips
@@ -84,15 +84,16 @@ def _fit_scaling(chances: np.ndarray, labels: np.ndarray) -> tuple[dict[str, tor
     return {"scale": log_scale.detach().exp(), "bias": bias.detach()}, outcome
 
 
-def _fit_cut(layer: Threshold, label: Type, chances: np.ndarray, labels: np.ndarray) -> tuple[float, str, bool]:
-    """The cut on the chance of class 1, what it achieves, and whether that is all that was asked for."""
+def _fit_threshold(layer: Threshold, label: Type, scores: np.ndarray, labels: np.ndarray) -> tuple[float, str, bool]:
+    """The threshold on the probability of class 1, what it achieves, and whether that is all that was asked for."""
     positive = 1 if layer.positive is None else class_id(label, layer.positive)
     sign = 1 if positive else -1
-    # From the surest positive down: entry i is for saying yes to the first i + 1 distinct scores.
-    negated, place = np.unique(-sign * chances.astype(np.float64), return_inverse=True)
-    hits, said = np.bincount(place, labels == positive).cumsum(), np.bincount(place).cumsum()
-    positives, negatives = hits[-1], said[-1] - hits[-1]
-    precision, recall, rejected = hits / said, hits / positives, negatives - (said - hits)
+    # From the surest positive down: entry i predicts the first i + 1 distinct scores as positive.
+    negated, place = np.unique(-sign * scores.astype(np.float64), return_inverse=True)
+    true_positives, predicted = np.bincount(place, labels == positive).cumsum(), np.bincount(place).cumsum()
+    positives, negatives = true_positives[-1], predicted[-1] - true_positives[-1]
+    precision, recall = true_positives / predicted, true_positives / positives
+    true_negatives = negatives - (predicted - true_positives)
     is_reached = not layer.precision or precision.max() >= layer.precision
     if layer.precision:
         merit = np.where(precision >= min(layer.precision, precision.max()), recall, -1)
@@ -100,9 +101,9 @@ def _fit_cut(layer: Threshold, label: Type, chances: np.ndarray, labels: np.ndar
         merit = np.where(recall >= layer.recall, precision, -1)
     else:
         merit = {
-            "f1": 2 * hits / (said + positives),
-            "accuracy": hits + rejected,
-            "balanced_accuracy": recall + rejected / negatives,
+            "f1": 2 * true_positives / (predicted + positives),
+            "accuracy": true_positives + true_negatives,
+            "balanced_accuracy": recall + true_negatives / negatives,
         }[layer.maximize or "f1"]
     best = int(merit.argmax())
     # Halfway to the next score, so that rounding moves no row across it.

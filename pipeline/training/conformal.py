@@ -1,4 +1,4 @@
-"""Conformal calibration: quantile bands are stretched until they hold their share of the validation labels."""
+"""Conformal calibration: quantile bands are scaled until they hold their share of the validation labels."""
 
 from collections.abc import Callable
 
@@ -11,11 +11,11 @@ from pipeline.layers.forecasting.distributions import QuantileLoss, Quantiles
 from pipeline.syntax.diagnostics import Diagnostic
 from pipeline.training.evaluation import BATCH_SIZE, eval_mode, host_values
 
-LEAST_STRETCH, MOST_STRETCH = 0.1, 10.0
+LEAST_FACTOR, MOST_FACTOR = 0.1, 10.0
 
 
 def calibrate_bands(network: Network, validation: Dataset | None, say: Callable[[object], None]) -> bool:
-    """Set the `stretch` of each `quantiles` layer that has `calibrate`. Returns whether any weight changed."""
+    """Scale the band of each `quantiles` layer that has `calibrate`. Returns whether any weight changed."""
     graph, changed = network.graph, False
     losses = [node.layer for node in graph.nodes.values() if isinstance(node.layer, QuantileLoss)]
     labels = {str(loss.input): str(loss.label) for loss in losses}
@@ -26,19 +26,19 @@ def calibrate_bands(network: Network, validation: Dataset | None, say: Callable[
             message = f"`{name}` is not calibrated. That needs `data.validation`, a `quantile_loss`, and no ensemble"
             say(Diagnostic(message, node.at, severity="warning"))
             continue
-        band, needed = node.layer.distribution.band, _needed_stretches(network, validation, name, labels[name])
-        if not len(needed):
+        band, scores = node.layer.distribution.band, _conformity_scores(network, validation, name, labels[name])
+        if not len(scores):
             continue
-        stretch = float(np.clip(np.quantile(needed, band), LEAST_STRETCH, MOST_STRETCH))
-        network.tensors()[node.parameters["stretch"]].detach().mul_(stretch)
-        before, after = np.mean(needed <= 1), np.mean(needed <= stretch)
+        factor = float(np.clip(np.quantile(scores, band), LEAST_FACTOR, MOST_FACTOR))
+        network.tensors()[node.parameters["stretch"]].detach().mul_(factor)
+        before, after = np.mean(scores <= 1), np.mean(scores <= factor)
         held = f"The band of `{name}` held {before:.1%} of the validation labels."
-        say(f"{held} Stretched {stretch:.2f} times, it holds {after:.1%}.")
+        say(f"{held} Stretched {factor:.2f} times, it holds {after:.1%}.")
         changed = True
     return changed
 
 
-def _needed_stretches(network: Network, rows: Dataset, name: str, label: str) -> np.ndarray:
+def _conformity_scores(network: Network, rows: Dataset, name: str, label: str) -> np.ndarray:
     """For a sample of the labels, the factor on the band, about its middle quantile, at which it just reaches each."""
     sample = Reservoir(1)
     with eval_mode(network):

@@ -22,7 +22,7 @@ class Diverged(PipelineError):
 def explain_divergence(
     network: Network, batch: Mapping[str, Any] | None, done: Position, process_group: ProcessGroup
 ) -> Diverged:
-    """Call it before the weights are updated."""
+    """The error that names the first layer whose values are not finite. Call it before the weights are updated."""
     with torch.no_grad(), serving_other_processes(network):
         own = None if batch is None else _first_bad_layer(network, batch)
     causes = process_group.all_gather_object(own)
@@ -33,7 +33,7 @@ def explain_divergence(
 
 
 def require_finite_weights(network: Network, done: Position, process_group: ProcessGroup) -> None:
-    """All processes raise the error, as only one may hold the bad shard."""
+    """Raise in every process if any weight is not finite, as only one may hold the bad shard."""
     graph, tensors = network.graph, network.tensors()
     faults = ((name, cause) for name in graph.nodes if (cause := _bad_weight(graph, name, tensors)))
     for name, cause in filter(None, process_group.all_gather_object(next(faults, None))):
@@ -66,4 +66,6 @@ def _fault(tensor: torch.Tensor) -> str | None:
     if not tensor.is_floating_point() or not tensor.numel():
         return None
     ends = torch.stack(tensor.detach().aminmax())  # allocates nothing of a table's size, and passes NaN on
-    return None if ends.isfinite().all() else "NaN" if ends.isnan().any() else "infinity"
+    if ends.isfinite().all():
+        return None
+    return "NaN" if ends.isnan().any() else "infinity"

@@ -15,7 +15,7 @@ class Events:
         self._points = self._evaluations = 0  # written so far
 
     def write(self, history: History) -> None:
-        """The first call replaces older logs, which may have steps that a resumed run is to take again."""
+        """Append what is new. The first call deletes older logs, whose last steps a resumed run may repeat."""
         if self.folder is None:
             return
         if self._path is None:
@@ -23,21 +23,19 @@ class Events:
             for old in self.folder.glob("events.out.tfevents.*"):
                 old.unlink()
             self._path = self.folder / f"events.out.tfevents.{int(time.time())}.pipeline"
-        found = [
-            (each.step, {"train/loss": each.loss, "train/learning_rate": each.rate})
-            for each in history.curve[self._points :]
-        ]
-        found += [
-            (each.step, {f"validation/{name}": value for name, value in each.validation.figures.items()})
-            for each in history.evaluations[self._evaluations :]
-            if each.validation
-        ]
+        found: list[tuple[int, Mapping[str, float]]] = []
+        for point in history.curve[self._points :]:
+            found.append((point.step, {"train/loss": point.loss, "train/learning_rate": point.rate}))
+        for evaluation in history.evaluations[self._evaluations :]:
+            if evaluation.validation:
+                figures = evaluation.validation.figures
+                found.append((evaluation.step, {f"validation/{name}": each for name, each in figures.items()}))
         self._points, self._evaluations = len(history.curve), len(history.evaluations)
         _append(self._path, sorted(found, key=lambda each: each[0]))
 
 
 def _append(path: Path, points: list[tuple[int, Mapping[str, float]]]) -> None:
-    """TensorBoard's own writer has a thread, in which a full disk would go unseen."""
+    """Write the events at once. TensorBoard's own writer has a thread, in which a full disk would go unseen."""
     from tensorboard.compat.proto.event_pb2 import Event
     from tensorboard.summary.writer.record_writer import RecordWriter
 

@@ -37,7 +37,7 @@ def permutation_importance(
     raw: Iterable[Rows],
     columns: dict[str, list[str]],
     encoders: Encoders,
-    score: Callable[[Batch], Scores],
+    score: Callable[[list[Batch]], Scores],
     repeats: int,
 ) -> dict[str, dict[str, float]]:
     """For each column, each figure's mean change; the largest in the first figure comes first.
@@ -45,28 +45,29 @@ def permutation_importance(
     `raw` begins with the rows of `batch`.
     """
     packed, random = _packed_columns(raw, batch.samples), np.random.default_rng(0)
-    intact, changes = score(batch).figures, {}
+    intact, changes = score([batch]).figures, {}
     for source, inputs in columns.items():
         shuffled = []
         for _ in range(repeats):
             order, arrays = random.permutation(batch.samples), dict(batch.arrays)
             for encoder in (encoders[name] for name in inputs):
-                values = [
-                    _value(each, packed[each], order if each.source == source else None) for each in encoder.columns
-                ]
+                orders = {column: order for column in encoder.columns if column.source == source}
+                values = [_value(column, packed[column], orders.get(column)) for column in encoder.columns]
                 arrays |= to_ports(encoder.name, encoder.input_value(NUMPY, values))
-            shuffled.append(score(replace(batch, arrays=arrays)).figures)
+            shuffled.append(score([replace(batch, arrays=arrays)]).figures)
         changes[source] = {name: sum(each[name] for each in shuffled) / repeats - intact[name] for name in intact}
-    return dict(sorted(changes.items(), key=lambda item: -_weight(item[1])))
+    return dict(sorted(changes.items(), key=lambda item: -_sort_key(item[1])))
 
 
 def _value(column: Column, packed: Batch, order: np.ndarray | None) -> Value:
     return from_ports(_PORT, column.type, (packed if order is None else packed.take(order)).arrays)
 
 
-def _weight(changes: dict[str, float]) -> float:
+def _sort_key(changes: dict[str, float]) -> float:
     name, change = next(iter(changes.items()))
-    return -math.inf if math.isnan(change) else change if name == "loss" else abs(change)
+    if math.isnan(change):
+        return -math.inf
+    return change if name == "loss" else abs(change)
 
 
 def _packed_columns(raw: Iterable[Rows], count: int) -> dict[Column, Batch]:

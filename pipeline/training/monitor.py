@@ -12,7 +12,7 @@ from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
 
 
 def _default_goal(graph: Graph, monitor: str) -> str:
-    """A metric declares its direction, and a loss is minimised."""
+    """`min` or `max`. A metric declares its direction, and a loss is minimised."""
     name, _, figure = (monitor, "", "") if monitor in graph.nodes else monitor.rpartition(".")
     layer = graph.nodes[name].layer if monitor != "loss" else None
     return layer.goal_of(figure) if isinstance(layer, Metric) else "min"
@@ -36,14 +36,14 @@ class Monitor:
         return figures[self.name]
 
     def objective(self, evaluation: Evaluation) -> float:
-        """Higher is better, and an undefined figure is worst."""
+        """The figure, signed so that higher is better. An undefined one is worst."""
         value = self.value(evaluation.validation) if evaluation.validation else math.nan
         if math.isnan(value):
             return -math.inf
         return value if self.maximize else -value
 
     def best(self, evaluations: Sequence[Evaluation]) -> Evaluation:
-        """The earliest of equals or, while the figure has never been defined, the latest."""
+        """The best evaluation: the earliest of equals or, while the figure has never been defined, the latest."""
         found = max(evaluations, key=self.objective)
         return evaluations[-1] if self.objective(found) == -math.inf else found
 

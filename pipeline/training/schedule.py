@@ -46,7 +46,10 @@ class RunLength:
 
 
 def rate_factor(schedule: Schedule, done: Position, samples: int, run_samples: int | None) -> float:
-    """For the step after `done`, which has `samples`. Samples count with that step's; epochs and steps without."""
+    """The factor on the learning rate for the step after `done`, whose batch has `samples`.
+
+    A count of samples includes that batch. A count of epochs or steps does not.
+    """
     warm = min(1.0, (done.steps + 1) / schedule.warmup) if schedule.warmup else 1.0
     if schedule.name == "constant":
         return warm

@@ -21,7 +21,7 @@ DRAWS = 200  # in search of values that have not been tried
 
 
 class Study:
-    """The next values depend only on the seed and on the trials so far, so a resumed search is an unbroken one."""
+    """A search. Its next values depend only on the seed and the trials so far, so resuming changes nothing."""
 
     def __init__(self, options: Tune, seed: int, maximize: bool, path: Path, setup: Any) -> None:
         """`setup` is all that a trial's result depends on beside its variables."""
@@ -43,24 +43,23 @@ class Study:
         return (max if self.maximize else min)(scored, key=lambda each: each.value or 0.0, default=None)
 
     def save(self) -> None:
-        write_json(
-            self.path, {"format": FORMAT, "checksum": self.checksum, "trials": [asdict(each) for each in self.trials]}
-        )
+        trials = [asdict(each) for each in self.trials]
+        write_json(self.path, {"format": FORMAT, "checksum": self.checksum, "trials": trials})
 
     def next_values(self) -> dict[str, Any] | None:
-        """None once there seem to be no untried ones."""
+        """The variables of the next trial, or None once there seem to be no untried ones."""
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         seed, tried = zlib.crc32(b"%d %d" % (self.seed, len(self.trials))), [each.vars for each in self.trials]
-        learner = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
-        chance = optuna.samplers.RandomSampler(seed)
-        study = optuna.create_study(sampler=learner, direction="maximize" if self.maximize else "minimize")
+        tpe_sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
+        random_sampler = optuna.samplers.RandomSampler(seed)
+        study = optuna.create_study(sampler=tpe_sampler, direction="maximize" if self.maximize else "minimize")
         study.add_trials([self._as_optuna_trial(each) for each in self.trials])
         for _ in range(DRAWS):
             drawn = study.ask(self._space).params
             values = {name: _value(space, drawn[name]) for name, space in self.options.vars.items()}
             if values not in tried:
                 return values
-            study.sampler = chance
+            study.sampler = random_sampler
         return None
 
     def _as_optuna_trial(self, trial: Trial) -> optuna.trial.FrozenTrial:
@@ -70,9 +69,8 @@ class Study:
             for name, space in spaces
         }
         worst = float("-inf" if self.maximize else "inf")
-        return optuna.trial.create_trial(
-            params=drawn, distributions=self._space, value=worst if trial.value is None else trial.value
-        )
+        value = worst if trial.value is None else trial.value
+        return optuna.trial.create_trial(params=drawn, distributions=self._space, value=value)
 
 
 def _distribution(space: Span | list[Any]) -> BaseDistribution:

@@ -13,7 +13,7 @@ from pipeline.store.model import SavedWeights, named_weights, read_saved
 from pipeline.store.weights import Weights
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
 from pipeline.training.vectors import fill_with_vectors
-from pipeline.training.vocabularies import RowMover, additions, extended, is_counted, old_ids
+from pipeline.training.vocabularies import WeightResizer, additions, extended, has_fitted_vocabulary, old_ids
 
 
 @dataclass(frozen=True)
@@ -28,17 +28,17 @@ class InitialWeights:
     """The saved weights and vectors that a spec names, and the encoders that come with them."""
 
     def __init__(self, spec: Spec, graph: Graph) -> None:
-        """The graph's sizes may still wait on data."""
-        self.spec, self.whole = spec, named_weights(spec)
+        """`graph` may still have symbolic sizes."""
+        self.spec, self.base = spec, named_weights(spec)
         self.sources = [_source(spec, graph, index, each) for index, each in enumerate(spec.train.start_from or ())]
-        self.graph, self.encoders = graph, self.whole.encoders if self.whole else None
+        self.graph, self.encoders = graph, self.base.encoders if self.base else None
         self.extendable: dict[str, Encoder] = {}
         for source in self.sources:
             if source.saved and source.saved.encoders:
-                kept = source.saved.encoders.only(_inputs_behind(graph, source.names))
+                kept = source.saved.encoders.only(_upstream_inputs(graph, source.names))
                 self.encoders = self.encoders.merged(kept) if self.encoders else kept
                 if source.options.extend_vocabulary:
-                    self.extendable |= {name: each for name, each in kept.inputs.items() if is_counted(each)}
+                    self.extendable |= {name: each for name, each in kept.inputs.items() if has_fitted_vocabulary(each)}
 
     @property
     def has_parent(self) -> bool:
@@ -50,7 +50,7 @@ class InitialWeights:
         known = self.encoders and self.encoders.only(self.encoders.inputs.keys() - self.extendable.keys())
         encoders, grown = fit_encoders(self.spec, limit, known, self.graph), {}
         for name, old in self.extendable.items():
-            if not is_counted(encoders[name]) or not _reads_alike(old, encoders[name]):
+            if not has_fitted_vocabulary(encoders[name]) or not _reads_alike(old, encoders[name]):
                 message = f"cannot extend the vocabulary of `{name}`, which the other run declares differently"
                 raise PipelineError(Diagnostic(message, self.spec.locate("inputs", name)))
             grown[name] = extended(old, encoders[name])
@@ -63,17 +63,17 @@ class InitialWeights:
         return replace(encoders, inputs={**encoders.inputs, **grown})
 
     def weights(self, graph: Graph, encoders: Encoders, say: Callable[[str], None]) -> Weights:
-        """Those that it leaves out get their usual starting values."""
-        found = self.whole.weights_for(graph) if self.whole else {}
+        """The weights that the spec names. All others get their usual starting values later."""
+        found = self.base.weights_for(graph) if self.base else {}
         grown = {name: old_ids(old, encoders[name]) for name, old in self.extendable.items()}
         for source in self.sources:
             if source.saved:
                 saved = source.saved
                 if source.options.extend_vocabulary:
-                    mover = RowMover(graph, grown, self.spec.train.seed)
-                    moved = {name: mover.moved(graph.parameters[name], saved.weights[name]) for name in source.names}
-                    saved = replace(saved, weights=moved)
-                found |= _taken(graph, source.names, saved)
+                    resizer = WeightResizer(graph, grown, self.spec.train.seed)
+                    resized = {name: resizer.resized(name, saved.weights[name]) for name in source.names}
+                    saved = replace(saved, weights=resized)
+                found |= _copied_weights(graph, source.names, saved)
                 say(f"Starting {len(source.names)} of {len(graph.parameters)} weights from {source.saved.path}.")
                 continue
             path = self.spec.path(source.options.vectors or "", "train", "start_from")
@@ -115,13 +115,13 @@ def _users(graph: Graph, parameters: Sequence[str]) -> set[str]:
     return {name for name, node in graph.nodes.items() if wanted.intersection(node.parameters.values())}
 
 
-def _inputs_behind(graph: Graph, parameters: Sequence[str]) -> list[str]:
+def _upstream_inputs(graph: Graph, parameters: Sequence[str]) -> list[str]:
     """The inputs whose encoding these weights have learned: what they read, and the labels that they alone answer."""
     taken = set(parameters)
-    whole = [loss for loss in graph.losses if taken.issuperset(_last_weights(graph, loss))]
-    behind = graph.ancestors(_users(graph, parameters))
-    behind |= {getattr(graph.nodes[loss].layer, "label", "") for loss in whole}
-    return [name for name in graph.inputs if name in behind]
+    covered = [loss for loss in graph.losses if taken.issuperset(_last_weights(graph, loss))]
+    upstream = graph.ancestors(_users(graph, parameters))
+    upstream |= {getattr(graph.nodes[loss].layer, "label", "") for loss in covered}
+    return [name for name in graph.inputs if name in upstream]
 
 
 def _last_weights(graph: Graph, loss: str) -> list[str]:
@@ -129,7 +129,7 @@ def _last_weights(graph: Graph, loss: str) -> list[str]:
     return next((list(node.parameters.values()) for node in nodes if node.parameters), [])
 
 
-def _taken(graph: Graph, names: Sequence[str], saved: SavedWeights) -> Weights:
+def _copied_weights(graph: Graph, names: Sequence[str], saved: SavedWeights) -> Weights:
     if unfit := [name for name in names if saved.weights[name].shape != graph.parameters[name].shape]:
         notes = [
             f"`{name}` is {list(saved.weights[name].shape)} there, and {list(graph.parameters[name].shape)} here."
@@ -142,10 +142,9 @@ def _taken(graph: Graph, names: Sequence[str], saved: SavedWeights) -> Weights:
 
 def _words_of(graph: Graph, encoders: Encoders, table: str, at: Location) -> Sequence[str]:
     """The vocabulary that numbers a table's rows."""
-    behind, rows = graph.ancestors(_users(graph, [table])), graph.parameters[table].shape[0]
-    found = {
-        encoders.class_names(graph, name) for name, type in graph.inputs.items() if name in behind and type.size == rows
-    }
+    upstream, rows = graph.ancestors(_users(graph, [table])), graph.parameters[table].shape[0]
+    inputs = [name for name, type in graph.inputs.items() if name in upstream and type.size == rows]
+    found = {encoders.class_names(graph, name) for name in inputs}
     if len(found) != 1 or not (words := found.pop()):
         message = f"cannot match words to the rows of `{table}`: it does not read one vocabulary"
         raise PipelineError(Diagnostic(message, at, fix="Name an embedding of an input that has a `vocabulary`."))

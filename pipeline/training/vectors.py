@@ -28,9 +28,8 @@ def fill_with_vectors(table: np.ndarray, words: Sequence[str], path: Path, at: L
             continue  # a phrase that begins with the word
         if len(fields) != width:
             message = f"`{word}` has {len(fields)} numbers, but the table's rows have {width}"
-            raise PipelineError(
-                Diagnostic(message, here, fix=None if checked else f"Give the layer `size: {len(fields)}`.")
-            )
+            fix = None if checked else f"Give the layer `size: {len(fields)}`."
+            raise PipelineError(Diagnostic(message, here, fix=fix))
         checked = True
         if word in rows:
             table[rows.pop(word)] = _numbers(fields, here)

@@ -11,13 +11,12 @@ from pipeline.data.encoders.vocabulary import VocabularyIds
 from pipeline.data.errors import listing, quoted
 from pipeline.data.spellings import Spellings
 from pipeline.ir.graph import Graph
-from pipeline.ir.parameters import Parameter
 
 FRESH = -1
 OldIds = np.ndarray  # for each id now, the old id whose row it takes, or `FRESH`
 
 
-def is_counted(encoder: Encoder) -> bool:
+def has_fitted_vocabulary(encoder: Encoder) -> bool:
     """Whether its words come from the training rows, and not from a list or a file."""
     given = encoder.declared.classes or encoder.declared.vocabulary
     is_from_rows = given == "auto" or (isinstance(given, Vocabulary) and not given.file)
@@ -44,7 +43,7 @@ def additions(old: Encoder, new: Encoder) -> Iterator[str]:
 
 
 def old_ids(old: Encoder, new: Encoder) -> OldIds:
-    """A new word starts from the row of unknown words, as the old model read it. A new class starts afresh."""
+    """The old id of each id. A new word takes that of unknown words, and a new class starts afresh."""
     parts, start = [], 0
     for index, (old_words, words) in enumerate(zip(old.fitted.words or (), new.fitted.words or (), strict=True)):
         has_unknown = bool(old.unknown_ids)
@@ -54,7 +53,7 @@ def old_ids(old: Encoder, new: Encoder) -> OldIds:
     return np.concatenate(parts)
 
 
-class RowMover:
+class WeightResizer:
     """Fits saved weights to a graph in which some inputs have more ids."""
 
     def __init__(self, graph: Graph, grown: Mapping[str, OldIds], seed: int) -> None:
@@ -72,11 +71,12 @@ class RowMover:
             start += ids.max() + 1
         return np.concatenate(parts)
 
-    def moved(self, parameter: Parameter, saved: np.ndarray) -> np.ndarray:
+    def resized(self, weight: str, saved: np.ndarray) -> np.ndarray:
         """The saved values with a row for each id. An axis that no one vocabulary explains stays as it is."""
+        parameter = self.graph.parameters[weight]
         if saved.shape == parameter.shape or saved.ndim != len(parameter.shape):
             return saved
-        users = [node for node in self.graph.nodes.values() if parameter.name in node.parameters.values()]
+        users = [node for node in self.graph.nodes.values() if weight in node.parameters.values()]
         near = self.labels.union(name for node in users for name in node.reads if name in self.ids)
         is_fresh = np.zeros(parameter.shape, bool)
         for axis, (old_size, size) in enumerate(zip(saved.shape, parameter.shape, strict=True)):

@@ -9,7 +9,7 @@ from sklearn import metrics
 import pipeline
 from pipeline.ir.types import Type
 from pipeline.layers.calibration import Threshold
-from pipeline.training.calibration import _fit_cut, _fit_scaling
+from pipeline.training.calibration import _fit_scaling, _fit_threshold
 from tests.notebook.rooms import CALIBRATED, SPEC, rooms
 
 NEW = rooms(1500, seed=1)
@@ -131,7 +131,7 @@ def test_no_other_cut_is_better(positive, aim):
 
     options = {"precision": 0.7} if aim == "precision" else {"maximize": aim}
     layer = Threshold(input="p", label="y", positive=positive, **options)
-    cut, _, _ = _fit_cut(layer, Type("ids", (2,)), chances, labels)
+    cut, _, _ = _fit_threshold(layer, Type("ids", (2,)), chances, labels)
     assert merit(cut) == pytest.approx(max(merit(each / 12 + 0.01) for each in range(12)))
 
 

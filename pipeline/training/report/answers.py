@@ -26,7 +26,7 @@ class Answers:
     label: str
     predicted: np.ndarray  # [rows, width]
     true: np.ndarray  # ids [rows], or [rows, width]
-    yes_or_no: bool  # each column is a question of its own
+    is_multi_label: bool
 
 
 def _comparable(predicted: Type, true: Type) -> bool:
@@ -48,16 +48,15 @@ def compared_layers(graph: Graph) -> dict[tuple[str, str], str]:
 
 
 def collect_answers(network: Network, rows: Dataset) -> tuple[list[Answers], int]:
-    """Those of the first compared layers on the first samples, and the number of these samples."""
+    """The answers of the first compared layers on the first samples, and the number of these samples."""
     compared = dict(list(compared_layers(network.graph).items())[:MOST_ANSWERS])
     columns: dict[str, list[np.ndarray]] = {name: [] for pair in compared for name in pair}
     samples = size = 0
     with eval_mode(network):
         for batch in rows.batches(BATCH_SIZE) if compared else ():
             for name, value in host_values(network, batch.arrays, columns).items():
-                columns[name].append(
-                    value.data.reshape(-1, value.type.size) if value.type.kind == "dense" else value.data
-                )
+                data = value.data.reshape(-1, value.type.size) if value.type.kind == "dense" else value.data
+                columns[name].append(data)
                 size += value.data.size
             samples += batch.samples
             if samples >= MOST_SAMPLES or size >= MOST_VALUES:
@@ -75,7 +74,7 @@ def collect_answers(network: Network, rows: Dataset) -> tuple[list[Answers], int
 def plots(answers: Answers, class_names: Sequence[str]) -> list[str]:
     predicted, true = answers.predicted, answers.true
     is_probability = predicted.min() >= 0 and predicted.max() <= 1
-    if true.ndim == 2 and not answers.yes_or_no:
+    if true.ndim == 2 and not answers.is_multi_label:
         return _residuals(predicted.ravel(), true.ravel())
     if true.ndim == 2:
         predicted, true, class_names = predicted.reshape(-1, 1), (true.ravel() > 0.5).astype(np.int64), ("no", "yes")
@@ -85,9 +84,8 @@ def plots(answers: Answers, class_names: Sequence[str]) -> list[str]:
         guess = (predicted[:, 0] > (0.5 if is_probability else 0)).astype(np.int64)
     confusion = _confusion(guess, true, class_names)
     if predicted.shape[1] > 2:
-        calibration = (
-            _calibration(predicted.max(1), guess == true, "confidence", "share right") if is_probability else ""
-        )
+        confidence, is_right = predicted.max(1), guess == true
+        calibration = _calibration(confidence, is_right, "confidence", "share right") if is_probability else ""
         return [calibration, confusion]
     score = predicted[:, -1] if is_probability or predicted.shape[1] == 1 else predicted[:, 1] - predicted[:, 0]
     calibration = _calibration(score, true == 1, "predicted chance", "observed share") if is_probability else ""
@@ -114,9 +112,8 @@ def _confusion(guess: np.ndarray, true: np.ndarray, class_names: Sequence[str]) 
     names = [class_names[each] if each < len(class_names) else str(each) for each in shown]
     names += ["(others)"] * (len(ids) > len(shown))
     counts = np.zeros((len(names), len(names)), np.int64)
-    np.add.at(
-        counts, tuple(np.where(np.isin(each, shown), shown.searchsorted(each), len(shown)) for each in (true, guess)), 1
-    )
+    cells = [np.where(np.isin(each, shown), shown.searchsorted(each), len(shown)) for each in (true, guess)]
+    np.add.at(counts, tuple(cells), 1)
     rows = [[name, *(f"{count:,}" for count in row)] for name, row in zip(names, counts, strict=True)]
     shares = counts / np.maximum(1, counts.sum(1, keepdims=True))
     return figure("Confusion: a row for each label, a column for each answer", table([["", *names], *rows], shares))

@@ -55,7 +55,7 @@ def figure(title: str, body: str) -> str:
 
 
 def chart(title: str, x_name: str, y_name: str, *series: Trace) -> str:
-    """Empty if there is nothing finite to draw."""
+    """A figure with the traces, or an empty string if there is nothing finite to draw."""
     drawn = [(each, points) for each in series if len(points := each.points())]
     if all(each.style == "guide" for each, _ in drawn):
         return ""
@@ -83,7 +83,7 @@ def chart(title: str, x_name: str, y_name: str, *series: Trace) -> str:
 
 
 def table(rows: Sequence[Sequence[str]], shades: np.ndarray | None = None) -> str:
-    """The first row and column are headings. `shades`, from 0 to 1, are for the other cells."""
+    """An HTML table whose first row and column are headings. `shades`, from 0 to 1, tint the other cells."""
     heading, *body = rows
     lines = ["".join(f"<th>{escape(cell)}</th>" for cell in heading)]
     for row, (name, *cells) in enumerate(body):

@@ -18,7 +18,7 @@ SHOWN_FORECASTS = 6
 
 
 def forecast_plots(network: Network, rows: Dataset, layout: ForecastLayout, encoders: Encoders) -> Iterator[str]:
-    """On samples that are spread evenly over the rows."""
+    """The plots, from samples that are spread evenly over the rows."""
     history = _history_input(network, layout, encoders)
     names = [*(name for head in layout.heads for name in (head.output, head.label)), *filter(None, [history])]
     arrays = _sampled(network, rows, list(dict.fromkeys(names)))

@@ -20,8 +20,10 @@ MOST_METRICS = 7
 
 
 def report_page(result: JobResult, assessment: Assessment, note: str = "") -> str:
-    """`assessment` is of the last of the splits, and `note` says what its importance was measured on."""
+    """The page's HTML. `assessment` is of the last split, and `note` says what its importance was measured on."""
     spec, graph = result.model.spec, result.model.graph
+    with matmul_precision(spec.train.precision):
+        answer_sections = [_forecast_section(result), *_answer_sections(result)]
     body = [
         f"<h1>{escape(spec.name)}</h1>",
         f"<p>{escape(spec.document.description or '')}</p>",
@@ -29,8 +31,7 @@ def report_page(result: JobResult, assessment: Assessment, note: str = "") -> st
         "<h2>Scores</h2>",
         *_score_sections(result, assessment, note),
         _section("Training", "", _curves(result.history, spec.train.monitor)),
-        _forecast_section(result),
-        *_answer_sections(result),
+        *answer_sections,
         f'<h2>Network</h2><div class="wide">{svg(spec, graph)}</div>',
     ]
     return f"""<!doctype html>
@@ -93,15 +94,13 @@ def _forecast_section(result: JobResult) -> str:
     if not (layout := forecast_layout(model.graph, model.encoders, model.graph.nodes)):
         return ""
     aside = f"On the {list(result.scores)[-1]} rows. `pipeline backtest` gives the figures, also by series."
-    with matmul_precision(model.spec.train.precision):
-        figures = forecast_plots(result.trainer.network, result.scored_rows, layout, model.encoders)
-        return _section(f"Forecasts of {layout.target}", aside, figures)
+    figures = forecast_plots(result.trainer.network, result.scored_rows, layout, model.encoders)
+    return _section(f"Forecasts of {layout.target}", aside, figures)
 
 
 def _answer_sections(result: JobResult) -> Iterator[str]:
     model = result.model
-    with matmul_precision(model.spec.train.precision):
-        found, samples = collect_answers(result.trainer.network, result.scored_rows)
+    found, samples = collect_answers(result.trainer.network, result.scored_rows)
     extent = "all" if samples == result.scored_rows.rows else "the first"
     aside = f"On {extent} {samples:,} {list(result.scores)[-1]} rows, unweighted."
     for each in found:
