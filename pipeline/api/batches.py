@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipeline.api.engines import name_list, require_keepable
+from pipeline.api.arguments import name_list, require_keepable
 from pipeline.api.predictor import DataWarning, Predictor
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
 

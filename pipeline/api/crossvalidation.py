@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from pipeline.api.engines import name_list, require_keepable, torch_engine
+from pipeline.api.arguments import name_list, require_keepable
+from pipeline.api.engines import torch_engine
 from pipeline.api.frames import require_columns, with_tables
 from pipeline.api.specs import check, load
 from pipeline.api.training import train

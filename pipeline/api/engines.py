@@ -1,12 +1,13 @@
 """Loading an ONNX file, a run folder or a spec for inference, on onnxruntime or on torch."""
 
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from pipeline.api.arguments import require_choice
 from pipeline.compiler.data import overridden
 from pipeline.compiler.schema.data import Reading
 from pipeline.data import Rows
@@ -67,17 +68,6 @@ def unused_overrides(overrides: Sequence[str], command: str, but: Sequence[str] 
             yield Diagnostic(f"`--set {key}` has no effect on `{command}`", severity="warning", code="no-effect")
 
 
-def name_list(names: str | Iterable[str]) -> list[str]:
-    """The distinct names, in order. A lone string is one name."""
-    return [names] if isinstance(names, str) else list(dict.fromkeys(names))
-
-
-def require_keepable(keep: Sequence[str], answer_columns: Iterable[str]) -> None:
-    """Refuse to copy a column that has the name of one of the answers."""
-    if clash := set(keep).intersection(answer_columns):
-        raise PipelineError(f"cannot keep the column `{clash.pop()}`, since an output has that name")
-
-
 def load_source(path: Path, overrides: Sequence[str], purpose: str) -> Model:
     """Load a run folder or a spec. `purpose` names what cannot do with an ONNX file."""
     if is_onnx(path):
@@ -115,6 +105,7 @@ def open_engine(
     path: Path, engine: str | None, device: str, overrides: Sequence[str], outputs: Sequence[str] | None = None
 ) -> Engine:
     """Load a model for `engine`, which is by default torch, unless the model is an ONNX file."""
+    require_choice("engine", engine, "torch", "onnx")
     if engine == "onnx" or (engine is None and is_onnx(path)):
         return onnx_engine(path, device, overrides, outputs)
     return torch_engine(load_source(path, overrides, "the torch engine"), device, outputs)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from pipeline.api.arguments import name_list, require_positive
 from pipeline.data import Dataset, Rows, open_data, open_splits
 from pipeline.data.drift import drift_warnings
 from pipeline.data.files import find_sources
@@ -42,6 +43,7 @@ def evaluate(
     from pipeline.training.evaluation import evaluation_graph, score
     from pipeline.training.memory import reporting_out_of_memory
 
+    require_positive(limit=limit)
     torch_device, source = choose_device(device), None if data is None else source_of(data)
     if not isinstance(model, Model):
         model = load_model(model, overrides)
@@ -73,8 +75,7 @@ def evaluate(
         assessor = Assessor(model, network, rows, reread, score(network, rows, spec.train, most_rows=limit))
         if importance and not assessor.columns:
             print_to_stderr(Diagnostic("the model has no column that can be shuffled alone", severity="warning"))
-        columns = [segments] if isinstance(segments, str) else segments
-        found = assessor.assess(columns, IMPORTANCE_ROWS if importance else 0, IMPORTANCE_REPEATS)
+        found = assessor.assess(name_list(segments), IMPORTANCE_ROWS if importance else 0, IMPORTANCE_REPEATS)
     return replace(found, drift=rows.drift)
 
 

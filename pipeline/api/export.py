@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
-from pipeline.api.engines import is_onnx, load_source, name_list
+from pipeline.api.arguments import name_list, require_choice
+from pipeline.api.engines import is_onnx, load_source
 from pipeline.exporting.exporter import export_model, export_repository
 from pipeline.exporting.options import ExportOptions
 from pipeline.exporting.report import ExportReport
@@ -35,6 +36,11 @@ def export(
     `precision` store weights in fewer bits; `compute` also multiplies in them. The target is by default the CPU, or
     CUDA with `compute="fp16"`.
     """
+    require_choice("target", target, "cpu", "cuda")
+    require_choice("quantize", quantize, "int8")
+    require_choice("precision", precision, "fp32", "fp16")
+    require_choice("compute", compute, "fp16", "int8")
+    require_choice("format", format, "onnx", "triton")
     storages = [each for each in dict.fromkeys([quantize, precision, compute]) if each and each != "fp32"]
     if len(storages) > 1:
         raise PipelineError(f"weights are stored in either {storages[0]} or {storages[1]}; choose one")

@@ -6,6 +6,7 @@ from typing import Literal
 
 import pyarrow as pa
 
+from pipeline.api.arguments import require_positive
 from pipeline.api.engines import load_source, open_engine, torch_engine, unused_overrides
 from pipeline.compiler.schema.data import Reading
 from pipeline.data import open_splits
@@ -72,8 +73,7 @@ def backtest(
 
     By default the rows are those of the spec, and `start` is where its test rows begin.
     """
-    if stride < 1 or (season is not None and season < 1):
-        raise PipelineError("`stride` and `season` count steps, and must be 1 or more")
+    require_positive(stride=stride, season=season)
     overrides = assignments(overrides)
     loaded = load_source(Path(model), overrides, "a backtest")
     ready = torch_engine(loaded, device)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from pipeline.api.engines import Engine, name_list, open_engine, require_keepable, unused_overrides
+from pipeline.api.arguments import name_list, require_keepable, require_positive
+from pipeline.api.engines import Engine, open_engine, unused_overrides
 from pipeline.data.drift import ColumnCounts, drift_rows
 from pipeline.data.errors import RowLog
 from pipeline.data.files import find_files
@@ -35,6 +36,7 @@ def predict(
     `keep` names columns to copy beside the answers. The engine is by default torch, unless `model` is an ONNX file.
     After the last row, whatever was filled, padded, left out or out of range is counted on standard error.
     """
+    require_positive(batch_size=batch_size)
     source, overrides = source_of(data), assignments(overrides)
     ready = open_engine(Path(model), engine, device, overrides, outputs and name_list(outputs))
     answers = answers_of(ready, source, batch_size, keep, print_to_stderr)

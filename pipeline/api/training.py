@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from pipeline.api.arguments import require_positive
 from pipeline.api.callbacks import AnyCallback, Callbacks
 from pipeline.api.frames import make_relative, require_columns, with_tables
 from pipeline.api.specs import load
@@ -68,6 +69,7 @@ def train(
 
     `data`, `validation` and `test` are paths or tables that take the place of the spec's own.
     """
+    require_positive(processes=processes, limit=limit)
     spec = load(spec, overrides=overrides)
     out = default_folder(spec.name, resume or overwrite) if out is None else as_path(out)
     with ExitStack() as stack:

@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from pipeline.api.arguments import require_positive
 from pipeline.api.specs import load
 from pipeline.backends.torch.device import choose_device
 from pipeline.compiler.checker import check
@@ -64,6 +65,7 @@ def tune(
         raise PipelineError(Diagnostic("tuning needs Optuna", fix="Install it with:  pip install 'pipeline-nn[tune]'"))
     from pipeline.training.search import Study
 
+    require_positive(limit=limit)
     spec = load(spec, overrides=overrides)
     graph = check(spec)
     require_trainable(spec, graph)

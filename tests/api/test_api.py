@@ -78,3 +78,25 @@ def test_a_spec_without_data_is_a_part_of_a_larger_model():
     before, module = torch.nn.Linear(5, 3), pipeline.torch_module(pipeline.parse(text))
     module({"x": before(torch.ones(4, 5))})["y"].sum().backward()
     assert before.weight.grad.abs().sum() > 0
+
+
+@pytest.mark.parametrize(
+    ("function", "argument", "value"),
+    [
+        ("predict", "batch_size", -1),
+        ("predict", "engine", "ONNX"),
+        ("forecast", "engine", "ort"),
+        ("backtest", "stride", 0),
+        ("evaluate", "limit", -1),
+        ("train", "processes", 0),
+        ("train", "limit", -1),
+        ("export", "precision", "bf16"),
+        ("export", "quantize", "int4"),
+        ("export", "compute", "bf16"),
+        ("export", "target", "gpu"),
+        ("export", "format", "ONNX"),
+    ],
+)
+def test_a_value_that_the_command_would_refuse_is_refused_in_python_too(function, argument, value):
+    with pytest.raises(pipeline.PipelineError, match=f"`{argument}` .*, not '?{value}"):
+        getattr(pipeline, function)("spec.yaml", "out.onnx", **{argument: value})
