@@ -26,6 +26,7 @@ from pipeline.store.scores import Scores, aligned, score_rows
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.syntax.overrides import Overrides
 from pipeline.syntax.urls import as_path
+from pipeline.training.spawning import Worker, spawn_workers
 
 if TYPE_CHECKING:
     from pipeline.training.job import Job
@@ -80,18 +81,19 @@ def train(
         graph = check(spec)
         require_trainable(spec, graph)
         require_columns(spec, spec.document.report.segments or ())
+        workers = stack.enter_context(spawn_workers(processes))  # they import torch while this process does
 
         from pipeline.backends.torch.device import choose_device
         from pipeline.training.job import Job
 
         job = Job(spec, folder, str(choose_device(device)), optimize, limit, unfitted_graph=graph, mirror=mirror)
-        return _run(job, Callbacks(callbacks), resume=resume, overwrite=overwrite, processes=processes, quiet=quiet)
+        return _run(job, workers, Callbacks(callbacks), resume=resume, overwrite=overwrite, quiet=quiet)
 
 
-def _run(job: "Job", callbacks: Callbacks, *, resume: bool, overwrite: bool, processes: int, quiet: bool) -> Run:
+def _run(job: "Job", workers: list[Worker], callbacks: Callbacks, *, resume: bool, overwrite: bool, quiet: bool) -> Run:
     from pipeline.training.assessment import assess_run
     from pipeline.training.job import run_job
-    from pipeline.training.processes import join_launched_processes, start_processes
+    from pipeline.training.processes import join_launched_processes, join_workers
     from pipeline.training.progress import Display
     from pipeline.training.report import report_page
 
@@ -116,7 +118,7 @@ def _run(job: "Job", callbacks: Callbacks, *, resume: bool, overwrite: bool, pro
                 job = replace(job, folder=target, resume_from=folder.resume_point if resume else None)
             else:
                 callbacks = Callbacks(())
-            with start_processes(job, processes, launched) as process_group:
+            with join_workers(job, workers, launched) as process_group:
                 result = run_job(job, process_group, display, callbacks.on_evaluation)
         if not launched.is_main:
             return Run(result.model, result.scores)
