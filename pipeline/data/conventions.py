@@ -78,7 +78,7 @@ def _observe(cells: pa.Array, notation: Notation) -> bool:
 def _notable(notation: Notation) -> Conventions:
     """The conventions to store. A decimal point is the default, and must not settle a later file's `1.250`."""
     seen = notation.seen
-    if notation.has_semicolons or seen.units - {"%"}:
+    if notation.point_may_group or seen.units - {"%"}:
         return seen
     return replace(seen, decimal_marks=seen.decimal_marks - {"."})
 

@@ -67,7 +67,7 @@ class Notation:
     reading: Reading
     rule: ColumnRule
     folder: Path = Path()  # what the paths of images are relative to
-    has_semicolons: bool = False  # such files often come from where `1.250` is a thousand and more
+    point_may_group: bool = False  # `1.250` may be 1250, as in a file with semicolons or a spreadsheet's text
     seen: Conventions = field(default_factory=Conventions)  # in this file, so far
 
     @cached_property
@@ -85,7 +85,7 @@ class Notation:
             return "decimal" if mark == self.reading.decimal else "thousands"
         shown, trained = self.seen.implied_roles(mark), self.rule.trained
         expected = trained.stated_roles(mark) if trained else set()
-        point_is_usual = mark == "." and not self.has_semicolons and not in_amount
+        point_is_usual = mark == "." and not self.point_may_group and not in_amount
         if point_is_usual and len(expected) != 1 and (trained or len(shown) != 1):
             expected = {"decimal"}
         possible = (shown & expected if shown else expected) if len(expected) == 1 else shown

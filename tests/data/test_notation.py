@@ -188,6 +188,22 @@ def test_columns_in_the_names_of_folders(load, tmp_path):
     assert sorted(zip(loaded.values("x"), loaded.values("sales_region"), strict=True)) == [(1, 0), (2, 2), (3, 1)]
 
 
+def test_a_point_in_a_spreadsheets_text_is_not_taken_for_a_decimal_point(load, tmp_path):
+    def values(cells, data=""):
+        book = openpyxl.Workbook()
+        for cell in ("x", *cells):
+            book.active.append([cell])
+        book.save(tmp_path / "a.xlsx")
+        return [value for [value] in load(f"x: {{type: {NUMBER}}}", f"train: a.xlsx, {data}").values("x")]
+
+    with pytest.raises(PipelineError, match=r"`3\.125`, whose mark may be a decimal mark or stand between thousands"):
+        values([900, "3.125"])
+    assert values([900, 0.5, "3.125"], "decimal: ','") == [900, 0.5, 3125]
+    assert values(["1.234,5", "3.125"]) == [1234.5, 3125]
+    assert values(["0.50", "3.125"]) == [0.5, 3.125]
+    assert values([3.125, "N.A."], "missing: N.A.") == [3.125, -1]
+
+
 def test_a_spreadsheet(load, tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes"])

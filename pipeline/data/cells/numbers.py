@@ -68,7 +68,7 @@ def observe_numbers(array: pa.Array, notation: Notation) -> None:
         return
     cells = texts(array)
     marks = _marks_in(cells)
-    is_usual = marks == ["."] and not notation.has_semicolons
+    is_usual = marks == ["."] and not notation.point_may_group
     is_known = len(marks) == 1 and marks[0] in notation.seen.decimal_marks
     if marks and not is_usual and not is_known:
         _Numerals(words(cells.unique(), notation)).record(notation)

@@ -1,10 +1,12 @@
 """Excel and OpenDocument spreadsheets. Formulas give the values that were saved with them."""
 
 import datetime
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from pipeline.compiler.schema.column_names import folded
 from pipeline.data.cells.scalars import cell_text
@@ -14,6 +16,7 @@ from pipeline.data.files.table import EMPTY_ROW, TITLE_LINES, Table
 from pipeline.syntax.urls import local_copy
 
 CHUNK_CELLS = 200_000
+_POINT_BEFORE_THREE_DIGITS = re.compile(r"\d\.\d{3}\b")
 
 
 class Spreadsheet(Table):
@@ -49,11 +52,15 @@ class Spreadsheet(Table):
         numbers, size = np.flatnonzero(filled), max(1, CHUNK_CELLS // max(1, len(positions)))
         for start in range(0, len(numbers), size):
             part = numbers[start : start + size]
-            cells = {
-                name: self.array(name, [_plain(self.rows[number][position]) for number in part])
-                for name, position in positions.items()
-            }
+            cells = {name: self._cells(name, position, part) for name, position in positions.items()}
             yield Chunk.of(self.file, cells, start + 1 + np.arange(len(part)), lines[part])
+
+    def _cells(self, name: str, position: int, rows: np.ndarray) -> pa.Array:
+        values = [_plain(self.rows[row][position]) for row in rows]
+        # A number is often stored as text because the spreadsheet's locale could not read its marks.
+        if any(type(each) is str and _POINT_BEFORE_THREE_DIGITS.search(each) for each in values):
+            self.file.notation(name).point_may_group = True
+        return self.array(name, values)
 
 
 def _find_header(rows: list[list[Any]], wanted: set[str]) -> tuple[int, int, list[str]]:
