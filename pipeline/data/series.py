@@ -17,7 +17,7 @@ from pipeline.data.cells.scalars import as_text, to_mask, words
 from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk, File
 from pipeline.data.columns import Column, SeriesSteps
 from pipeline.data.encoders.vocabulary import usual_spelling
-from pipeline.data.errors import EXAMPLES, RowLog, Substitution, error_subject, in_lists, quoted, refuse_any
+from pipeline.data.errors import EXAMPLES, CellError, RowLog, Substitution, error_subject, in_lists, quoted
 from pipeline.data.notation import Conventions
 from pipeline.data.sorting import sorted_chunks
 from pipeline.data.spellings import loose_key, map_texts
@@ -218,8 +218,7 @@ class SortedRows:
         is_start, strides = series_starts(chunk), np.ones(len(chunk))
         if series.every:
             strides = np.rint(np.diff(chunk.cells[POSITION].to_numpy(), prepend=0))
-            message = "another row of its series is in the same step of time"
-            refuse_any((strides <= 0) & ~is_start, lambda _: message, f"{_GROUP_FIX} Else check `every`.")
+            _refuse_shared_steps(chunk, series, (strides <= 0) & ~is_start)
         strides = np.where(is_start, widest_gap, np.minimum(strides, widest_gap))
         return SortedRows(chunk, strides.astype(np.int64).cumsum(), run_starts(is_start))
 
@@ -232,6 +231,17 @@ class SortedRows:
         """The `nearest_rows`, and the lead of each: how many steps later than wanted it is."""
         found = self.nearest_rows(rows, offsets)
         return found, self.place[found] - self.place[rows, None] - np.array(offsets)
+
+
+def _refuse_shared_steps(chunk: Chunk, series: Series, shares_step: np.ndarray) -> None:
+    if not shares_step.any():
+        return
+    message, fix = "another row of its series is in the same step of time", f"{_GROUP_FIX} Else check `every`."
+    row, time = shares_step.argmax(), chunk.cells[TIME].to_numpy()
+    if (gap := time[row] - time[row - 1]) and not series.calendar_step:
+        message += f": their times are {gap:g} apart, and `every` is {series.every:g}"
+        fix += " A unit such as `1d` counts seconds, so save a spreadsheet's serial numbers as dates."
+    raise CellError(np.flatnonzero(shares_step), message, fix)
 
 
 def count_padding(log: RowLog, column: str, offsets: Sequence[int], lead: np.ndarray) -> None:

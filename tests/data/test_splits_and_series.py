@@ -109,6 +109,14 @@ def test_repeated_times_are_told(load, write):
     assert "same time" not in str(load(STEPS, "train: a.csv, series: {time: t, group: shop}").splits.warnings)
 
 
+def test_a_spreadsheets_serial_numbers_are_named_as_the_cause(load, write):
+    write("a.csv", "x,t\n" + "".join(f"{day},{45000 + day}\n" for day in range(9)))
+    with pytest.raises(PipelineError, match=r"(?s)1 apart, and `every` is 86400.*serial numbers as dates"):
+        load(STEPS, "train: a.csv, series: {time: t, every: 1d}")
+    with pytest.raises(PipelineError, match=r"(?s)should be a date, but is `45000`.*serial numbers as dates"):
+        load("t: {type: sparse, date: [month]}", "train: a.csv")
+
+
 def test_spellings_of_a_group(load, write):
     shops = ["7", "7.0"] * 3 + ["Oslo", "OSLO"]
     write("a.csv", "x,shop\n" + "".join(f"{x},{shop}\n" for x, shop in enumerate(shops)))

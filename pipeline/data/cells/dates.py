@@ -64,6 +64,7 @@ def _date_error(items: np.ndarray, cell: str, notation: Notation) -> CellError:
         return AmbiguousCell(items, message, fix)
     if cell.lstrip("-").replace(".", "", 1).isdigit():
         fix = 'Set `data.dates`: "%s" for Unix seconds, or a spelling such as "%Y%m%d%H".'
+        fix += " Save a spreadsheet's serial numbers as dates."
     return CellError(items, f"should be a date, but is {quoted(cell)}", fix)
 
 
