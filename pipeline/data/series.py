@@ -20,7 +20,7 @@ from pipeline.data.encoders.vocabulary import usual_spelling
 from pipeline.data.errors import EXAMPLES, CellError, RowLog, Substitution, error_subject, in_lists, quoted
 from pipeline.data.notation import Conventions
 from pipeline.data.sorting import sorted_chunks
-from pipeline.data.spellings import loose_key, map_texts
+from pipeline.data.spellings import loose_key, map_texts, number_key
 from pipeline.data.time_steps import calendar_positions
 from pipeline.syntax.diagnostics import PipelineError
 
@@ -97,7 +97,7 @@ class CellPreparer:
     series: Series
     may_be_missing: Container[str]
     log: RowLog
-    groups: dict[str, str] = field(default_factory=dict)  # the first spelling of each, by its caseless form
+    groups: dict[str, str] = field(default_factory=dict)  # the first spelling of each, by its `loose_key`
 
     def __call__(self, chunk: Chunk) -> Chunk:
         cells = {name: array for name, array in chunk.cells.items() if not name.startswith(KEPT)}
@@ -130,9 +130,14 @@ class CellPreparer:
         return Chunk(cells, chunk.places, (_plain_file(chunk.files[0]),))
 
     def _group(self, key: str) -> str:
-        """`7` and `7.0` are one series. `Oslo` and `OSLO` are two, with a warning."""
+        """`7` and `7.0` are one series. `Oslo` and `OSLO`, or `7` and `7E+00`, are two, with a warning."""
         key = usual_key(key)
-        loose = loose_key(key)
+        parts = key.split(BETWEEN_KEYS)
+        for name, part in zip(self.series.group or (), parts, strict=False):
+            if not part:
+                fix = "To leave them out, list the column in `data.drop_missing`."
+                self.log.warn(f"rows with no `{name}` are taken as one series", fix)
+        loose = BETWEEN_KEYS.join(number_key(part) or loose_key(part) for part in parts)
         first = self.groups.get(loose, key)
         if len(self.groups) < COMPARED_GROUPS:
             self.groups[loose] = first

@@ -11,10 +11,11 @@ import pyarrow as pa
 
 from pipeline.compiler.schema.data import SECONDS, Reading
 from pipeline.data.cells.dates import holds_dates, parse_dates, times
-from pipeline.data.cells.scalars import words
 from pipeline.data.chunk import Chunk
 from pipeline.data.errors import RowLog, error_subject, file_error
 from pipeline.data.files import find_files, read_chunks
+from pipeline.data.series import group_keys, usual_key
+from pipeline.data.spellings import map_texts
 
 SURVEYED_ROWS = 500_000  # in which groups and gaps are looked for; all rows count for the span
 MOST_CANDIDATES, MOST_GROUP_COLUMNS = 12, 3
@@ -52,7 +53,7 @@ def survey_series(
             dates.update(parse_dates(chunk.cells[time], notation)[0])
         if sum(map(len, head_times)) < SURVEYED_ROWS:
             head_times.append(found)
-            head_cells.append([words(chunk.cells[name], chunk.notation(name)) for name in names])
+            head_cells.append([map_texts(usual_key, group_keys(chunk, [name])) for name in names])
     when = np.concatenate(head_times)
     codes = {
         name: pa.concat_arrays(parts).dictionary_encode().indices.to_numpy()

@@ -5,8 +5,10 @@ import random
 import numpy as np
 import pytest
 
+from pipeline.compiler.schema.data import Reading
 from pipeline.data import read_rows, sorting
 from pipeline.data.errors import RowLog
+from pipeline.data.series_survey import survey_series
 from pipeline.syntax.diagnostics import PipelineError
 
 SPLITS = ("train", "validation", "test")
@@ -123,6 +125,25 @@ def test_spellings_of_a_group(load, write):
     loaded = load(STEPS, "train: a.csv, series: {time: x, group: shop}")
     assert loaded.values("past") == [[0, 1, 2], [1, 2, 3]]
     assert "`Oslo` and `OSLO` in `data.series.group` are taken as two series" in str(loaded.splits.warnings)
+
+
+@pytest.mark.parametrize(
+    ("shop", "said"),
+    [
+        ("7.00", "`7` and `7.00` in `data.series.group` are taken as two series"),
+        ("7E+00", "`7` and `7E+00` in `data.series.group` are taken as two series"),
+        ("", "rows with no `shop` are taken as one series"),
+    ],
+)
+def test_a_row_that_falls_out_of_its_series_is_told(load, write, shop, said):
+    write("a.csv", "x,shop\n" + "".join(f"{x},{shop if x == 8 else 7}\n" for x in range(9)))
+    assert said in str(load(STEPS, "train: a.csv, series: {time: x, group: shop}").splits.warnings)
+
+
+def test_init_counts_series_as_training_does(write):
+    path = write("a.csv", "t,shop\n" + "".join(f"{t},{shop}\n" for t, shop in enumerate(["7", "7.0"] * 5)))
+    found = survey_series(path, Reading(), "t", ["shop"], [])
+    assert (found.count, found.every) == (1, 1)
 
 
 def test_a_class_that_only_held_out_rows_have_is_still_a_class(load, write):
