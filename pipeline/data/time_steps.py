@@ -55,7 +55,7 @@ def usual_season(series: Series) -> int:
     if series.calendar_step:
         count, unit = series.calendar_step
         seasons = [12 / MONTHS[unit] / count if unit in MONTHS else BUSINESS_WEEK / count]
-    elif series.every and series.every != 1:  # `every: 1` counts numbered steps
+    elif series.every and float(series.every) >= SECONDS["min"]:  # a smaller one, as `every: 5`, is rarely seconds
         seasons = [each / float(series.every) for each in (SECONDS["d"], SECONDS["w"], SECONDS["w"] * WEEKS_IN_YEAR)]
     else:
         seasons = []

@@ -5,10 +5,11 @@ import random
 import numpy as np
 import pytest
 
-from pipeline.compiler.schema.data import Reading
+from pipeline.compiler.schema.data import Reading, Series
 from pipeline.data import read_rows, sorting
 from pipeline.data.errors import RowLog
 from pipeline.data.series_survey import survey_series
+from pipeline.data.time_steps import usual_season
 from pipeline.syntax.diagnostics import PipelineError
 
 SPLITS = ("train", "validation", "test")
@@ -144,6 +145,11 @@ def test_init_counts_series_as_training_does(write):
     path = write("a.csv", "t,shop\n" + "".join(f"{t},{shop}\n" for t, shop in enumerate(["7", "7.0"] * 5)))
     found = survey_series(path, Reading(), "t", ["shop"], [])
     assert (found.count, found.every) == (1, 1)
+
+
+@pytest.mark.parametrize(("every", "season"), [(1, 1), (5, 1), (0.5, 1), ("1min", 1440), ("1h", 24), ("1d", 7)])
+def test_numbered_steps_have_no_season(every, season):
+    assert usual_season(Series(time="t", every=every)) == season
 
 
 def test_a_class_that_only_held_out_rows_have_is_still_a_class(load, write):
