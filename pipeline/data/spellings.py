@@ -22,6 +22,7 @@ _SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE][-+]\d\d", re.ASCII)  # as a spreadsh
 _WHOLE = r"^(?P<digits>-?(?:0|[1-9][0-9]*))(?P<suffix>(?:\.0+)?)$"
 _TRUTHS = ("true", "false", "True", "False", "TRUE", "FALSE")
 _COMBINING_ACCENT = re.compile("[\u0300-\u033f]")  # in UTF-8, those that begin with the byte CC
+_PLAIN_PUNCTUATION = str.maketrans("\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---")  # curly quotes, dashes
 
 
 def text_bytes(cells: pa.Array) -> memoryview:
@@ -49,7 +50,18 @@ def number_key(word: str) -> str | None:
 
 def loose_key(word: str) -> str:
     """The same text for words that a person would take for one: `Oslo`, `OSLO` and `Oslo.`."""
-    return unicodedata.normalize("NFKC", word).casefold().rstrip(".")
+    if not word.isascii():
+        word = unicodedata.normalize("NFKC", word).translate(_PLAIN_PUNCTUATION)
+    return word.casefold().rstrip(".")
+
+
+def lookalikes(words: Iterable[str]) -> tuple[str, str] | None:
+    """The first two of these distinct words that have the same `loose_key`."""
+    seen: dict[str, str] = {}
+    for word in words:
+        if (first := seen.setdefault(loose_key(word), word)) != word:
+            return first, word
+    return None
 
 
 class Spellings:

@@ -1,6 +1,6 @@
 """The encoders of a model's inputs, and the form in which they are stored with it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from pipeline.compiler.data import encoder_plugin
 from pipeline.compiler.schema.data import Reading
-from pipeline.compiler.schema.inputs import ImageOptions, Input
+from pipeline.compiler.schema.inputs import ImageOptions, Input, Vocabulary
 from pipeline.data.drift import ColumnProfile
 from pipeline.data.encoders.base import Encoder, Fitted
 from pipeline.data.encoders.discrete import BucketIds, DateIds, HashedIds
@@ -18,8 +18,9 @@ from pipeline.data.encoders.numbers import Numbers
 from pipeline.data.encoders.pixels import NormalizedPixels
 from pipeline.data.encoders.subwords import SubwordIds
 from pipeline.data.encoders.vocabulary import VocabularyIds
+from pipeline.data.errors import quoted
 from pipeline.data.notation import ColumnRule, Conventions
-from pipeline.data.spellings import HashSpellings, Spellings
+from pipeline.data.spellings import HashSpellings, Spellings, lookalikes
 from pipeline.ir.graph import Graph
 from pipeline.ir.objectives import Loss
 from pipeline.layers.calibration import FittedAfterTraining
@@ -27,6 +28,7 @@ from pipeline.layers.retrieval import TopK
 from pipeline.syntax.diagnostics import PipelineError
 
 FORMAT = 1
+MOST_NAMED_CATEGORIES = 10_000  # more are likely ids, which may differ in case alone
 _BY_OPTION = {
     "vocabulary": VocabularyIds,
     "classes": VocabularyIds,
@@ -49,6 +51,13 @@ def make_encoder(name: str, declared: Input, fitted: Fitted) -> Encoder:
     changes = declared.standardize or declared.quantiles or declared.log or declared.clip or declared.date
     reads_numbers = declared.columns and len(fitted.columns or declared.columns) >= declared.width
     return (Numbers if changes or declared.fill is not None or reads_numbers else Encoder)(name, declared, fitted)
+
+
+def is_counted(encoder: Encoder) -> bool:
+    """Whether its words come from the training rows, and not from a list or a file."""
+    given = encoder.declared.classes or encoder.declared.vocabulary
+    is_from_rows = given == "auto" or (isinstance(given, Vocabulary) and not given.file)
+    return isinstance(encoder, VocabularyIds) and is_from_rows
 
 
 @dataclass(frozen=True)
@@ -130,6 +139,15 @@ class Encoders:
         for column in (column for encoder in self.inputs.values() for column in encoder.columns if column.steps):
             rules[column.name] = replace(rules[column.source], is_number=False, is_date=False, separator=None)
         return rules
+
+    def spelling_warnings(self) -> Iterator[str]:
+        """A warning for each column in which the training rows seem to spell one category in two ways."""
+        for encoder in self.inputs.values():
+            if not is_counted(encoder) or encoder.declared.has_tokens:
+                continue
+            for column, words in zip(encoder.column_names, encoder.fitted.words or (), strict=True):
+                if len(words) <= MOST_NAMED_CATEGORIES and (pair := lookalikes(words)):
+                    yield f"{quoted(pair[0])} and {quoted(pair[1])} in `{column}` are taken as two categories"
 
     def class_names(self, graph: Graph, name: str) -> tuple[str, ...]:
         """The class names of an input or a layer, by id. A layer takes those of the label that it is trained on."""
