@@ -98,6 +98,7 @@ class CellPreparer:
     may_be_missing: Container[str]
     log: RowLog
     groups: dict[str, str] = field(default_factory=dict)  # the first spelling of each, by its `loose_key`
+    checked: set[str] = field(default_factory=set)  # all spellings of those
 
     def __call__(self, chunk: Chunk) -> Chunk:
         cells = {name: array for name, array in chunk.cells.items() if not name.startswith(KEPT)}
@@ -131,21 +132,28 @@ class CellPreparer:
 
     def _group(self, key: str) -> str:
         """`7` and `7.0` are one series. `Oslo` and `OSLO`, or `7` and `7E+00`, are two, with a warning."""
-        key = usual_key(key)
-        parts = key.split(BETWEEN_KEYS)
-        for name, part in zip(self.series.group or (), parts, strict=False):
-            if not part:
-                fix = "To leave them out, list the column in `data.drop_missing`."
-                self.log.warn(f"rows with no `{name}` are taken as one series", fix)
-        loose = BETWEEN_KEYS.join(number_key(part) or loose_key(part) for part in parts)
+        if key in self.checked:
+            return key
+        parts = [usual_spelling(part) for part in key.split(BETWEEN_KEYS)]
+        if "" in parts and self.series.group:
+            fix = "To leave them out, list the column in `data.drop_missing`."
+            self.log.warn("rows with an empty cell in `data.series.group` are taken as a series of their own", fix)
+        key, loose = BETWEEN_KEYS.join(parts), BETWEEN_KEYS.join(map(_loose_part, parts))
         first = self.groups.get(loose, key)
         if len(self.groups) < COMPARED_GROUPS:
             self.groups[loose] = first
+            self.checked.add(key)
         if first != key and len(self.log.warnings) < EXAMPLES:
             names = " and ".join(quoted(each.replace(BETWEEN_KEYS, ", ")) for each in (first, key))
             fix = "If they are one, spell them alike."
             self.log.warn(f"{names} in `data.series.group` are taken as two series", fix)
         return key
+
+
+def _loose_part(part: str) -> str:
+    if part.isascii() and part.isdigit():  # the usual id, which needs no closer look
+        return part
+    return loose_key(number_key(part) or part)
 
 
 def _plain_file(file: File) -> File:
@@ -251,11 +259,11 @@ def _refuse_shared_steps(chunk: Chunk, series: Series, shares_step: np.ndarray) 
 
 def count_padding(log: RowLog, column: str, offsets: Sequence[int], lead: np.ndarray) -> None:
     """Log the samples in which another row stands in for a step. `lead` is as `rows_at` gives it."""
-    in_future = np.array(offsets) > 0
+    in_future, is_absent = np.array(offsets) > 0, lead < 0
     padded = {
         Substitution.SHORT_HISTORY: lead > 0,
-        Substitution.SKIPPED_STEP: (lead < 0) & ~in_future,
-        Substitution.ABSENT_FUTURE: (lead < 0) & in_future,
+        Substitution.SKIPPED_STEP: is_absent[:, ~in_future],
+        Substitution.ABSENT_FUTURE: is_absent[:, in_future],
     }
     for kind, where in padded.items():
         log.substitute(kind, column, where.any(1).sum(), len(lead))

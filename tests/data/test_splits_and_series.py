@@ -133,7 +133,7 @@ def test_spellings_of_a_group(load, write):
     [
         ("7.00", "`7` and `7.00` in `data.series.group` are taken as two series"),
         ("7E+00", "`7` and `7E+00` in `data.series.group` are taken as two series"),
-        ("", "rows with no `shop` are taken as one series"),
+        ("", "rows with an empty cell in `data.series.group` are taken as a series of their own"),
     ],
 )
 def test_a_row_that_falls_out_of_its_series_is_told(load, write, shop, said):
