@@ -40,10 +40,10 @@ class Selection:
         recorded = self.network.layers
         if self.everything:
             return list(recorded)
-        kept = set(ancestors(self.outputs, lambda layer: layer.reads))
+        kept = set(ancestors(self.outputs))
         # An evaluator comes along when all that legacy's version of it read is there.
         metrics = [layer for layer in recorded if layer.role == "metric" and _legacy_reads(layer) <= kept]
-        kept.update(ancestors(metrics, lambda layer: layer.reads))
+        kept.update(ancestors(metrics))
         return [layer for layer in recorded if layer in kept]
 
     @property
@@ -68,12 +68,12 @@ class Selection:
 
         `fed` names the inputs that the provider gives, if there is one.
         """
-        counted = {each for each in ancestors(self.outputs, lambda each: each.reads) if each.role == "loss"}
+        counted = {each for each in ancestors(self.outputs) if each.role == "loss"}
         if not (self.everything and counted):
             return
         network = self.network
         for cost in [each for each in network.layers if each.role == "loss" and each.op and each not in counted]:
-            data = [each for each in ancestors([cost], lambda each: each.reads) if each.is_data]
+            data = [each for each in ancestors([cost]) if each.is_data]
             unlisted = [each for each in data if each.name not in network.input_names]
             if not unlisted:
                 cost.set(reported=False)
@@ -84,7 +84,7 @@ class Selection:
             else:
                 unfed = {each for each in unlisted if each.name not in fed}
                 for each in list(network.layers):
-                    if unfed.intersection(ancestors([each], lambda each: each.reads)):
+                    if unfed.intersection(ancestors([each])):
                         network.layers.remove(each)
                 effect = f"the provider gives no {unlisted[0].label} for it, so it is left out"
             message = f"{cost.label} is a cost that is not among the outputs: {effect}"
@@ -164,7 +164,7 @@ def _legacy_reads(layer: Layer) -> set[Layer]:
 def _predictions(outputs: list[Layer]) -> list[Layer]:
     """The outputs, each cost replaced by the layers that feed it."""
     costs: dict[Layer, list[Layer]] = {}
-    for layer in ancestors(outputs, lambda each: each.reads):
+    for layer in ancestors(outputs):
         if layer.role == "loss" or layer.predictions:
             costs[layer] = layer.predictions
         elif layer.reads and all(each in costs for each in layer.reads):  # such as a sum of costs
@@ -176,7 +176,7 @@ def _predictions(outputs: list[Layer]) -> list[Layer]:
 
 def _warn_of_nested_costs(layers: list[Layer]) -> None:
     judged = [other for layer in layers if layer.role == "loss" for other in layer.predictions]
-    for layer in ancestors(judged, lambda each: each.reads):
+    for layer in ancestors(judged):
         if layer.role == "loss":
             notes.warn(
                 f"{layer.label} is a cost that feeds another cost, and the spec minimises both",
@@ -248,8 +248,6 @@ class _EntryBuilder:
                 return f"{self.names[value.layer]}.{value.use}"
             case BaseActivation():
                 return value.native
-            case GroupScope():
-                return self.entries(value, "layers")
             case Section():
                 return self.entries(value.scope, value.key)
             case dict():

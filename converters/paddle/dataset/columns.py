@@ -145,6 +145,3 @@ class RowWriter:
         if (group := self.table()).num_rows:
             self.file.write_table(group)
         self.start_group()
-
-    def close(self) -> None:
-        self.file.close()

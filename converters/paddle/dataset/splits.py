@@ -29,7 +29,7 @@ def convert(split: str, source: LegacyRows, recording: LegacyRecording, path: Pa
     else:
         if not rows and not captured.downloads:
             notes.warn(f"the {split} data has no rows, so it is left out", origin=source.origin)
-    writer.close()
+    writer.file.close()
     if not rows:
         path.unlink()
     return rows

@@ -7,9 +7,10 @@ from typing import Any
 from converters.paddle import notes
 from converters.paddle.functions.costs import costs_in
 from converters.paddle.functions.mixed import identity_projection, mixed_layer
+from converters.paddle.functions.tensors import repeat_layer
 from converters.paddle.network.attributes import ACTIVATIONS, ExtraAttr, Linear
 from converters.paddle.network.layer import Layer, current, need, placeholder, record
-from converters.paddle.network.registry import PUBLIC, legacy, public, recorded
+from converters.paddle.network.registry import legacy, public, recorded
 from converters.paddle.network.spelling import spelled
 
 
@@ -65,7 +66,7 @@ def _add(layer: Layer, other: Any) -> Layer:
                 f"{layer.label} has size {layer.size} and {other.label} has size {other.size}, so they cannot be added",
                 "Both need one size, or one of them size 1.",
             )
-        terms = [wide, PUBLIC["layers", "repeat_layer"].value(narrow, wide.size)]
+        terms = [wide, repeat_layer(narrow, wide.size)]
     return mixed_layer(input=[identity_projection(each) for each in terms])
 
 

@@ -1,6 +1,6 @@
 """Data layers, the order of inputs and outputs, and the defaults for later parameters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from converters.paddle import notes
@@ -92,24 +92,15 @@ def Outputs(*names: str) -> None:
 public(lambda: bool(current().input_names), "HasInputsSet", "config_parser")
 
 
-def _default(field: str) -> Callable[[Any], None]:
-    return lambda val: setattr(current().defaults, field, val)
+def _publish_default(key: str) -> None:
+    """`default_KEY(val)`, which sets an attribute of the parameters that are declared after it."""
+    public(lambda val: current().defaults.update({key: val}), f"default_{key}", "config_parser")
 
 
-for _name, _field in {
-    "momentum": "momentum",
-    "decay_rate": "l2",
-    "gradient_clipping_threshold": "clip",
-    "initial_mean": "initial_mean",
-    "initial_std": "initial_std",
-    "initial_strategy": "initial_strategy",
-    "initial_smart": "initial_smart",
-}.items():
-    public(_default(_field), f"default_{_name}", "config_parser")
-
-# These chose devices and the engine's class.
-for _name in ("default_device", "model_type"):
-    public(lambda *_, **__: None, _name, "config_parser")
+for _key in ("momentum", "decay_rate", "gradient_clipping_threshold"):
+    _publish_default(_key)
+for _key in ("mean", "std", "strategy", "smart"):
+    _publish_default(f"initial_{_key}")
 
 
 @legacy("", module="config_parser")

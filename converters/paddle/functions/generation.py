@@ -2,23 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import Any
 
 from converters.paddle import notes
+from converters.paddle.functions import groups
 from converters.paddle.functions.dense import embedding_layer
-from converters.paddle.functions.groups import (
-    GENERATED,
-    BaseGeneratedInput,
-    RecurrentGroup,
-    as_argument,
-    count_memory,
-    name_after_argument,
-    open_group,
-    publish_search,
-    record_group,
-    step_results,
-)
+from converters.paddle.functions.groups import GENERATED, BaseGeneratedInput, RecurrentGroup
 from converters.paddle.network.attributes import ParamAttr
 from converters.paddle.network.layer import Layer, current, record
 from converters.paddle.network.registry import legacy, public
@@ -51,12 +40,12 @@ def beam_search(
         raise notes.ConfigError(f"beam_search needs a beam_size of 1 or more, but is given {beam_size}")
     if (num_results_per_sample or 0) > beam_size:
         notes.warn(f"a beam of {beam_size} gives at most {beam_size} results, not {num_results_per_sample}")
-    with open_group(name) as group:
-        arguments = [each if each is generated else as_argument(each) for each in given]
-        count_memory()
+    with groups.open_group(name) as group:
+        arguments = [each if each is generated else groups.as_argument(each) for each in given]
+        groups.count_memory()
         word = previous_word(generated.size)
         vector = embedding_layer(word, generated.embedding_size, param_attr=ParamAttr(name=generated.embedding_name))
-        results = step_results(step(*(vector if each is generated else each for each in arguments)), group)
+        results = groups.step_results(step(*(vector if each is generated else each for each in arguments)), group)
     search = SearchOptions(bos_id, eos_id, beam_size, max_length, num_results_per_sample or beam_size)
     outside = search.finish(group, word, results, [each for each in arguments if isinstance(each, Layer)])
     return outside if outside[1:] else outside[0]
@@ -66,7 +55,7 @@ def previous_word(size: int) -> Layer:
     """The id that a search chose at the step before."""
     word = record(None, GENERATED, size).with_kind("ids").with_levels(0)
     word.section = "each"
-    name_after_argument(word, "word")
+    groups.name_after_argument(word, "word")
     return word
 
 
@@ -86,16 +75,16 @@ class SearchOptions:
         # Values from outside tell how many samples there are, even those that the step does not read.
         offered = [each for each in statics if each is not word]
         offered += [each.options["boot"] for each in group.layers if "boot" in each.options]
-        reads_outside = not set(current().layers[: group.first]).isdisjoint(ancestors([chances], attrgetter("reads")))
+        reads_outside = not set(current().layers[: group.first]).isdisjoint(ancestors([chances]))
         size = None if chances.op == "fc" and chances.size == word.size else word.size
         options: dict[str, Any] = {"word": word, "size": size, "start": self.start, "end": self.end, "beam": self.beam}
         options["results"] = self.results if self.results < self.beam else None
         options |= {"max_length": self.max_length, "drop_finished": self.beam > 1}
         options["like"] = None if reads_outside else next(iter(offered), None)
         options["also"] = others or None
-        search = record_group("beam_search", group.scope.name, word.size, group, **options, output=chances)
+        search = groups.record_group("beam_search", group.scope.name, word.size, group, chances, **options)
         search.with_kind("ids").with_levels(2).with_parents(chances)
-        publish_search(search, alias)
+        groups.publish_search(search, alias)
         return [search, *(_along_results(each, search) for each in others)]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from converters.paddle import notes
 from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import BaseActivation, BiasAttr, Linear
-from converters.paddle.network.layer import GroupScope, Layer, current, placeholder, record, scope
+from converters.paddle.network.layer import GroupScope, Layer, Section, current, placeholder, record, scope
 from converters.paddle.network.parameters import bias
 from converters.paddle.network.registry import generate_name, legacy, public
 from converters.paddle.network.traversal import as_list
@@ -165,8 +165,6 @@ def _argument_names(step: Callable[..., Any]) -> Iterator[str]:
     for each in inspect.signature(step).parameters.values():
         if each.kind is each.POSITIONAL_OR_KEYWORD:
             yield each.name.strip("_") or "step"
-    while True:
-        yield "step"
 
 
 def step_results(returned: Any, group: RecurrentGroup) -> list[Layer]:
@@ -180,10 +178,10 @@ def step_results(returned: Any, group: RecurrentGroup) -> list[Layer]:
     return given
 
 
-def record_group(op: str, name: str, size: int, group: RecurrentGroup, /, **options: Any) -> Layer:
-    memories = group.scope.section("memories") if any(isinstance(each, MemoryLayer) for each in group.layers) else None
-    output = options.pop("output")
-    layer = record(op, name, size, **options, memories=memories, layers=group.scope, output=output)
+def record_group(op: str, name: str, size: int, group: RecurrentGroup, output: Layer, /, **options: Any) -> Layer:
+    has_memories = any(isinstance(each, MemoryLayer) for each in group.layers)
+    memories = Section(group.scope, "memories") if has_memories else None
+    layer = record(op, name, size, **options, memories=memories, layers=Section(group.scope, "layers"), output=output)
     layer.variable, layer.hint = layer.site.variable, "steps" if op == "step_network" else op
     return layer
 
@@ -225,12 +223,12 @@ def finish_group(group: RecurrentGroup, results: list[Layer], reverse: bool, wor
     name = group.scope.name
     main = next((each for each in results if each.role == "value"), results[0])
     if not group.steps:
-        _refuse_without_sequence(group)
+        message = f"{group.label} has no sequence to step through: all its inputs are static"
+        fix = "Pass the sequence itself, without StaticInput, and the step function gets one step of it at a time."
+        notes.error(message, fix)
         outside = [placeholder(each.name, each.size) for each in results]
     else:
-        network = record_group(
-            "step_network", name, main.size, group, each=group.steps, reverse=bool(reverse), output=main
-        )
+        network = record_group("step_network", name, main.size, group, main, each=group.steps, reverse=bool(reverse))
         network.steps_of(main, extra=1).defer(lambda: _adapt_to_levels(network, group, results))
         outside = [_outside(each, network) for each in results]
     for each in outside:
@@ -245,13 +243,6 @@ def as_argument(given: Any) -> Any:
         return given
     count_memory()
     return given.input
-
-
-def _refuse_without_sequence(group: RecurrentGroup) -> None:
-    notes.error(
-        f"{group.label} has no sequence to step through: all its inputs are static",
-        "Pass the sequence itself, without StaticInput, and the step function gets one step of it at a time.",
-    )
 
 
 def _adapt_to_levels(network: Layer, group: RecurrentGroup, results: list[Layer]) -> None:

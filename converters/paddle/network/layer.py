@@ -21,7 +21,7 @@ VALUES: tuple[Kind, ...] = ("dense", "sparse_binary", "sparse_float")
 
 @dataclass(eq=False)
 class GroupScope:
-    """The inside of a recurrent group. As an option's value, it stands for the mapping of its layers."""
+    """The inside of a recurrent group."""
 
     name: str
     outer: "GroupScope | None"
@@ -29,9 +29,6 @@ class GroupScope:
     @property
     def suffix(self) -> str:
         return f"@{self.name}{self.outer.suffix if self.outer else ''}"
-
-    def section(self, key: str) -> "Section":
-        return Section(self, key)
 
 
 @dataclass(frozen=True)
@@ -220,23 +217,10 @@ Layer = LayerOutput  # its name in paddle.v2
 
 
 @dataclass
-class Defaults:
-    """Parameter defaults, which `settings()` and the `default_*` functions set."""
-
-    momentum: float | None = None
-    l2: float | None = None
-    clip: float | None = None
-    initial_mean: float = 0.0
-    initial_std: float = 0.01
-    initial_strategy: int = 0
-    initial_smart: bool = False
-
-
-@dataclass
 class LegacyNetwork:
     layers: list[Layer] = field(default_factory=list)
     parameters: dict[str, SourceParameter] = field(default_factory=dict)
-    defaults: Defaults = field(default_factory=Defaults)
+    defaults: dict[str, Any] = field(default_factory=dict)  # for parameters, under the keys of `ParamAttr.attr`
     input_names: list[str] = field(default_factory=list)
     output_names: list[str] = field(default_factory=list)
     listed_at: dict[str, Origin | None] = field(default_factory=dict)  # each of those names
@@ -286,7 +270,7 @@ def reset_parser() -> None:
 def record(op: str | None, name: str, size: int, /, part: str | None = None, **options: Any) -> Layer:
     """Add a native layer, which legacy knew as `name`, `size` wide.
 
-    Options may hold layers, activations, weights and scopes, at any depth. Where one legacy layer takes several
+    Options may hold layers, activations, weights and sections, at any depth. Where one legacy layer takes several
     native ones, all but the last are given the same `name` and a `part`, which ends their names in the spec.
     """
     layer = Layer(op, name, size).set(**options)

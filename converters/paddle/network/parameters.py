@@ -38,7 +38,7 @@ def bias(name: str, attr: BiasAttr, size: int, default: bool = True, rows: int =
 
 def updated_early(factor: WeightView, input: Layer) -> WeightView:
     """For a weight that legacy's backward pass stepped before it computed the gradient of `input`."""
-    if any(layer.weights for layer in ancestors([input], lambda each: each.reads)):
+    if any(layer.weights for layer in ancestors([input])):
         current().parameters[factor.parameter].updates.early = True
     return factor
 
@@ -51,7 +51,7 @@ def _suffix() -> str:
 def _declare(
     generated: str, attr: ParamAttr, dims: tuple[int, ...], start: InitialValues | None, is_bias: bool
 ) -> WeightView:
-    given, defaults, known = attr.attr, current().defaults, current().parameters
+    given, known = current().defaults | attr.attr, current().parameters
     name, size = given.get("parameter_name", generated), math.prod(dims)
     if first := known.get(name):
         if first.size != size or (first.dims != dims and not is_bias):
@@ -62,20 +62,17 @@ def _declare(
     updates = Updates(
         frozen=given.get("is_static", False),
         learning_rate=given.get("learning_rate"),
-        momentum=given.get("momentum", defaults.momentum),
+        momentum=given.get("momentum"),
         l1=given.get("decay_rate_l1"),
-        l2=given.get("decay_rate", defaults.l2),
-        clip=given.get("gradient_clipping_threshold", defaults.clip),
+        l2=given.get("decay_rate"),
+        clip=given.get("gradient_clipping_threshold"),
         sparse=given.get("sparse_update", False) and not is_bias,
     )
-    if given.get("initial_smart", defaults.initial_smart):
-        start = start or InitialValues(0.0, 1 / math.sqrt(dims[0] or 1), defaults.initial_strategy == 1)
+    uniform = given.get("initial_strategy") == 1
+    if given.get("initial_smart"):
+        start = start or InitialValues(0.0, 1 / math.sqrt(dims[0] or 1), uniform)
     else:
-        start = InitialValues(
-            given.get("initial_mean", defaults.initial_mean),
-            given.get("initial_std", defaults.initial_std),
-            given.get("initial_strategy", defaults.initial_strategy) == 1,
-        )
+        start = InitialValues(given.get("initial_mean", 0.0), given.get("initial_std", 0.01), uniform)
     known[name] = SourceParameter(name, dims, notes.here(), updates, start, named=name != generated)
     if "initializer" in given:
         known[name].values = _initial_values(given["initializer"], name)

@@ -1,6 +1,7 @@
 """Walks over a network, and over a layer's options."""
 
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from pipeline.compiler.structure import ordered
@@ -8,8 +9,8 @@ from pipeline.compiler.structure import ordered
 Node = TypeVar("Node")
 
 
-def ancestors(roots: Iterable[Node], edges: Callable[[Node], list[Node]]) -> list[Node]:
-    """The roots and all that `edges` leads to, each after those it leads to."""
+def ancestors(roots: Iterable[Node], edges: Callable[[Node], list[Node]] = attrgetter("reads")) -> list[Node]:
+    """The roots and all that they depend on, in topological order. By default, a layer depends on what it reads."""
     return list(ordered(roots, edges, on_cycle=lambda _: None))
 
 

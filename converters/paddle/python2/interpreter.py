@@ -12,6 +12,7 @@ import sys
 import tokenize
 import warnings
 from collections.abc import Mapping, Sequence
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -43,7 +44,7 @@ def _guarded_lines(tree: ast.Module) -> set[int]:
     return {statement.lineno for statement in attempts if isinstance(statement, ast.Import | ast.ImportFrom)}
 
 
-class Interpreter:
+class Interpreter(Loader):
     """Python 2 for the files under `folders`, with `supplied` modules and further builtin `names`."""
 
     def __init__(self, folders: Sequence[Path], supplied: Mapping[str, Any], names: Mapping[str, Any]) -> None:
@@ -117,14 +118,11 @@ class Interpreter:
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path)
         if spec and spec.origin and isinstance(spec.loader, SourceFileLoader) and self.is_the_users(spec.origin):
-            spec.loader = self  # type: ignore[assignment]
+            spec.loader = self
         return spec
 
     def is_the_users(self, path: str) -> bool:
         return self.libraries.isdisjoint(map(str, Path(path).resolve().parents))
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__builtins__"] = self.builtins

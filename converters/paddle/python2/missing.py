@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from converters.core.notes import Origin
-from converters.paddle import notes
 
 
 @dataclass
@@ -24,7 +23,6 @@ class MissingModuleError(BaseException):
 
     def __init__(self, placeholder: "Missing") -> None:
         self.absence = placeholder._absence
-        self.origin = notes.here()
         super().__init__(f"`{placeholder._name}` is needed here, but {self.absence.cause}")
 
 

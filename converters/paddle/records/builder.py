@@ -83,12 +83,11 @@ class RecordBuilder:
         group, results = opened.group, [self.find(name) for name in opened.out_links]
         if opened.generator is None:
             results = groups.step_results(results, group)
-        else:
-            end_mark = self.find(opened.generator["eos_layer_name"])
-        self.open.pop().closing.close()
-        if opened.generator is None:
+            self.open.pop().closing.close()
             groups.finish_group(group, results, opened.reverse, [])
             return
+        end_mark = self.find(opened.generator["eos_layer_name"])
+        self.open.pop().closing.close()
         chosen, *others = results
         if chosen.op != "argmax" or end_mark.op != "equals" or opened.word is None:
             message = f"the generator of {group.label} needs a 'maxid' layer, a memory of it, and an 'eos_id' layer"
@@ -102,6 +101,10 @@ class RecordBuilder:
 
 def _base(name: str) -> str:
     return name.partition("@")[0]
+
+
+def _linked(group: Record, key: str) -> list[str]:
+    return [_base(link["layer_name"]) for link in group.get(key, [])]
 
 
 class _ModelReader:
@@ -138,9 +141,8 @@ class _ModelReader:
             add_evaluator(record | {"name": _base(record["name"])}, layers)
 
     def read_group(self, group: Record) -> None:
-        in_links, out_links = ([_base(each["layer_name"]) for each in group.get(key, [])] for key in _LINKS)
-        self.builder.begin_group(_base(group["name"]), in_links, group.get("reversed", False))
-        self.builder.innermost.out_links = out_links
+        self.builder.begin_group(_base(group["name"]), _linked(group, "in_links"), group.get("reversed", False))
+        self.builder.innermost.out_links = _linked(group, "out_links")
         if generator := group.get("generator"):
             self.builder.innermost.generator = generator | {"eos_layer_name": _base(generator["eos_layer_name"])}
         self.read_scope(group["name"])
@@ -160,9 +162,6 @@ class _ModelReader:
             inputs = [each for each in inputs if each.keys() & {"proj_conf", "operator_conf"}]
         bias = self.attr(record.get("bias_parameter_name")) or False
         return record | {"name": _base(record["name"]), "inputs": inputs, "bias": bias}
-
-
-_LINKS = ("in_links", "out_links")
 
 
 def add_model(model: StoredModel) -> None:

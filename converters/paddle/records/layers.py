@@ -11,6 +11,7 @@ from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.functions.geometry import image_shape
+from converters.paddle.functions.ranking import BeamInput
 from converters.paddle.network import attributes
 from converters.paddle.network.attributes import ACTIVATIONS, BaseActivation, BasePoolingType, ExtraAttr, Linear
 from converters.paddle.network.layer import Layer, current, placeholder
@@ -260,8 +261,6 @@ def _special_arguments(type: str, fields: Record) -> Record:
     """The arguments that are not simply a field of the record."""
     layers, attrs = ([each[key] for each in fields["inputs"]] for key in ("layer", "attr"))
     match type:
-        case "fc":
-            return {"param_attr": attrs}
         case "hsigmoid":
             return {"param_attr": attrs[:-1]}
         case "nce" if len(layers) > 2 and layers[-1].size == 1 and layers[-2].is_data:
@@ -271,7 +270,7 @@ def _special_arguments(type: str, fields: Record) -> Record:
             return {"param_attr": attrs[:-1], "act": _nce_activation(fields)}
         case "selective_fc" if fields.get("has_selected_colums", True):
             return {"input": layers[:-1], "select": layers[-1], "param_attr": attrs[:-1]}
-        case "selective_fc":
+        case "fc" | "selective_fc":
             return {"param_attr": attrs}
         case "batch_norm":
             statistics = [each.attr["parameter_name"] for each in attrs[1:]] or fields.get("mean_var_names")
@@ -308,8 +307,7 @@ def _special_arguments(type: str, fields: Record) -> Record:
         case "priorbox":
             return {"aspect_ratio": fields.get("aspect_ratio", [])}
         case "cross_entropy_over_beam":
-            stage = PUBLIC["layers", "BeamInput"].value
-            return {"input": [stage(*layers[start : start + 3]) for start in range(0, len(layers), 3)]}
+            return {"input": [BeamInput(*layers[start : start + 3]) for start in range(0, len(layers), 3)]}
     return {}
 
 

@@ -37,11 +37,9 @@ def Settings(**values: Any) -> legacy.Settings:
 
 def settings(*arguments: Any, **options: Any) -> None:
     values = legacy.keys_of(*arguments, **options)
-    stated, defaults = Settings(**values), current().defaults
-    if "momentum" in values:
-        defaults.momentum = stated.momentum
-    if "decay_rate" in values:
-        defaults.l2 = stated.decay_rate
+    stated = Settings(**values)
+    for key in values.keys() & {"momentum", "decay_rate"}:
+        current().defaults[key] = getattr(stated, key)
 
 
 def define_py_data_sources2(train_list: Any, test_list: Any, module: Any, obj: Any, args: Any = None) -> None:
@@ -84,5 +82,5 @@ OPTIMIZERS = {"settings": settings, "Optimizer": legacy.V1Optimizer} | legacy.V1
 CONFIG_FUNCTIONS = (
     {"get_config_arg": get_config_arg, "Settings": Settings, "config_assert": config_assert}
     | {name: _older_data_source(name) for name in ("PyData", "ProtoData", "SimpleData", "Data")}
-    | dict.fromkeys(("TrainData", "TestData", "MultiData", "cluster_config"), _ignore)
+    | dict.fromkeys(("TrainData", "TestData", "MultiData", "cluster_config", "default_device", "model_type"), _ignore)
 )

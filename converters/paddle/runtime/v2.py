@@ -53,9 +53,11 @@ class Topology:
         if captured.outputs is None:
             self.choose()
 
-    def choose(self) -> None:
-        """Make this the network that is converted."""
+    def choose(self, parameters: Any = None) -> None:
+        """Make this the network that is converted, with these values."""
         captured.outputs, captured.extra_layers = self.layers, self.extra_layers
+        if isinstance(parameters, Parameters):
+            captured.parameters = parameters
 
     def proto(self) -> "Topology":
         return self
@@ -75,8 +77,7 @@ def parse_network(output_layers: Any, *others: Any, extra_layers: Any = None) ->
 
 def create(layers: Any) -> Parameters:
     topology = Topology(layers)
-    topology.choose()
-    captured.parameters = Parameters(topology.selected.parameters)
+    topology.choose(Parameters(topology.selected.parameters))
     return captured.parameters
 
 
@@ -94,11 +95,6 @@ def merge_v2_model(net: Any, param_file: str, output_file: str) -> NoReturn:
     """The network and the parameters are converted, in place of being merged."""
     with open(param_file, "rb") as file:  # noqa: PTH123  (this `open` also looks in the script's folder)
         infer(net, Parameters.from_tar(file))
-
-
-def _use(parameters: Any) -> None:
-    if isinstance(parameters, Parameters):
-        captured.parameters = parameters
 
 
 class SGD:
@@ -121,8 +117,7 @@ class SGD:
         self.choose()
 
     def choose(self) -> None:
-        self.topology.choose()
-        _use(self.parameters)
+        self.topology.choose(self.parameters)
         captured.training.settings = self.optimizer.settings
 
     def get_topology_proto(self) -> Topology:
@@ -164,14 +159,10 @@ class Inference:
             output_layer = load_model(fileobj)
         self.topology = Topology(layers[0] if layers else output_layer)
         self.parameters = next((each for each in arguments if isinstance(each, Parameters)), parameters)
-        self.choose()
-
-    def choose(self) -> None:
-        self.topology.choose()
-        _use(self.parameters)
+        self.topology.choose(self.parameters)
 
     def infer(self, *_: Any, **__: Any) -> NoReturn:
-        self.choose()
+        self.topology.choose(self.parameters)
         raise NetworkComplete
 
     iter_infer = iter_infer_field = infer
