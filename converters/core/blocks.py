@@ -62,7 +62,8 @@ def _try_block(
     if not exact:
         return None
     blocks[name] = block
-    return {item.name: [use] * (item is run[0]) for use, run in zip(written, runs, strict=True) for item in run}
+    removed: dict[str | None, list[Item]] = {item.name: [] for run in runs for item in run}
+    return removed | {run[0].name: [use] for use, run in zip(written, runs, strict=True)}
 
 
 def _with_all_options(items: tuple[Item, ...]) -> list[Item]:
@@ -75,7 +76,8 @@ def _with_all_options(items: tuple[Item, ...]) -> list[Item]:
 
 def _block_name(function: str, blocks: Collection[str]) -> str:
     stem = re.sub(r"\W", "", function).strip("_").removesuffix("_layer")
-    stem += "_block" * (not stem or find_layer(stem) is not None)
+    if not stem or find_layer(stem):
+        stem += "_block"
     return next(name for name in numbered(stem) if name not in blocks)
 
 
@@ -154,10 +156,9 @@ class _BlockTemplate:
         return None
 
     def _column(self, wish: str, values: list[Any]) -> str:
-        for name in numbered(wish):
-            if name not in _RESERVED and _same(self.columns.setdefault(name, values), values):
-                break
-        return name
+        """The argument that has these values. If there is none, it is added."""
+        allowed = (name for name in numbered(wish) if name not in _RESERVED)
+        return next(name for name in allowed if _same(self.columns.setdefault(name, values), values))
 
     def defaults(self) -> dict[str, Any]:
         """In the function's own order. The value that most uses give is the default, unless it is a layer."""

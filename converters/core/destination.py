@@ -22,9 +22,8 @@ def staging(folder: Path) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         stage = tempfile.TemporaryDirectory(prefix=".converting-", dir=folder)
     except OSError as error:
-        raise ConversionError(
-            f"cannot write into {folder}: {error.strerror}", "Choose another folder with -o."
-        ) from None
+        fix = "Choose another folder with -o."
+        raise ConversionError(f"cannot write into {folder}: {error.strerror}", fix) from None
     try:
         with stage:
             yield Path(stage.name).absolute()

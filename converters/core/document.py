@@ -125,10 +125,10 @@ class SpecDraft:
 
     def located(self) -> Tree:
         """The spec for the checker: loops are written out, and each entry is placed at its line of the source."""
-        inputs = {
-            escaped(each.name): Tree.of(escaped(each.options), _place(each.origin)) for each in self.recording.inputs
-        }
-        network = {"inputs": Tree(inputs, _NOWHERE), "layers": self.recording.layers, "outputs": self.recording.outputs}
+        inputs = {}
+        for each in self.recording.inputs:
+            inputs[escaped(each.name)] = Tree.of(escaped(each.options), _place(each.origin))
+        network = {"inputs": inputs, "layers": self.recording.layers, "outputs": self.recording.outputs}
         return self._tree(self._document(network), _NOWHERE)
 
     def folded(self) -> dict[str, Any]:
@@ -154,8 +154,7 @@ class SpecDraft:
         if isinstance(value, Tree):
             return value
         if isinstance(value, EntryList):
-            layers = {each.name: self._layer_tree(each) for each in value}
-            return Tree(layers, at)
+            return Tree({each.name: self._layer_tree(each) for each in value}, at)
         if isinstance(value, dict):
             return Tree({key: self._tree(item, at) for key, item in value.items()}, at)
         return Tree([self._tree(item, at) for item in value] if isinstance(value, list) else value, at)

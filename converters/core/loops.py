@@ -109,9 +109,8 @@ def _length(items: list[Item]) -> int:
 
 def expanded(items: Sequence[Item], blocks: Mapping[str, Any], known: Mapping[str, Any] | None = None) -> Any:
     """What the compiler makes of the items."""
-    plain = [item.value for item in items] if items[0].name is None else {each.name: each.value for each in items}
     expander, nowhere = Expander(None), Location(Source(""))
-    tree = expander.expand(Tree.of(with_defaults(plain), nowhere), known or {})
+    tree = expander.expand(Tree.of(with_defaults(_collection(items)), nowhere), known or {})
     if blocks:
         written = Blocks.of_section(Tree.of(with_defaults(blocks), nowhere), expander)
         tree.value = written.expand(tree.value, inputs=())
@@ -129,17 +128,9 @@ def _as_loop(iterations: list[list[Item]], level: int, known: Mapping[str, Any])
     first = iterations[0][0]
     if len(iterations) < 2:
         return None
-    if first.name is None:
-        bodies: list[Any] = [
-            [item.value for item in iteration] if iteration[1:] else iteration[0].value for iteration in iterations
-        ]
-    else:
-        bodies = [{item.name: item.value for item in iteration} for iteration in iterations]
-    template = _LoopTemplate(
-        first.iterations[level].variable,
-        [iteration[0].iterations[level].value for iteration in iterations],
-        _variables(bodies) | set(known),
-    )
+    values = [iteration[0].iterations[level].value for iteration in iterations]
+    bodies = [_body(iteration) for iteration in iterations]
+    template = _LoopTemplate(first.iterations[level].variable, values, taken=_variables(bodies) | set(known))
     try:
         body = template.of(bodies, None)
     except _NoTemplate:
@@ -147,6 +138,15 @@ def _as_loop(iterations: list[list[Item]], level: int, known: Mapping[str, Any])
     name = first.name and _loop_name([iteration[0].name or "" for iteration in iterations])
     header = {variable: _spelled(values) for variable, values in template.columns.items()}
     return Item(name, {"for": header, "do": body}, first.iterations[:level])
+
+
+def _body(iteration: list[Item]) -> Any:
+    """One iteration as the `do` of a loop: a mapping, a list, or a list's only element."""
+    return iteration[0].value if len(iteration) == 1 and iteration[0].name is None else _collection(iteration)
+
+
+def _collection(items: Sequence[Item]) -> Any:
+    return [item.value for item in items] if items[0].name is None else {item.name: item.value for item in items}
 
 
 def _variables(value: Any) -> set[str]:
@@ -217,11 +217,12 @@ class _LoopTemplate:
             return _reference(self._linear(samples), "")
         if not all(isinstance(each, str) for each in samples):
             raise _NoTemplate
-        pieces, expressions = (self._around_word if isinstance(self.values[0], str) else self._around_numbers)(samples)
-        rest = (
-            _reference(expression, after) + after for expression, after in zip(expressions, pieces[1:], strict=True)
-        )
-        return pieces[0] + "".join(rest)
+        split = self._around_word if isinstance(self.values[0], str) else self._around_numbers
+        pieces, expressions = split(samples)
+        text = pieces[0]
+        for expression, after in zip(expressions, pieces[1:], strict=True):
+            text += _reference(expression, after) + after
+        return text
 
     def _around_word(self, samples: list[str]) -> tuple[list[str], list[str]]:
         word = self.values[0]

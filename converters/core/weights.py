@@ -72,16 +72,11 @@ def _values(
             found[each.name] = array
         elif array is not None:
             shape = " x ".join(map(str, each.dims))
-            notes.error(
-                f"the parameter `{each.name}` holds {array.size} values, but the layer needs {each.size} ({shape})",
-                origin=each.origin,
-            )
+            message = f"the parameter `{each.name}` holds {array.size} values, but the layer needs {each.size}"
+            notes.error(f"{message} ({shape})", origin=each.origin)
     if missing := [each for each in parameters if each.name not in checkpoint and each.values is None]:
-        notes.error(
-            f"the weights lack {len(missing)} of the network's {len(parameters)} parameters",
-            *(_missing(each, extra) for each in missing),
-            *if_missing,
-        )
+        message = f"the weights lack {len(missing)} of the network's {len(parameters)} parameters"
+        notes.error(message, *(_missing(each, extra) for each in missing), *if_missing)
     if extra:
         notes.warn(f"the weights also hold what the network does not use: {', '.join(extra)}")
     return found if len(found) == len(parameters) else None

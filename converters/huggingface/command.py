@@ -51,9 +51,8 @@ def _write_converted(model: str, conversion: Conversion, pairs: bool) -> None:
     _require_fitting_weights(draft)
     if unused := draft.tensors.left_over():
         listed = ", ".join(unused[:_MOST_LISTED]) + (" and more" if unused[_MOST_LISTED:] else "")
-        conversion.notes.inform(
-            f"`{draft.last}` does not need these parts of the checkpoint, so they are left out: {listed}"
-        )
+        message = f"`{draft.last}` does not need these parts of the checkpoint, so they are left out: {listed}"
+        conversion.notes.inform(message)
     for name, text in draft.files.items():
         write_text(conversion.stage / name, text)
     conversion.write(draft.spec(), draft.weights, f"Converted from {model}. Its licence applies to the weights.")
@@ -67,10 +66,8 @@ def _draft(checkpoint: Checkpoint, pairs: bool) -> ModelDraft:
     if kind in TEXT_ARCHITECTURES and "model_type" in config:
         return convert_text_model(checkpoint, config, sentences, pairs)
     if kind not in _IMAGE_ARCHITECTURES or sentences:
-        known = ", ".join([*TEXT_ARCHITECTURES, *_IMAGE_ARCHITECTURES])
-        raise ConversionError(
-            f"the converter lacks the architecture `{kind}`", f"It has, as transformers saves them: {known}."
-        )
+        hint = f"It has, as transformers saves them: {', '.join([*TEXT_ARCHITECTURES, *_IMAGE_ARCHITECTURES])}."
+        raise ConversionError(f"the converter lacks the architecture `{kind}`", hint)
     if pairs:
         raise ConversionError(f"`{kind}` reads images, and `--pairs` is for texts", "Leave it out.")
     return _IMAGE_ARCHITECTURES[kind](checkpoint, config)

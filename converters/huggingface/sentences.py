@@ -76,11 +76,11 @@ class SentenceModules:
         if not modules:
             return None
         for index, module in enumerate(modules):
-            if module.kind not in (("Transformer",), ("Pooling",), ("Dense", "Normalize"))[min(index, 2)]:
+            allowed = {0: ["Transformer"], 1: ["Pooling"]}.get(index, ["Dense", "Normalize"])
+            if module.kind not in allowed:
+                message = f"the converter lacks the module `{module.kind}` at this place of modules.json"
                 fix = "It has a Transformer, then a Pooling, and then any of Dense and Normalize."
-                raise ConversionError(
-                    f"the converter lacks the module `{module.kind}` at this place of modules.json", fix
-                )
+                raise ConversionError(message, fix)
         name = "config_sentence_transformers.json"
         _ModelSettings.read(checkpoint.json(name, {}), name)
         encoder, name = checkpoint.within(modules[0].path), "sentence_bert_config.json"

@@ -13,6 +13,7 @@ from converters.huggingface.tokenizer import TOKENIZER_FILE, load_tokenizer
 from pipeline.ir.options import Fraction, Positive, Size
 
 MPNET_BUCKETS = 32  # transformers uses this many, however large the config makes the table
+_SEGMENT_TABLE = "embeddings.token_type_embeddings.weight"
 
 
 def _either(default: Any, *keys: str) -> Any:
@@ -103,11 +104,9 @@ def convert_text_model(
         raise ConversionError("a sentence embedding model reads one text at a time", "Leave `--pairs` out.")
     tokenizer = load_tokenizer(checkpoint, config.tokenizer_class or architecture.tokenizer_class, sentences)
     draft = ModelDraft(checkpoint.tensors(f"{architecture.name}."), files={TOKENIZER_FILE: tokenizer.text})
-    segment_table = "embeddings.token_type_embeddings.weight"
-    has_segments = pairs and architecture.has_segments and tokenizer.gives_segments
-    encoder = _TextEncoder(
-        draft, config, architecture, has_segments and len(draft.tensors.left.get(segment_table, ())) > 1
-    )
+    segment_count = len(draft.tensors.left.get(_SEGMENT_TABLE, ()))
+    has_segments = pairs and architecture.has_segments and tokenizer.gives_segments and segment_count > 1
+    encoder = _TextEncoder(draft, config, architecture, has_segments)
     encoder.add_blocks()
     encoder.add_inputs(tokenizer.size, tokenizer.max_length, pairs)
     if sentences and sentences.embeds:
@@ -129,7 +128,7 @@ class _TextEncoder:
 
     def add_blocks(self) -> None:
         config, draft = self.config, self.draft
-        embeddings = self._embeddings()
+        layers = self._embeddings()
         relative_bias = "$(name).relative_bias" if self.architecture.has_relative_bias else None
         dropouts = {"dropout": config.hidden_dropout_prob, "attention_dropout": config.attention_probs_dropout_prob}
         passed_on = {key: f"${key}" for key in dropouts}
@@ -137,17 +136,12 @@ class _TextEncoder:
             "args": dict.fromkeys(["input", *dropouts, *(["relative_bias"] if relative_bias else [])]),
             "layers": self._layer(),
         }
-        draft.blocks[self.name] = {
-            "args": dict.fromkeys(["input", *(["segments"] if self.has_segments else [])]) | dropouts,
-            "layers": {
-                **embeddings,
-                "stack": stack(
-                    f"{self.name}_layer", 1, config.num_hidden_layers, relative_bias=relative_bias, **passed_on
-                ),
-                "states": result(f"layer_{config.num_hidden_layers}"),
-            },
-        }
-        for index in range(config.num_hidden_layers):
+        depth = config.num_hidden_layers
+        layers["stack"] = stack(f"{self.name}_layer", 1, depth, relative_bias=relative_bias, **passed_on)
+        layers["states"] = result(f"layer_{depth}")
+        inputs = ["input", "segments"] if self.has_segments else ["input"]
+        draft.blocks[self.name] = {"args": dict.fromkeys(inputs) | dropouts, "layers": layers}
+        for index in range(depth):
             self._take_layer(f"{self.name}.layer_{index + 1}", f"{self.architecture.layers}.{index}")
         if relative_bias:
             table = draft.tensors.take("encoder.relative_attention_bias.weight")
@@ -159,11 +153,11 @@ class _TextEncoder:
         positions = tensors.take("embeddings.position_embeddings.weight")
         layers = {"words": layer("embedding", "$input", size=size)}
         if self.has_segments:
-            weights[f"{name}.segments.weight"] = tensors.take("embeddings.token_type_embeddings.weight")
+            weights[f"{name}.segments.weight"] = tensors.take(_SEGMENT_TABLE)
             layers["segments"] = layer("embedding", "$segments", size=size)
             layers["tokens"] = layer("add", ["words", "segments"])
         elif self.architecture.has_segments:  # every token is of the first, whose vector joins the positions'
-            positions = positions + tensors.take("embeddings.token_type_embeddings.weight")[0]
+            positions = positions + tensors.take(_SEGMENT_TABLE)[0]
         weights[f"{name}.positions.weight"] = positions
         weights |= tensors.norm(f"{name}.layer_0", "embeddings.LayerNorm")
         counting = {} if self.padding_id is None else {"ids": "$input", "padding_id": self.padding_id}
@@ -209,10 +203,8 @@ class _TextEncoder:
         reading |= {"tokenizer": TOKENIZER_FILE, "max_length": min(max_length or positions, positions)}
         draft.inputs["text"] = {"type": "ids", "size": rows, "sequence": True, **reading}
         if self.has_segments:
-            size, tokenizer = (
-                len(draft.weights[f"{name}.segments.weight"]),
-                {"file": TOKENIZER_FILE, "gives": "segments"},
-            )
+            size = len(draft.weights[f"{name}.segments.weight"])
+            tokenizer = {"file": TOKENIZER_FILE, "gives": "segments"}
             draft.inputs["segments"] = draft.inputs["text"] | {"size": size, "tokenizer": tokenizer}
         draft.append(name, name, input="text", segments="segments" if self.has_segments else None)
 

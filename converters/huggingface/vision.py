@@ -71,9 +71,14 @@ def convert_resnet(checkpoint: Checkpoint, written: dict[str, Any]) -> ModelDraf
     layers["features"] = result([*layers][-1])
     draft.blocks["resnet"] = {"args": {"input": None}, "layers": layers}
     draft.append("resnet", "resnet", input="image")
+    return _with_head(draft, config, "classifier.1", name="pooled", op="image_pool", how="mean")
+
+
+def _with_head(draft: ModelDraft, config: ModelConfig, classifier: str, **pooling: str) -> ModelDraft:
+    """End in a pooling layer and the module `classifier` or, if the checkpoint has none, in the encoder's states."""
     if config.is_for("ImageClassification"):
-        draft.append("pooled", "image_pool", how="mean")
-        draft.append_classifier("classifier.1", config)
+        draft.append(**pooling)
+        draft.append_classifier(classifier, config)
     else:
         draft.append("states", "activation", act="identity")
     return draft
@@ -93,7 +98,8 @@ def _resnet_blocks(config: ResNetConfig) -> dict[str, Any]:
     if config.layer_type == "bottleneck":
         narrow = "$(channels // 4)"
         convs = [{"channels": narrow, "kernel": 1}, {"channels": narrow}, {**convs[1], "kernel": 1}]
-    convs[config.layer_type == "bottleneck" and not config.downsample_in_bottleneck]["stride"] = "$stride"
+    strided = 1 if config.layer_type == "bottleneck" and not config.downsample_in_bottleneck else 0
+    convs[strided]["stride"] = "$stride"
     layers = {}
     for index, options in enumerate(convs):
         layers[f"conv_{index + 1}"] = layer("conv_norm", f"conv_{index}" if index else "$input", **options)
@@ -140,12 +146,7 @@ def convert_vit(checkpoint: Checkpoint, written: dict[str, Any]) -> ModelDraft:
 
     draft.blocks = _vit_blocks(config, len(weights["vit.layer_0.weight"]))
     draft.append("vit", "vit", input="image")
-    if config.is_for("ImageClassification"):
-        draft.append("first", "pool", how="first")
-        draft.append_classifier("classifier", config)
-    else:
-        draft.append("states", "activation", act="identity")
-    return draft
+    return _with_head(draft, config, "classifier", name="first", op="pool", how="first")
 
 
 def _vit_blocks(config: ViTConfig, positions: int) -> dict[str, Any]:

@@ -61,10 +61,10 @@ def _write_spec(
     sizes = {parameter.name: parameter.size for parameter in recording.parameters}
     native = request.weights if request.weights and _is_native(request.weights) else None
     values = checkpoint.read(request.weights, sizes, notes) if request.weights and not native else result.weights
-    if request.allow_missing and values is None:
-        notes.warn("--allow-missing has no effect without legacy weights in --weights")
-    elif request.allow_missing and values is not None:
+    if request.allow_missing and values is not None:
         values = with_random_start(recording.parameters, values, notes)
+    elif request.allow_missing:
+        notes.warn("--allow-missing has no effect without legacy weights in --weights")
     sections = {
         "init": "normal" if recording.parameters else None,
         "data": {split: file.path for split, file in result.data.items()},

@@ -42,9 +42,9 @@ class CheckerProblem:
         if code in self.draft.entries or code in self.draft.inputs:
             return self.called(code)
         option, _, value = code.partition(": ")
-        titles = {kind.native: title for title, kind in ACTIVATIONS.items()}
-        if option == "act" and value in titles:
-            return f"act={self.spelled(f'{titles[value]}Activation')}()"
+        classes = {kind.native: kind.__name__ for kind in ACTIVATIONS.values()}
+        if option == "act" and value in classes:
+            return f"act={self.spelled(classes[value])}()"
         if code == "binary_cross_entropy":
             return self.spelled("multi_binary_label_cross_entropy")
         return f"size={value}" if option == "size" and value.isdigit() else ""
@@ -160,9 +160,8 @@ def _needs_ids(problem: CheckerProblem) -> list[str]:
         return [f"If it holds class numbers, {problem.retype(0, classes)}."]
     fixes = [f"To take the best class:  {problem.call('maxid_layer', 0)}"]
     if type:
-        fixes = [
-            f"If it holds ids, {problem.retype(0, InputType('ids', type.size, type.depth))}, sized by their range."
-        ]
+        ids = InputType("ids", type.size, type.depth)
+        fixes = [f"If it holds ids, {problem.retype(0, ids)}, sized by their range."]
     if problem.entry and problem.entry.op == "embedding":
         fixes.append(f"To project its values instead:  {problem.call('fc_layer', 0, ', size=...')}")
     return fixes

@@ -1,11 +1,10 @@
 """Report the checker's diagnostics at the config's lines, in the config's names."""
 
 import re
-from collections.abc import Callable
 from dataclasses import replace
 
 from converters.core.checking import CheckedSpec, check_recording
-from converters.core.notes import Notes, Origin
+from converters.core.notes import Note, Notes, Origin
 from converters.core.recording import UNCONVERTED
 from converters.paddle.checker_messages.fixes import CheckerProblem
 from converters.paddle.selection import LegacyRecording
@@ -20,14 +19,15 @@ def report(spec: CheckedSpec, recording: LegacyRecording, notes: Notes) -> None:
         reported = problem.entry is not None and problem.entry.op == UNCONVERTED
         follows = problem.is_a(Metric) and blamed.intersection(problem.found.subjects)
         if not (reported or follows or problem.found.code == "no-effect"):
-            _say(problem, notes.error if problem.found.severity == "error" else notes.warn)
+            notes.add(_note(problem))
 
 
-def _say(problem: CheckerProblem, say: Callable[..., None]) -> None:
+def _note(problem: CheckerProblem) -> Note:
     found, at = problem.found, problem.found.at
     facts = [_restated(note, problem) for note in _facts(problem)]
     origin = Origin(at.source.name, at.line) if at and at.line else None
-    say(_restated(found.message, problem), *facts, *problem.fixes(), *_next_fix(problem), origin=origin)
+    hints = (*facts, *problem.fixes(), *_next_fix(problem))
+    return Note("error" if found.severity == "error" else "warning", _restated(found.message, problem), origin, hints)
 
 
 def _facts(problem: CheckerProblem) -> list[str]:

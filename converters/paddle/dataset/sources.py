@@ -125,9 +125,8 @@ def from_provider(use: ProviderUse, selected: Selection, python: Interpreter, is
                 if len(order) == 1 and not isinstance(row, dict):
                     row = [row]  # a row's only value is yielded bare
                 elif isinstance(row, list | tuple) and len(row) > len(listed):
-                    raise ConfigError(
-                        f"a row has {len(row)} values, but the provider declares {len(listed)}", origin=code
-                    )
+                    message = f"a row has {len(row)} values, but the provider declares {len(listed)}"
+                    raise ConfigError(message, origin=code)
                 yield _by_name(row, positions)
 
     shuffles = settings.should_shuffle.lower() if isinstance(settings.should_shuffle, str) else settings.should_shuffle

@@ -46,9 +46,8 @@ def scaling_layer(input: Layer, weight: Layer, name: str = "", layer_attr: Extra
             "Swap `input` and `weight`." if input.size == 1 else _elementwise(),
         )
         return placeholder(name, input.size, input, weight)
-    return record("multiply", name, input.size, input=[input, weight], layer_attr=layer_attr).with_parents(
-        weight, input
-    )
+    layer = record("multiply", name, input.size, input=[input, weight], layer_attr=layer_attr)
+    return layer.with_parents(weight, input)
 
 
 def _elementwise() -> str:

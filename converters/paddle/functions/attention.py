@@ -40,10 +40,9 @@ def simple_attention(
 ) -> Layer:
     projection = full_matrix_projection(decoder_state, param_attr=transform_param_attr)
     query = mixed_layer(encoded_proj.size, projection, f"{name}_transform")
-    layer = _attend(
-        name, "", query, encoded_proj, encoded_sequence, softmax_param_attr, "additive", score_act=weight_act
-    )
-    return layer.with_parents(query, encoded_sequence, encoded_proj)
+    keys, values = encoded_proj, encoded_sequence
+    layer = _attend(name, "", query, keys, values, softmax_param_attr, "additive", score_act=weight_act)
+    return layer.with_parents(query, values, keys)
 
 
 @legacy("attention", module="networks")
@@ -73,15 +72,13 @@ def multi_head_attention(
     if attention_type not in _SCORES:
         raise notes.ConfigError(f"attention_type is {attention_type!r}", f"Choose {' or '.join(map(repr, _SCORES))}.")
     given = {"query": (query, key_proj_size), "key": (key, key_proj_size), "value": (value, value_proj_size)}
-    projected = [
-        (mixed_layer(size * head_num, full_matrix_projection(layer), f"{name}_{word}_proj"), size)
-        for word, (layer, size) in given.items()
-    ]
+    projected = []
+    for word, (layer, size) in given.items():
+        projected.append((mixed_layer(size * head_num, full_matrix_projection(layer), f"{name}_{word}_proj"), size))
     generate_name("expand_layer", "expand_layer")  # legacy made one, and later ones are numbered after it
     heads = []
     for head in range(head_num):
-        queries, keys, values = (
-            mixed_layer(size, identity_projection(each, size * head, size)) for each, size in projected
-        )
+        slices = [identity_projection(each, size * head, size) for each, size in projected]
+        queries, keys, values = (mixed_layer(input=each) for each in slices)
         heads.append(_attend(name, f"_{head}", queries, keys, values, softmax_param_attr, _SCORES[attention_type]))
     return concat_layer(heads)

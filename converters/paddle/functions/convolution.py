@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from converters.core.recording import InitialValues, WeightView
@@ -40,7 +40,7 @@ class LegacyConv:
     def result(self) -> Shape:
         if not self.transposed:
             return self.filters, *self.window.output_shape(self.input, self.shape)
-        sizes = [axis.input_size(size) for axis, size in zip(self.window.axes, self.shape[1:], strict=True)]
+        sizes = self.window.native.input_shape(self.shape[1:])
         if min(sizes) < 1:
             raise notes.ConfigError("the transposed convolution leaves no pixels", "It cuts its padding off; use less.")
         return self.filters, *sizes
@@ -93,9 +93,8 @@ def img_conv_layer(
     trans: bool = False,
     layer_type: str | None = None,
 ) -> Layer:
-    window = LegacyWindow(
-        *map(height_first, (filter_size, stride, padding, dilation), (filter_size_y, stride_y, padding_y, dilation_y))
-    )
+    along_x, along_y = (filter_size, stride, padding, dilation), (filter_size_y, stride_y, padding_y, dilation_y)
+    window = LegacyWindow(*map(height_first, along_x, along_y))
     conv = LegacyConv(input, image_shape(input, num_channels), num_filters, window, groups, trans)
     return conv.layer(name, conv.kernel(name, param_attr), act, bias_attr, shared_biases).set(layer_attr)
 
@@ -174,6 +173,5 @@ def conv_operator(
 ) -> Projection:
     window = LegacyWindow(*map(height_first, (filter_size, stride, padding), (filter_size_y, stride_y, padding_y)))
     conv = LegacyConv(img, image_shape(img, num_channels), num_filters, window, 1, trans)
-    return Projection(
-        "conv_operator", [img, filter], math.prod(conv.result), lambda at: conv.project(at, weight_from=filter)
-    )
+    lower = partial(conv.project, weight_from=filter)
+    return Projection("conv_operator", [img, filter], math.prod(conv.result), lower)

@@ -28,17 +28,15 @@ def data_layer(
     if (same := current().find(name)) and same.is_data and same.size == size:
         return same
     if size < 1:
-        raise notes.ConfigError(
-            f"the data layer `{name}` has size {size}", "If a file gives the size, is that file empty?"
-        )
+        hint = "If a file gives the size, is that file empty?"
+        raise notes.ConfigError(f"the data layer `{name}` has size {size}", hint)
     layer = record(None, name, size)
     layer.section, layer.scope = "inputs", None
     if height and width:
         channels, rest = divmod(size, height * width * (depth or 1))
         if rest:
-            notes.error(
-                f"the data layer `{name}` has size {size}, which is no whole number of {height} x {width} images"
-            )
+            images = f"{height} x {width} images"
+            notes.error(f"the data layer `{name}` has size {size}, which is no whole number of {images}")
         layer.image(channels, height, width, depth or 1)
     return layer
 

@@ -27,11 +27,9 @@ def priorbox_layer(
     sources = {"input": as_image(input, cells, name), "image": as_image(image, image_shape(image), name)}
     layer = shaped("prior_boxes", name, (cells[1] * cells[2] * boxes, 8), **sources, min_size=list(min_size))
     layer.num_filters = 4 * boxes
+    layer.set(max_size=list(max_size) or None, aspect_ratios=ratios, variance=list(variance))
     # 0.11 could not run several sizes. The releases that could had also moved the larger square.
-    place = "last" if len(min_size) > 1 else None
-    return layer.set(
-        max_size=list(max_size) or None, aspect_ratios=ratios, variance=list(variance), larger_square=place
-    )
+    return layer.set(larger_square="last" if len(min_size) > 1 else None)
 
 
 def _heads(name: str, offsets: Layers, scores: Layers, priors: Layer, classes: int, background: int) -> dict[str, Any]:
@@ -59,9 +57,8 @@ def multibox_loss_layer(
     if neg_pos_ratio != int(neg_pos_ratio):
         notes.warn(f"legacy rounded neg_pos_ratio down to {int(neg_pos_ratio)}, and so does the spec")
     heads = [*listed(input_loc), *listed(input_conf)]
-    layer = record(
-        "multibox_loss", name, 1, **_heads(name, input_loc, input_conf, priorbox, num_classes, background_id)
-    )
+    options = _heads(name, input_loc, input_conf, priorbox, num_classes, background_id)
+    layer = record("multibox_loss", name, 1, **options)
     layer.set(label=label, overlap=overlap_threshold, negative_overlap=neg_overlap, negatives=int(neg_pos_ratio))
     return layer.set(batch_gradient=True).with_levels(0).with_parents(priorbox, label, *heads).loss(*heads)
 
@@ -80,13 +77,11 @@ def detection_output_layer(
     name: str = "",
 ) -> Layer:
     heads = _heads(name, input_loc, input_conf, priorbox, num_classes, background_id)
-    layer = shaped(
-        "detections", name, [7], **heads, threshold=confidence_threshold, overlap=nms_threshold, indexed=True
-    )
+    layer = shaped("detections", name, [7], **heads)
+    layer.set(threshold=confidence_threshold, overlap=nms_threshold, indexed=True)
     boxes = priorbox.size // 8  # a limit of 0 was none
-    layer.set(
-        candidates=nms_top_k if nms_top_k > 0 else boxes, keep=keep_top_k if keep_top_k > 0 else boxes * num_classes
-    )
+    layer.set(candidates=nms_top_k if nms_top_k > 0 else boxes)
+    layer.set(keep=keep_top_k if keep_top_k > 0 else boxes * num_classes)
     return layer.with_levels(1).with_parents(priorbox, *listed(input_loc), *listed(input_conf))
 
 

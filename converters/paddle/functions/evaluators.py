@@ -68,9 +68,8 @@ def column_sum_evaluator(input: Layer, name: str = "", weight: Layer | None = No
 
 def _printer(name: str, module: Module) -> None:
     def left_out(*arguments: Any, **keywords: Any) -> None:
-        notes.inform(
-            f"{name} is left out: it only printed", "To see a layer's values, use `pipeline predict --outputs`."
-        )
+        hint = "To see a layer's values, use `pipeline predict --outputs`."
+        notes.inform(f"{name} is left out: it only printed", hint)
 
     public(left_out, name, module, "left out with a note: it only printed")
 

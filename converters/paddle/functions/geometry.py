@@ -85,10 +85,8 @@ def as_image(input: Layer, shape: Shape, name: str) -> Layer:
         input.shape = shape
     made = shape_of(input)
     if made and made != shape and len(made) == len(shape) and made[0] == shape[0]:
-        notes.warn(
-            f"{input.label} is {extent(made[1:])} pixels, but legacy read it as {extent(shape[1:])}, "
-            "and so does the spec"
-        )
+        actual, read = extent(made[1:]), extent(shape[1:])
+        notes.warn(f"{input.label} is {actual} pixels, but legacy read it as {read}, and so does the spec")
     return as_shape(input, shape, name, "image")
 
 
@@ -96,11 +94,11 @@ def image_shape(input: Layer, channels: int | None = None, volume: bool = False,
     """What legacy took a layer for: channels, depth for a volume, height and width. 0.9 could be told `width`."""
     channels = channels or input.num_filters or _channels_made(input)
     if width:
-        if input.size % (channels * width):
-            raise notes.ConfigError(
-                f"the {input.size} values of {input.label} are not {channels} channels {width} wide"
-            )
-        return channels, input.size // (channels * width), width
+        height, rest = divmod(input.size, channels * width)
+        if rest:
+            message = f"the {input.size} values of {input.label} are not {channels} channels {width} wide"
+            raise notes.ConfigError(message)
+        return channels, height, width
     if shape := inferred_shape(input, channels, volume):
         return shape
     if input.height:

@@ -52,6 +52,9 @@ class MemoryLayer(Layer):
     def set_input(self, input: Layer) -> None:
         (self.target,) = listed([input])
 
+    def find_target(self) -> Layer | None:
+        return self.network.find(self.target, self.scope) if isinstance(self.target, str) else self.target
+
 
 @dataclass
 class RecurrentGroup:
@@ -77,9 +80,7 @@ def open_group(name: str) -> Iterator[RecurrentGroup]:
         yield group
         memories = [each for each in group.layers if isinstance(each, MemoryLayer)]
         # Connecting renames a memory, so all targets are found first.
-        targets = [
-            network.find(each.target, inner) if isinstance(each.target, str) else each.target for each in memories
-        ]
+        targets = [each.find_target() for each in memories]
         for each, target in zip(memories, targets, strict=True):
             _connect(each, target, group)
 

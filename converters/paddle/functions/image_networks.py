@@ -74,12 +74,9 @@ def img_conv_bn_pool(
 ) -> Layer:
     window = filter_size, num_filters, f"{name}_conv", num_channel, Linear(), groups, conv_stride, conv_padding, 1
     conv = img_conv_layer(input, *window, conv_bias_attr, conv_param_attr, shared_bias, conv_layer_attr)
-    normed = batch_norm_layer(
-        conv, act, f"{name}_bn", bias_attr=bn_bias_attr, param_attr=bn_param_attr, layer_attr=bn_layer_attr
-    )
-    return img_pool_layer(
-        normed, pool_size, f"{name}_pool", None, pool_type, pool_stride, pool_padding, pool_layer_attr
-    )
+    attrs: dict[str, Any] = {"bias_attr": bn_bias_attr, "param_attr": bn_param_attr, "layer_attr": bn_layer_attr}
+    norm = batch_norm_layer(conv, act, f"{name}_bn", **attrs)
+    return img_pool_layer(norm, pool_size, f"{name}_pool", None, pool_type, pool_stride, pool_padding, pool_layer_attr)
 
 
 @legacy("conv, batch_norm, image_pool", module="networks")
@@ -135,11 +132,19 @@ def img_separable_conv(
     name: str = "",
 ) -> Layer:
     stored: dict[str, Any] = {"bias_attr": bias_attr, "param_attr": param_attr, "shared_biases": shared_bias}
-    filters, first = num_channels * depth_multiplier, f"{name}_depthwise_conv"
-    spread = img_conv_layer(
-        input, filter_size, filters, first, num_channels, Linear(), num_channels, stride, padding, **stored
+    depthwise = img_conv_layer(
+        input,
+        filter_size,
+        num_channels * depth_multiplier,
+        f"{name}_depthwise_conv",
+        num_channels,
+        Linear(),
+        groups=num_channels,
+        stride=stride,
+        padding=padding,
+        **stored,
     )
-    return img_conv_layer(spread, 1, num_out_channels, f"{name}_pointwise_conv", act=act, **stored)
+    return img_conv_layer(depthwise, 1, num_out_channels, f"{name}_pointwise_conv", act=act, **stored)
 
 
 @legacy("conv, batch_norm, image_pool, fc", module="networks")

@@ -25,9 +25,8 @@ from converters.paddle.network.registry import legacy
 
 def _how(pool_type: BasePoolingType | None) -> str:
     if isinstance(pool_type, AvgPooling) and pool_type.strategy != AvgPooling.STRATEGY_AVG:
-        raise notes.ConfigError(
-            f"{current().function} cannot pool by {type(pool_type).__name__}", "Use max or average pooling."
-        )
+        message = f"{current().function} cannot pool by {type(pool_type).__name__}"
+        raise notes.ConfigError(message, "Use max or average pooling.")
     return "max" if pool_type is None or "max" in pool_type.name else "mean"
 
 
@@ -182,7 +181,7 @@ def block_expand_layer(
     shape = image_shape(input, num_channels)
     window = LegacyWindow([block_y, block_x], [stride_y, stride_x], [padding_y, padding_x])
     # A block larger than the image still gave one step, filled with zeros.
-    lacking = [max(each.input_size(1) - size, 0) for each, size in zip(window.axes, shape[1:], strict=True)]
+    lacking = [max(axis.input_size(1) - size, 0) for axis, size in window.native.along(shape[1:])]
     options = window.tiling(input, (shape[0], shape[1] + lacking[0], shape[2] + lacking[1]), round_up=True)
     if any(lacking):
         options["padding"] = [[margin, margin + more] for margin, more in zip(window.padding, lacking, strict=True)]

@@ -86,10 +86,8 @@ def _ctc(name: str, input: Layer, label: Layer, size: int | None, blank: int, no
     need(input, "dense", levels=1)
     # The symbols are class numbers, so with any other blank they reach the last class.
     need(label, "ids", levels=1, size=input.size - is_last)
-    layer = cost(
-        "ctc", name, input, label=label, blank=None if is_last else blank, average_gradient=bool(norm_by_times)
-    )
-    return layer.with_levels(0)
+    layer = cost("ctc", name, input, label=label, blank=None if is_last else blank)
+    return layer.set(average_gradient=bool(norm_by_times)).with_levels(0)
 
 
 @legacy("ctc")
@@ -114,13 +112,13 @@ def warp_ctc_layer(
     norm_by_times: bool = False,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    if input.activation and input.activation.native != "identity":
+    act = input.activation.native if input.activation else "identity"
+    if act != "identity":
         notes.error(
-            f"{current().function} takes raw scores, but the activation of {input.label} is {input.activation.native}",
+            f"{current().function} takes raw scores, but the activation of {input.label} is {act}",
             "Give it a linear activation: the cost applies the softmax itself.",
         )
-        return _ctc(name, input, label, size, blank, norm_by_times).set(logits=False)
-    return _ctc(name, input, label, size, blank, norm_by_times).set(logits=True)
+    return _ctc(name, input, label, size, blank, norm_by_times).set(logits=act == "identity")
 
 
 @legacy("ctc_decode, edit_distance", module="evaluators")

@@ -62,6 +62,5 @@ def nce_layer(
     need(label, ("ids", "sparse_binary"), size=classes)
     need(weight, "dense")
     layer = _cost("nce", name, listed(input), label, classes, param_attr, bias_attr)
-    return layer.set(
-        classes=classes, negatives=num_neg_samples, noise=neg_distribution, link=link, sample_weight=weight
-    )
+    layer.set(classes=classes, negatives=num_neg_samples, noise=neg_distribution, link=link)
+    return layer.set(sample_weight=weight)

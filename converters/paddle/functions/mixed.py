@@ -168,14 +168,12 @@ class MixedLayer(Layer):
         return self
 
     def __iadd__(self, other: Any) -> Layer:
-        if self.op is not None and not isinstance(other, Projection):
+        if self.is_open:
+            self.projections.append(_projection(other))
+            return self
+        if not isinstance(other, Projection):
             return NotImplemented  # arithmetic on the finished layer
-        if self.op is not None:
-            raise notes.ConfigError(
-                f"the mixed layer {self.label} is complete", "Add projections inside its `with` block."
-            )
-        self.projections.append(_projection(other))
-        return self
+        raise notes.ConfigError(f"the mixed layer {self.label} is complete", "Add projections inside its `with` block.")
 
     def __exit__(self, failure: object, *_: object) -> None:
         if failure is None:

@@ -126,7 +126,6 @@ def sequence_conv_pool(
 ) -> Layer:
     window = context_projection(input, context_len, context_start, context_proj_param_attr)
     windows = mixed_layer(input=window, name=context_proj_layer_name or f"{name}_conv_proj", layer_attr=context_attr)
-    hidden = fc_layer(
-        windows, hidden_size, fc_act, fc_layer_name or f"{name}_conv_fc", fc_param_attr, fc_bias_attr, fc_attr
-    )
+    fc_name = fc_layer_name or f"{name}_conv_fc"
+    hidden = fc_layer(windows, hidden_size, fc_act, fc_name, fc_param_attr, fc_bias_attr, fc_attr)
     return pooling_layer(hidden, pool_type, name, pool_bias_attr, layer_attr=pool_attr)

@@ -69,11 +69,8 @@ def seq_slice_layer(input: Layer, starts: Layer | None, ends: Layer | None, name
     need(input, "dense", levels=1)
     need_number(starts, "dense", "ids")
     need_number(ends, "dense", "ids")
-    layer = (
-        record("slice_steps", name, input.size, input=input, first=starts, last=ends)
-        .with_parents(input)
-        .steps_of(input)
-    )
+    layer = record("slice_steps", name, input.size, input=input, first=starts, last=ends)
+    layer.with_parents(input).steps_of(input)
 
     def several_spans() -> None:
         if input.levels == 1 and layer.levels == 2:
@@ -100,9 +97,8 @@ def sub_seq_layer(
     need_number(offsets, "ids")
     need_number(sizes, "ids")
     offset = isinstance(bias_attr, ParamAttr) and bias(name, bias_attr, input.size)  # True meant none, here
-    layer = record(
-        "slice_steps", name, input.size, input=input, first=offsets, length=sizes, act=act or Linear(), bias=offset
-    )
+    layer = record("slice_steps", name, input.size, input=input, first=offsets, length=sizes)
+    layer.set(act=act or Linear(), bias=offset)
 
     def unwrap() -> None:
         """Legacy wanted each number as a sequence of one."""
@@ -118,11 +114,8 @@ def sub_seq_layer(
 def sub_nested_seq_layer(input: Layer, selected_indices: Layer, name: str = "") -> Layer:
     need(input, "dense", levels=2)
     need_number(selected_indices, "dense", "ids")
-    return (
-        record("pick_steps", name, input.size, input=input, positions=selected_indices)
-        .with_parents(input)
-        .steps_of(input)
-    )
+    layer = record("pick_steps", name, input.size, input=input, positions=selected_indices)
+    return layer.with_parents(input).steps_of(input)
 
 
 @legacy("top_steps")

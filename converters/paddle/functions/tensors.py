@@ -57,14 +57,12 @@ def linear_comb_layer(
 @legacy("pad, conv")
 def conv_shift_layer(a: Layer, b: Layer, name: str = "", layer_attr: ExtraAttr | None = None) -> Layer:
     if b.size % 2 == 0:
-        raise notes.ConfigError(
-            f"the shifts of {current().function} are odd in number, but {b.label} has size {b.size}"
-        )
+        message = f"the shifts of {current().function} are odd in number, but {b.label} has size {b.size}"
+        raise notes.ConfigError(message)
     signal = as_shape(a, [1, a.size], name, "signal")
     ring = shaped("pad", name, [1, a.size + b.size - 1], part="ring", input=signal, padding=b.size // 2, how="wrap")
-    moved = shaped(
-        "conv", name, [1, a.size], part="moved", input=ring, weight_from=b, channels=1, kernel=b.size, bias=False
-    )
+    moved = shaped("conv", name, [1, a.size], part="moved", input=ring)
+    moved.set(weight_from=b, channels=1, kernel=b.size, bias=False)
     return shaped("reshape", name, [a.size], input=moved, shape=a.size, layer_attr=layer_attr)
 
 
@@ -77,9 +75,7 @@ def l2_distance_layer(x: Layer, y: Layer, name: str = "", layer_attr: ExtraAttr 
 
 @legacy("power")
 def power_layer(input: Layer, weight: Layer, name: str = "", layer_attr: ExtraAttr | None = None) -> Layer:
-    return record("power", name, input.size, input=input, exponent=weight, layer_attr=layer_attr).with_parents(
-        input, weight
-    )
+    return record("power", name, input.size, input=input, exponent=weight, layer_attr=layer_attr)
 
 
 @legacy("choose")
@@ -130,8 +126,9 @@ def prelu_layer(
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
     if channel_shared is not None:
-        channels, height, width = image_shape(input, num_channels, volume=input.depth > 1)[0], input.height, input.width
-        partial_sum = (height * width or input.size // channels) * (channels if channel_shared else 1)
+        channels = image_shape(input, num_channels, volume=input.depth > 1)[0]
+        pixels = input.height * input.width or input.size // channels
+        partial_sum = pixels * channels if channel_shared else pixels
     if partial_sum < 1 or input.size % partial_sum:
         raise notes.ConfigError(f"the {input.size} values of {input.label} cannot be cut into runs of {partial_sum}")
     count = input.size // partial_sum
@@ -168,9 +165,8 @@ def gated_unit_layer(
     inproj_bias_attr: BiasAttr = True,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    value = fc_layer(
-        input, size, act or Linear(), f"{name}_input_proj", inproj_param_attr, inproj_bias_attr, inproj_attr
-    )
+    act = act or Linear()
+    value = fc_layer(input, size, act, f"{name}_input_proj", inproj_param_attr, inproj_bias_attr, inproj_attr)
     gate = fc_layer(input, size, Sigmoid(), f"{name}_gate", gate_param_attr, gate_bias_attr, gate_attr)
     return mixed_layer(input=dotmul_operator(value, gate), name=f"{name}_gated_act", layer_attr=layer_attr)
 

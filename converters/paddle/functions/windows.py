@@ -7,7 +7,7 @@ from typing import Any
 from converters.paddle import notes
 from converters.paddle.functions.geometry import Shape, brief
 from converters.paddle.network.layer import Layer, current
-from pipeline.ir.windows import WindowAxis
+from pipeline.ir.windows import Window, WindowAxis
 
 
 @dataclass(frozen=True)
@@ -21,23 +21,21 @@ class LegacyWindow:
 
     def __post_init__(self) -> None:
         if min(*self.kernel, *self.stride, *self.dilation) < 1 or min(self.padding) < 0:
-            raise notes.ConfigError(
-                f"{current().function} needs sizes and strides of 1 or more, and a padding of 0 or more"
-            )
+            message = f"{current().function} needs sizes and strides of 1 or more, and a padding of 0 or more"
+            raise notes.ConfigError(message)
 
     @property
-    def axes(self) -> list[WindowAxis]:
+    def native(self) -> Window:
         dilation = self.dilation or [1] * len(self.kernel)
-        return list(map(WindowAxis, self.kernel, self.stride, self.padding, self.padding, dilation))
+        return Window(tuple(map(WindowAxis, self.kernel, self.stride, self.padding, self.padding, dilation)))
 
-    def output_shape(self, input: Layer, shape: Shape, round_up: bool = False) -> list[int]:
-        found = [
-            axis.output_size(size + (axis.stride - 1) * round_up)
-            for axis, size in zip(self.axes, shape[1:], strict=True)
-        ]
+    def output_shape(self, input: Layer, shape: Shape, round_up: bool = False) -> Shape:
+        extended = [size + stride - 1 for size, stride in zip(shape[1:], self.stride, strict=True)]
+        found = self.native.output_shape(extended if round_up else shape[1:])
         if min(found) < 1:
+            *_, height, width = self.native.each("span")
             raise notes.ConfigError(
-                f"the window of {current().function} is {self.axes[-2].span} high and {self.axes[-1].span} wide, "
+                f"the window of {current().function} is {height} high and {width} wide, "
                 f"but {input.label} is only {shape[-2]} high and {shape[-1]} wide",
                 "Use a smaller window or more padding, or shrink the image less in the layers before.",
             )
@@ -51,5 +49,6 @@ class LegacyWindow:
         options = self.options()
         if self.stride == self.kernel:
             del options["stride"]
-        floor = [axis.output_size(size) for axis, size in zip(self.axes, shape[1:], strict=True)]
-        return options | ({} if self.output_shape(input, shape, round_up) == floor else {"round": "up"})
+        if self.output_shape(input, shape, round_up) != self.native.output_shape(shape[1:]):
+            options["round"] = "up"
+        return options

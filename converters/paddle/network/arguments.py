@@ -71,9 +71,8 @@ def checked(what: str, value: Any, allowed: tuple[Any, ...]) -> Any:
         raise ConfigError(f"{what} is a class, not {_CHECKED[wanted]}", "Add brackets after it, to call it.")
     if wanted is Layer and isinstance(value, list | tuple) and len(value) == 1:
         return checked(what, value[0], allowed)
-    raise ConfigError(
-        f"{what} must be {_CHECKED[wanted]}, but is {_shown(value)}", *filter(None, [_fix(wanted, value)])
-    )
+    hints = filter(None, [_fix(wanted, value)])
+    raise ConfigError(f"{what} must be {_CHECKED[wanted]}, but is {_shown(value)}", *hints)
 
 
 def _shown(value: object) -> str:

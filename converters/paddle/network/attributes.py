@@ -44,9 +44,8 @@ class ParameterAttribute:
         elif initial_max is None and initial_min is None:
             given.update(initial_smart=True)
         elif initial_max is None or initial_min is None or initial_min >= initial_max:
-            raise ConfigError(
-                f"a uniform start needs initial_min below initial_max, but they are {initial_min} and {initial_max}"
-            )
+            bounds = f"{initial_min} and {initial_max}"
+            raise ConfigError(f"a uniform start needs initial_min below initial_max, but they are {bounds}")
         else:
             middle = (initial_max + initial_min) / 2
             given.update(initial_mean=middle, initial_std=middle - initial_min, initial_strategy=1)
@@ -84,8 +83,14 @@ class BaseActivation:
         return f"{type(self).__name__}()"
 
 
+# By their names in paddle.v2.activation; v1 appends "Activation".
+ACTIVATIONS: dict[str, type[BaseActivation]] = {"Base": BaseActivation}
+
+
 def _activation(title: str, name: str, native: str) -> type[BaseActivation]:
-    return type(f"{title}Activation", (BaseActivation,), {"name": name, "native": native})
+    """Define an activation class, and add it to `ACTIVATIONS`."""
+    ACTIVATIONS[title] = type(f"{title}Activation", (BaseActivation,), {"name": name, "native": native})
+    return ACTIVATIONS[title]
 
 
 Linear = _activation("Linear", "", "identity")
@@ -94,30 +99,17 @@ Sigmoid = _activation("Sigmoid", "sigmoid", "sigmoid")
 Relu = _activation("Relu", "relu", "relu")
 Softmax = _activation("Softmax", "softmax", "softmax")
 SequenceSoftmax = _activation("SequenceSoftmax", "sequence_softmax", "sequence_softmax")
-
-# By their names in paddle.v2.activation; v1 appends "Activation".
-ACTIVATIONS: dict[str, type[BaseActivation]] = {"Base": BaseActivation, "Identity": Linear}
-ACTIVATIONS |= {
-    kind.__name__.removesuffix("Activation"): kind
-    for kind in (
-        Linear,
-        Tanh,
-        Sigmoid,
-        Relu,
-        Softmax,
-        SequenceSoftmax,
-        _activation("BRelu", "brelu", "bounded_relu"),
-        _activation("SoftRelu", "softrelu", "clipped_softplus"),
-        _activation("STanh", "stanh", "scaled_tanh"),
-        _activation("SoftSign", "softsign", "softsign"),
-        _activation("Abs", "abs", "abs"),
-        _activation("Square", "square", "square"),
-        _activation("Exp", "exponential", "exp"),
-        _activation("Log", "log", "log"),
-        _activation("Sqrt", "sqrt", "sqrt"),
-        _activation("Reciprocal", "reciprocal", "reciprocal"),
-    )
-}
+_activation("BRelu", "brelu", "bounded_relu")
+_activation("SoftRelu", "softrelu", "clipped_softplus")
+_activation("STanh", "stanh", "scaled_tanh")
+_activation("SoftSign", "softsign", "softsign")
+_activation("Abs", "abs", "abs")
+_activation("Square", "square", "square")
+_activation("Exp", "exponential", "exp")
+_activation("Log", "log", "log")
+_activation("Sqrt", "sqrt", "sqrt")
+_activation("Reciprocal", "reciprocal", "reciprocal")
+ACTIVATIONS["Identity"] = Linear
 
 
 class BasePoolingType:

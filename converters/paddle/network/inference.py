@@ -39,11 +39,8 @@ class DataSlot:
             return replace(given, size=self._range(given.size if declared else None))
         if given.size != self.size:
             report = notes.error if given.kind == "dense" else notes.warn
-            report(
-                f"the data layer `{self.name}` has size {self.size}, but its type is {given}",
-                "Give both the same size.",
-                origin=self.origin,
-            )
+            message = f"the data layer `{self.name}` has size {self.size}, but its type is {given}"
+            report(message, "Give both the same size.", origin=self.origin)
         return replace(given, size=self.size)
 
     def _range(self, declared: int | None) -> int:
@@ -54,11 +51,8 @@ class DataSlot:
             return size
         if declared == self.size and all(need.classes for need in self.needs if need.size):
             return declared  # it is stated twice, so the checker should refuse the layer that is too narrow
-        notes.warn(
-            f"the type of `{self.name}` allows {declared} ids, but the network takes only {size}",
-            f"The spec refuses ids above {size - 1}.",
-            origin=self.origin,
-        )
+        message = f"the type of `{self.name}` allows {declared} ids, but the network takes only {size}"
+        notes.warn(message, f"The spec refuses ids above {size - 1}.", origin=self.origin)
         return size
 
 
@@ -83,10 +77,9 @@ def infer_types(layers: Sequence[Layer], given: Mapping[str, InputType]) -> dict
     known = {layer: type for layer, slot in found.items() if (type := given.get(slot.name, slot.type))}
     fixed = {layer: type.depth for layer, type in known.items()}
     least = _spread(layers, fixed, backwards=True)
-    types = {
-        layer: slot.sized(known.get(layer) or slot.guess(least[layer]), layer in known) for layer, slot in found.items()
-    }
-    if guessed := [layer for layer in found if layer not in known]:
+    guessed = {layer: slot.guess(least[layer]) for layer, slot in found.items() if layer not in known}
+    types = {layer: slot.sized(known.get(layer) or guessed[layer], layer in known) for layer, slot in found.items()}
+    if guessed:
         _warn_of_guesses({layer: types[layer] for layer in guessed})
     levels = _spread(layers, {layer: type.depth for layer, type in types.items()}, backwards=False)
     for layer in layers:

@@ -27,12 +27,13 @@ def of_layers(layers: Sequence[Layer]) -> dict[Layer, tuple[LoopIteration, ...]]
                 so_far.append(state)
             so_far[-1] = state  # the later in the body, the more of its variables are set
             place.append((run, len(so_far) - 1))
-            given[place[-1]] += [layer.name] * layer.is_named
+            if layer.is_named:
+                given[place[-1]].append(layer.name)
         if place:
             calls[place[-1]][positions(site.calls)] = site
-    numbered = {
-        run: _iterations(run, each, [given[run, index] for index in range(len(each))]) for run, each in states.items()
-    }
+    numbered = {}
+    for run, each in states.items():
+        numbered[run] = _iterations(run, each, [given[run, index] for index in range(len(each))])
     return {layer: tuple(numbered[run][index] for run, index in place) for layer, place in places.items()}
 
 

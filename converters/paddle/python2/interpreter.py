@@ -38,9 +38,8 @@ def _decode(path: str) -> tuple[str, str]:
 
 def _guarded_lines(tree: ast.Module) -> set[int]:
     """The lines of imports that the user's code expects may fail."""
-    attempts = [
-        statement for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers for statement in node.body
-    ]
+    handled = [node for node in ast.walk(tree) if isinstance(node, ast.Try) and node.handlers]
+    attempts = [statement for node in handled for statement in node.body]
     return {statement.lineno for statement in attempts if isinstance(statement, ast.Import | ast.ImportFrom)}
 
 

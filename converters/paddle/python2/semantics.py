@@ -105,11 +105,8 @@ class _Python2(ast.NodeTransformer):
         elif isinstance(node.value, str) and not node.value.isascii() and not self.is_unicode(node):
             # "\xe4" was one byte, and a character typed as itself was its bytes in the file's encoding.
             typed = b"".join(self.lines[node.lineno - 1 : node.end_lineno]).decode()
-            spelled = (
-                character.encode(self.encoding if character in typed or ord(character) > 255 else "latin-1")
-                for character in node.value
-            )
-            node.value = strings.from_bytes(b"".join(spelled))
+            encodings = (self.encoding if each in typed or ord(each) > 255 else "latin-1" for each in node.value)
+            node.value = strings.from_bytes(b"".join(map(str.encode, node.value, encodings)))
         return node
 
     def is_unicode(self, node: ast.Constant) -> bool:

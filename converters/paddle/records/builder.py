@@ -114,9 +114,8 @@ class _ModelReader:
         self.config, self.builder = config, RecordBuilder()
         self.parameters = {each["name"]: each for each in config.get("parameters", [])}
         self.groups = {each["name"]: each for each in config.get("sub_models", [])}
-        self.memories = {
-            each["link_name"]: each for group in self.groups.values() for each in group.get("memories", [])
-        }
+        memories = [each for group in self.groups.values() for each in group.get("memories", [])]
+        self.memories = {each["link_name"]: each for each in memories}
 
     def attr(self, name: str | None) -> ParamAttr | None:
         return parameter_attr(self.parameters.get(name, {}) | {"parameter_name": name}) if name else None

@@ -162,9 +162,8 @@ def plain_type(type: str) -> str:
 
 def add_layer(record: Record) -> Layer | None:
     inputs, name = record["inputs"], record["name"]
-    fields = record | _flattened(
-        {key: value for each in inputs[:1] for key, value in each.items() if key != "proj_conf"}
-    )
+    of_first_input = {key: value for each in inputs[:1] for key, value in each.items() if key != "proj_conf"}
+    fields = record | _flattened(of_first_input)
     type = plain_type(record["type"])
     if type == "norm" and fields["norm_type"] != "cmrnorm-projection":
         type = fields["norm_type"]

@@ -52,10 +52,8 @@ class Parameters:
     @staticmethod
     def from_tar(f: IO[bytes]) -> "Parameters":
         loaded = Parameters()
-        loaded.known, loaded.archive = (
-            checkpoint.read_open_archive(f, notes.collected),
-            str(getattr(f, "name", "an archive")),
-        )
+        loaded.known = checkpoint.read_open_archive(f, notes.collected)
+        loaded.archive = str(getattr(f, "name", "an archive"))
         loaded.shapes = {name: (1, values.size) for name, values in loaded.known.items() if values is not None}
         return loaded
 

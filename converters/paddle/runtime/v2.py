@@ -109,10 +109,8 @@ class SGD:
         use_etcd: bool = True,
     ) -> None:
         if not isinstance(update_equation, V2Optimizer):
-            raise ConfigError(
-                f"`update_equation` cannot be {update_equation!r}",
-                "Write, for example, update_equation=paddle.optimizer.Adam().",
-            )
+            fix = "Write, for example, update_equation=paddle.optimizer.Adam()."
+            raise ConfigError(f"`update_equation` cannot be {update_equation!r}", fix)
         self.topology, self.parameters, self.optimizer = Topology(cost, extra_layers), parameters, update_equation
         self.choose()
 

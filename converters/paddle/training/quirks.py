@@ -1,6 +1,6 @@
 """Rewrite the training settings to what legacy did, which is not always what the config asked for."""
 
-from collections import Counter
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -155,7 +155,7 @@ def _note_early_steps(trained: Sequence[SourceParameter]) -> None:
 def _share(trained: Sequence[SourceParameter], field: str, stated: float | None) -> float:
     """The optimiser's value: the stated one, else the commonest. Only parameters that differ keep their own."""
     values = [getattr(parameter.updates, field) or 0.0 for parameter in trained]
-    shared = stated if stated in values else next(iter(Counter(values).most_common(1)), [stated or 0.0])[0]
+    shared = stated if stated in values or not values else statistics.mode(values)
     for parameter, value in zip(trained, values, strict=True):
         setattr(parameter.updates, field, None if value == shared else value)
     return float(shared or 0.0)
