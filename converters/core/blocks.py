@@ -20,28 +20,28 @@ def extract(items: Sequence[Item]) -> tuple[dict[str, Any], list[Item]]:
     layers = {item.name for item in items}
     blocks: dict[str, Any] = {}
     for number in sorted({use.block for item in items for use in item.uses}):
-        runs: dict[str, list[Item]] = {}
+        calls: dict[str, list[Item]] = {}
         for item in items:
             if item.uses and item.uses[-1].block == number:
-                runs.setdefault(item.uses[-1].name, []).append(item)
-        others = {item.name for item in items} - {item.name for run in runs.values() for item in run}
-        replaced = None if others & runs.keys() else _try_block(list(runs.values()), blocks, layers)
+                calls.setdefault(item.uses[-1].name, []).append(item)
+        others = {item.name for item in items} - {item.name for call in calls.values() for item in call}
+        replaced = None if others & calls.keys() else _try_block(list(calls.values()), blocks, layers)
         if replaced is None:
-            replaced = {item.name: [replace(item, uses=item.uses[:-1])] for run in runs.values() for item in run}
+            replaced = {item.name: [replace(item, uses=item.uses[:-1])] for call in calls.values() for item in call}
         items = [new for item in items for new in replaced.get(item.name, [item])]
     return blocks, list(items)
 
 
 def _try_block(
-    runs: list[list[Item]], blocks: dict[str, Any], layers: Collection[str | None]
+    calls: list[list[Item]], blocks: dict[str, Any], layers: Collection[str | None]
 ) -> dict[str | None, list[Item]] | None:
-    """Add the block, and give what takes the place of each item; or None, if no one block makes all the runs."""
-    uses = [run[0].uses[-1] for run in runs]
-    keys = [_keys(use, run) for use, run in zip(uses, runs, strict=True)]
-    if len(runs) < 2 or any(list(each.values()) != list(keys[0].values()) for each in keys):
+    """Add one block for these calls, and return what replaces each item. None if no one block gives them all."""
+    uses = [call[0].uses[-1] for call in calls]
+    keys = [_keys(use, call) for use, call in zip(uses, calls, strict=True)]
+    if len(calls) < 2 or any(list(each.values()) != list(keys[0].values()) for each in keys):
         return None
-    columns = [_with_all_options(column) for column in zip(*runs, strict=True)]  # one layer of each run
-    runs = [list(run) for run in zip(*columns, strict=True)]
+    columns = [_with_all_options(column) for column in zip(*calls, strict=True)]  # one layer of each call
+    calls = [list(call) for call in zip(*columns, strict=True)]
     template = _BlockTemplate(uses, keys, layers)
     body = [Item(keys[0][each[0].name], template.layer(each), each[0].iterations[uses[0].loops :]) for each in columns]
     body.sort(key=lambda item: item.name == uses[0].result)  # the last layer takes the name of the use
@@ -51,23 +51,23 @@ def _try_block(
     block: dict[str, Any] = {"args": defaults} if defaults else {}
     block["layers"] = {item.name: item.value for item in fold(body, known=known)}
     written = []
-    for index, (use, run) in enumerate(zip(uses, runs, strict=True)):
+    for index, (use, call) in enumerate(zip(uses, calls, strict=True)):
         given = {key: values[index] for key, values in template.columns.items()}
         options = {key: Default(value) if _same(value, defaults[key]) else value for key, value in given.items()}
-        written.append(Item(use.name, {"op": name, **options}, run[0].iterations[: use.loops], run[0].uses[:-1]))
+        written.append(Item(use.name, {"op": name, **options}, call[0].iterations[: use.loops], call[0].uses[:-1]))
     try:
-        exact = expanded(written, blocks | {name: block}) == expanded([item for run in runs for item in run], blocks)
+        exact = expanded(written, blocks | {name: block}) == expanded([item for call in calls for item in call], blocks)
     except PipelineError:
         exact = False
     if not exact:
         return None
     blocks[name] = block
-    removed: dict[str | None, list[Item]] = {item.name: [] for run in runs for item in run}
-    return removed | {run[0].name: [use] for use, run in zip(written, runs, strict=True)}
+    removed: dict[str | None, list[Item]] = {item.name: [] for call in calls for item in call}
+    return removed | {call[0].name: [use] for use, call in zip(written, calls, strict=True)}
 
 
 def _with_all_options(items: tuple[Item, ...]) -> list[Item]:
-    """One layer of each run. Where only some have an option, the others get the value that leaves it off."""
+    """The same layer of each call, with the same keys. An option that one lacks gets its default."""
     kind = find_layer(items[0].value["op"])
     off = {key: field.default for key, field in kind.model_fields.items()} | {"dropout": 0} if kind else {}
     options = dict.fromkeys(key for item in items for key in item.value)
@@ -81,8 +81,8 @@ def _block_name(function: str, blocks: Collection[str]) -> str:
     return next(name for name in numbered(stem) if name not in blocks)
 
 
-def _keys(use: BlockUse, run: list[Item]) -> dict[Any, str]:
-    """What the block calls each item of a run."""
+def _keys(use: BlockUse, call: list[Item]) -> dict[Any, str]:
+    """The name of each of a call's items inside the block."""
 
     def key(name: str) -> str:
         if name == use.name and use.result:
@@ -90,11 +90,11 @@ def _keys(use: BlockUse, run: list[Item]) -> dict[Any, str]:
         inside = name.startswith(f"{use.name}.")
         return name.removeprefix(f"{use.name}.") if inside else _with_variable(name, "name", use.name)
 
-    return {item.name: key(item.name or "") for item in run}
+    return {item.name: key(item.name or "") for item in call}
 
 
 def _with_variable(text: str, variable: str, value: object) -> str:
-    """The text with a variable where its value first stands as a word."""
+    """The text with `$variable` in place of the first whole-word occurrence of its value."""
     pattern = rf"(?<![^\W_]){re.escape(str(value))}(?![^\W_])(_?)"
     return re.sub(pattern, lambda found: f"$({variable})_" if found[1] else f"${variable}", text, count=1)
 
@@ -104,7 +104,7 @@ def _same(these: Any, those: Any) -> bool:
 
 
 class _BlockTemplate:
-    """Writes what differs between the runs as arguments, named as the Python function names them."""
+    """Builds a block's body: what differs between the calls becomes an argument, with the Python function's name."""
 
     def __init__(self, uses: list[BlockUse], keys: list[dict[Any, str]], layers: Collection[str | None]) -> None:
         self.uses, self.keys, self.layers = uses, keys, layers
@@ -112,56 +112,57 @@ class _BlockTemplate:
         self.passed = {name: [use.arguments.get(name) for use in uses] for name in uses[0].arguments}
 
     def layer(self, items: Sequence[Item]) -> dict[str, Any]:
-        return {key: self._of([item.value[key] for item in items], key) for key in items[0].value}
+        return {key: self._template([item.value[key] for item in items], key) for key in items[0].value}
 
-    def _of(self, samples: list[Any], key: str) -> Any:
-        """One value that stands for all the samples, which are the values of `key` in each run."""
+    def _template(self, samples: list[Any], key: str) -> Any:
+        """A template for the samples, which are the values of `key` in each call."""
         first = samples[0]
         if isinstance(first, dict | list) and all(type(each) is type(first) for each in samples):
             alike = all(len(each) == len(first) for each in samples)
             if alike and isinstance(first, list) and not all(isinstance(each, int | float) for each in first):
-                return [self._of(list(column), key) for column in zip(*samples, strict=True)]
+                return [self._template(list(column), key) for column in zip(*samples, strict=True)]
             if alike and key == "weights":
-                names = [self._of(list(column), "input") for column in zip(*samples, strict=True)]
+                names = [self._template(list(column), "input") for column in zip(*samples, strict=True)]
                 columns = zip(*(each.values() for each in samples), strict=True)
-                return {name: self._of(list(column), "weight") for name, column in zip(names, columns, strict=True)}
+                weights = [self._template(list(column), "weight") for column in columns]
+                return dict(zip(names, weights, strict=True))
             if isinstance(first, dict) and all(each.keys() == first.keys() for each in samples):
-                return {name: self._of([each[name] for each in samples], name) for name in first}
+                return {name: self._template([each[name] for each in samples], name) for name in first}
         if all(_same(each, first) for each in samples):
             return next((each for each in samples if not isinstance(each, Default)), first)
         values = with_defaults(samples)
-        return self._text(values) or self._known(values) or f"${self._column(key, values)}"
+        return self._name_template(values) or self._from_argument(values) or f"${self._argument(key, values)}"
 
-    def _text(self, values: list[Any]) -> str | None:
-        """The name of one of the block's own layers, or a name that is made from an argument."""
+    def _name_template(self, values: list[Any]) -> str | None:
+        """A template for strings: the name of one of the block's own layers, or a name that contains an argument."""
         if not all(isinstance(each, str) for each in values):
             return None
-        runs = zip(values, self.keys, self.uses, strict=True)
-        if len(local := {own.get(text) or _with_variable(text, "name", use.name) for text, own, use in runs}) == 1:
+        calls = zip(values, self.keys, self.uses, strict=True)
+        if len(local := {own.get(text) or _with_variable(text, "name", use.name) for text, own, use in calls}) == 1:
             return local.pop()
         for name, known in self.passed.items():
             if len({_with_variable(text, name, each) for text, each in zip(values, known, strict=True)}) == 1:
-                return _with_variable(values[0], self._column(name, known), known[0])
+                return _with_variable(values[0], self._argument(name, known), known[0])
         return None
 
-    def _known(self, values: list[Any]) -> str | None:
-        """An argument that has these values, or of which they are a multiple."""
+    def _from_argument(self, values: list[Any]) -> str | None:
+        """A reference to an argument that has these values, or of which they are a multiple."""
         for name, known in [*self.passed.items(), *self.columns.items()]:
             if _same(values, known):
-                return f"${self._column(name, values)}"
+                return f"${self._argument(name, values)}"
         for name, known in self.passed.items():
             whole = all(type(each) is int and each > 0 for each in known + values)
             if whole and values == [values[0] // known[0] * each for each in known]:
-                return f"$({self._column(name, known)} * {values[0] // known[0]})"
+                return f"$({self._argument(name, known)} * {values[0] // known[0]})"
         return None
 
-    def _column(self, wish: str, values: list[Any]) -> str:
+    def _argument(self, stem: str, values: list[Any]) -> str:
         """The argument that has these values. If there is none, it is added."""
-        allowed = (name for name in numbered(wish) if name not in _RESERVED)
+        allowed = (name for name in numbered(stem) if name not in _RESERVED)
         return next(name for name in allowed if _same(self.columns.setdefault(name, values), values))
 
     def defaults(self) -> dict[str, Any]:
-        """In the function's own order. The value that most uses give is the default, unless it is a layer."""
+        """The block's `args`, in the function's order. The most common value is the default, unless it is a layer."""
         order = [name for name in self.passed if name in self.columns]
         self.columns = {name: self.columns[name] for name in [*order, *self.columns]}
         found = {}

@@ -22,7 +22,7 @@ class CheckedSpec:
 
 
 def check_recording(recording: Recording, sections: dict[str, Any]) -> CheckedSpec:
-    """`sections` are further top-level keys of the spec."""
+    """Type-check a recording, and match its weights to tensors. `sections` are further top-level keys of the spec."""
     trial_names = trial_settings(recording)
     trial, diagnostics = _check(SpecDraft(recording, trial_names, sections))
     declared = trial.parameters if trial else {}

@@ -27,7 +27,7 @@ class DataFile:
 
 @dataclass
 class Conversion:
-    """What a converter writes through. Further files, such as vocabularies, go into `stage`."""
+    """A converter's output: its files and notes. Further files, such as vocabularies, go into the folder `stage`."""
 
     stage: Path
     notes: Notes

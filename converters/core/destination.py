@@ -10,12 +10,12 @@ from converters.core.notes import ConversionError
 from pipeline.store.files import require_not_input, write_text
 
 SPEC = "spec.yaml"
-_RECEIPT = ".converted"  # one line a file, as sha256sum writes it
+_CHECKSUMS = ".converted"  # one line a file, as sha256sum writes it
 
 
 @contextlib.contextmanager
 def staging(folder: Path) -> Iterator[Path]:
-    """An empty folder to write into, on the same disk as `folder`. Nothing is left of it, published or not."""
+    """A temporary folder on the same disk as `folder`. It is removed at the end, whether or not it was published."""
     _refuse_to_replace(folder, [SPEC])
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
@@ -39,28 +39,28 @@ def publish(stage: Path, folder: Path, inputs: list[Path]) -> list[Path]:
     _refuse_to_replace(folder, digests)
     for name in digests:
         require_not_input(folder / name, inputs)
-    receipt = _receipt(folder) | digests
+    checksums = _read_checksums(folder) | digests
     for name in digests:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (stage / name).replace(folder / name)
-    write_text(folder / _RECEIPT, "".join(f"{digest}  {name}\n" for name, digest in receipt.items()))
+    write_text(folder / _CHECKSUMS, "".join(f"{digest}  {name}\n" for name, digest in checksums.items()))
     return [folder / name for name in digests]
 
 
 def _refuse_to_replace(folder: Path, names: Iterable[str]) -> None:
-    receipt = _receipt(folder)
+    checksums = _read_checksums(folder)
     for name in names:
         path = folder / name
         if path.parent != folder and path.parent.is_file():
             path = path.parent
-        if path.exists() and not (path.is_file() and receipt.get(name) == _digest(path)):
-            why = "has been changed since it was converted" if name in receipt else "is already there"
+        if path.exists() and not (path.is_file() and checksums.get(name) == _digest(path)):
+            why = "has been changed since it was converted" if name in checksums else "is already there"
             fix = "Move it away, or choose another folder with -o."
             raise ConversionError(f"{path} {why}, so nothing was written", fix)
 
 
-def _receipt(folder: Path) -> dict[str, str]:
-    lines = (folder / _RECEIPT).read_text("utf-8").splitlines() if (folder / _RECEIPT).is_file() else []
+def _read_checksums(folder: Path) -> dict[str, str]:
+    lines = (folder / _CHECKSUMS).read_text("utf-8").splitlines() if (folder / _CHECKSUMS).is_file() else []
     return {name: digest for digest, _, name in (line.partition("  ") for line in lines)}
 
 

@@ -43,7 +43,7 @@ def trial_settings(recording: Recording) -> Settings:
 
 
 def written_settings(recording: Recording, tensors: Mapping[WeightView, Parameter]) -> Settings:
-    """What the spec says of each weight. `tensors` holds the native defaults, unless the network is wrong."""
+    """The options that the spec gives each weight. `tensors` holds the native defaults, unless the network is wrong."""
     parameters = {parameter.name: parameter for parameter in recording.parameters}
     uses = [(key, each) for key, each in walk(recording.layers) if isinstance(each, WeightView)]
     counts = Counter(weight for _, weight in uses)
@@ -61,13 +61,13 @@ def written_settings(recording: Recording, tensors: Mapping[WeightView, Paramete
                 name += f".{key}"
             names.add(name)
             settings[weight]["name"] = name
-        settings[weight] |= _training(parameter, tensors.get(weight))
+        settings[weight] |= _weight_options(parameter, tensors.get(weight))
     return settings
 
 
-def _training(parameter: SourceParameter, tensor: Parameter | None) -> dict[str, Any]:
+def _weight_options(parameter: SourceParameter, tensor: Parameter | None) -> dict[str, Any]:
     found: dict[str, Any] = {}
-    if not _starts_alike(parameter.start, tensor.init if tensor else _likely_init(parameter)):
+    if not _same_init(parameter.start, tensor.init if tensor else _likely_init(parameter)):
         found["init"] = _init(parameter.start)
     updates = parameter.updates
     if updates.frozen:
@@ -80,33 +80,33 @@ def _training(parameter: SourceParameter, tensor: Parameter | None) -> dict[str,
         "clip": updates.clip or None,
         "update": "lazy" if updates.sparse else "early" if updates.early else None,
     }
-    return found | {key: _whole(value) for key, value in given.items() if value is not None}
+    return found | {key: _int_if_whole(value) for key, value in given.items() if value is not None}
 
 
 def _init(start: InitialValues) -> Any:
-    mean, spread = _short(start.mean), _short(start.spread)
+    mean, spread = _rounded(start.mean), _rounded(start.spread)
     if not spread:
         return mean
     if start.uniform:
-        return {"min": _short(start.mean - start.spread), "max": _short(start.mean + start.spread)}
+        return {"min": _rounded(start.mean - start.spread), "max": _rounded(start.mean + start.spread)}
     return {"mean": mean, "std": spread} if mean else {"std": spread}
 
 
-def _whole(value: Any) -> Any:
+def _int_if_whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 1e9 else value
 
 
-def _short(number: float) -> float:
-    """Six digits keep what the source wrote, and are plenty for a computed spread."""
-    return _whole(float(f"{number:.6g}"))
+def _rounded(number: float) -> float:
+    """The number rounded to six digits, which keeps what the source wrote."""
+    return _int_if_whole(float(f"{number:.6g}"))
 
 
 def _likely_init(parameter: SourceParameter) -> Init:
-    """For a wrong network, in which the checker cannot tell: what `init: normal` gives a bias or a matrix."""
+    """What `init: normal` gives a bias or a matrix. It is used where the network fails the check."""
     return ZEROS if parameter.dims[0] <= 1 else normal(1 / math.sqrt(parameter.dims[0]))
 
 
-def _starts_alike(start: InitialValues, init: Init) -> bool:
+def _same_init(start: InitialValues, init: Init) -> bool:
     native = InitialValues(init.mean, init.std)
     if init.min is not None and init.max is not None:
         native = InitialValues((init.max + init.min) / 2, (init.max - init.min) / 2, uniform=True)
@@ -127,7 +127,7 @@ class SpecDraft:
         """The spec for the checker: loops are written out, and each entry is placed at its line of the source."""
         inputs = {}
         for each in self.recording.inputs:
-            inputs[escaped(each.name)] = Tree.of(escaped(each.options), _place(each.origin))
+            inputs[escaped(each.name)] = Tree.of(escaped(each.options), _location(each.origin))
         network = {"inputs": inputs, "layers": self.recording.layers, "outputs": self.recording.outputs}
         return self._tree(self._document(network), _NOWHERE)
 
@@ -160,7 +160,7 @@ class SpecDraft:
         return Tree([self._tree(item, at) for item in value] if isinstance(value, list) else value, at)
 
     def _layer_tree(self, entry: Entry) -> Tree:
-        return self._tree(without_defaults(self._layer(entry)), _place(entry.origin, entry.op))
+        return self._tree(without_defaults(self._layer(entry)), _location(entry.origin, entry.op))
 
     def _fold(self, value: Any) -> Any:
         if isinstance(value, EntryList):
@@ -193,7 +193,7 @@ class SpecDraft:
         return written
 
     def _merged(self, option: tuple[str, Any]) -> tuple[str, Any]:
-        """The same settings for all the matrices of a layer are written once."""
+        """The option, with `weights` replaced by one `weight` if all the matrices have the same settings."""
         if option[0] == "weights":
             first, *rest = option[1].values()
             if all(self._value(each) == self._value(first) for each in rest):
@@ -208,15 +208,15 @@ class SpecDraft:
             return value
         if isinstance(value, dict):
             return {escaped(key): self._value(item) for key, item in value.items()}
-        return [self._value(item) for item in value] if isinstance(value, list) else escaped(_whole(value))
+        return [self._value(item) for item in value] if isinstance(value, list) else escaped(_int_if_whole(value))
 
 
 def _mapping(items: list[Item]) -> dict[Any, Any]:
     return {item.name: item.value for item in fold(items)}
 
 
-def _place(origin: Origin | None, op: str | None = None) -> Location:
-    """Metrics get a column of their own, or the checker would count a cost's evaluator as a repeat of the cost."""
+def _location(origin: Origin | None, op: str | None = None) -> Location:
+    """An entry's location. Metrics get their own column, or the checker would take one for a repeat of its cost."""
     kind = find_layer(op) if op else None
     is_metric = kind is not None and issubclass(kind, Metric)
     return Location(Source(origin.file), origin.line, int(is_metric)) if origin else _NOWHERE

@@ -18,8 +18,8 @@ from pipeline.syntax.diagnostics import Location, PipelineError, Source
 from pipeline.syntax.templates import Expander
 from pipeline.syntax.tree import Tree
 
-_LEAST_SAVING = 0.25  # of the text; for less, entries are clearer written out
-_MOST_VARIABLES = 3
+_MIN_SAVING = 0.25  # of the text; for less, entries are clearer written out
+_MAX_VARIABLES = 3
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class _NoTemplate(Exception):
 
 
 def fold(items: Sequence[Item], level: int = 0, known: Mapping[str, Any] | None = None) -> list[Item]:
-    """`known` holds the variables that the items use already, each with a value that it may have."""
+    """The items, with repeats folded into loops. `known` has a sample value of each variable that is in use already."""
 
     def at_level(item: Item) -> LoopIteration | None:
         return item.iterations[level] if level < len(item.iterations) else None
@@ -73,7 +73,7 @@ def _with_unique_names(items: list[Item]) -> Iterator[Item]:
 
 
 def _fold_iterations(iterations: list[list[Item]], level: int, known: Mapping[str, Any]) -> Iterator[Item]:
-    """Fold each run of like iterations. The first of a stack reads from outside it, so it often stays apart."""
+    """Fold each run of similar iterations. The first layer of a stack has another input, so it often stays apart."""
     start = 0
     while start < len(iterations):
         # The longest run that folds, by bisection: if a run does not, no longer one does.
@@ -83,9 +83,9 @@ def _fold_iterations(iterations: list[list[Item]], level: int, known: Mapping[st
             stop += bisect.bisect(stops, False, key=lambda end: not _as_loop(iterations[start:end], level, known))
         loop = _as_loop(iterations[start:stop], level, known)
         written = [item for iteration in iterations[start:stop] for item in iteration]
-        shorter = loop is not None and _length([loop]) <= (1 - _LEAST_SAVING) * _length(written)
+        shorter = loop is not None and _length([loop]) <= (1 - _MIN_SAVING) * _length(written)
         shorter &= len(written) > 2 or len(iterations) == 2  # two entries out of more follow a pattern by chance
-        yield from [loop] if loop and shorter and _same_meaning([loop], written, known) else written
+        yield from [loop] if loop and shorter and _expand_equally([loop], written, known) else written
         start = stop
 
 
@@ -108,7 +108,7 @@ def _length(items: list[Item]) -> int:
 
 
 def expanded(items: Sequence[Item], blocks: Mapping[str, Any], known: Mapping[str, Any] | None = None) -> Any:
-    """What the compiler makes of the items."""
+    """The items as the compiler expands them, with loops and blocks written out."""
     expander, nowhere = Expander(None), Location(Source(""))
     tree = expander.expand(Tree.of(with_defaults(_collection(items)), nowhere), known or {})
     if blocks:
@@ -117,7 +117,7 @@ def expanded(items: Sequence[Item], blocks: Mapping[str, Any], known: Mapping[st
     return tree.plain()
 
 
-def _same_meaning(these: list[Item], those: list[Item], known: Mapping[str, Any]) -> bool:
+def _expand_equally(these: list[Item], those: list[Item], known: Mapping[str, Any]) -> bool:
     try:
         return repr(expanded(these, {}, known)) == repr(expanded(those, {}, known))
     except PipelineError:
@@ -136,7 +136,7 @@ def _as_loop(iterations: list[list[Item]], level: int, known: Mapping[str, Any])
     except _NoTemplate:
         return None
     name = first.name and _loop_name([iteration[0].name or "" for iteration in iterations])
-    header = {variable: _spelled(values) for variable, values in template.columns.items()}
+    header = {variable: _as_range(values) for variable, values in template.columns.items()}
     return Item(name, {"for": header, "do": body}, first.iterations[:level])
 
 
@@ -150,7 +150,7 @@ def _collection(items: Sequence[Item]) -> Any:
 
 
 def _variables(value: Any) -> set[str]:
-    """Those of the loops inside a value."""
+    """The variables of the loops inside a value."""
     inside = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return set(value["for"] if Item(None, value).is_loop else ()).union(*map(_variables, inside))
 
@@ -162,7 +162,7 @@ def _loop_name(names: list[str]) -> str:
     return f"each_{stem}" if stem else "each"
 
 
-def _spelled(values: list[Any]) -> Any:
+def _as_range(values: list[Any]) -> Any:
     if len(values) > 2 and all(type(each) is int for each in values) and 0 <= values[0] < values[1]:
         step = values[1] - values[0]
         if values == list(range(values[0], values[-1] + 1, step)) and (step == 1 or len(values) > 3):
@@ -171,26 +171,26 @@ def _spelled(values: list[Any]) -> Any:
 
 
 class _LoopTemplate:
-    """Writes what differs between the iterations in terms of the loop's variables."""
+    """Builds a loop's body: what differs between the iterations is written in terms of the loop's variables."""
 
     def __init__(self, variable: str, values: list[Any], taken: set[str]) -> None:
         self.taken, self.values = taken, values
         self.columns: dict[str, list[Any]] = {}
         self.variable = self._column(variable, values)
 
-    def _column(self, wish: str, values: list[Any]) -> str:
+    def _column(self, stem: str, values: list[Any]) -> str:
         for name, known in self.columns.items():
             if repr(known) == repr(values):
                 return name
-        if len(self.columns) == _MOST_VARIABLES:
+        if len(self.columns) == _MAX_VARIABLES:
             raise _NoTemplate
-        while wish in self.taken or wish in self.columns:
-            wish += "_"
-        self.columns[wish] = values
-        return wish
+        while stem in self.taken or stem in self.columns:
+            stem += "_"
+        self.columns[stem] = values
+        return stem
 
     def of(self, samples: list[Any], key: str | None) -> Any:
-        """One value that stands for all the samples, which are the values of `key` in each iteration."""
+        """A template for the samples, which are the values of `key` in each iteration."""
         first = samples[0]
         if all(each == first for each in samples):
             return first

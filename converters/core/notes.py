@@ -47,19 +47,19 @@ class Notes(list[Note]):
             self.append(note)
 
     def error(self, message: str, *hints: str, origin: Origin | None = None) -> None:
-        """The model is wrong. The conversion goes on, so that independent mistakes are found in one run."""
+        """Report a mistake in the model. The conversion goes on, so that independent mistakes are found in one run."""
         self.add(Note("error", message, origin, hints))
 
     def unsupported(self, message: str, *hints: str, origin: Origin | None = None) -> None:
-        """The source framework could do this, and the converter cannot."""
+        """Report something that the source framework could do and the converter cannot."""
         self.add(Note("unsupported", message, origin, hints))
 
     def warn(self, message: str, *hints: str, origin: Origin | None = None) -> None:
-        """The spec differs from what the source seems to say, or rests on a guess."""
+        """Report that the spec differs from what the source seems to say, or rests on a guess."""
         self.add(Note("warning", message, origin, hints))
 
     def inform(self, message: str, *hints: str, origin: Origin | None = None) -> None:
-        """Something that has no effect on the numbers."""
+        """Report something that has no effect on the numbers."""
         self.add(Note("note", message, origin, hints))
 
     @property

@@ -1,4 +1,4 @@
-"""Settings that many layers repeat, such as those of a shared weight, are written once under `vars`."""
+"""Move settings that many layers repeat, such as those of a shared weight, into `vars`."""
 
 import re
 from collections import defaultdict
@@ -7,8 +7,8 @@ from typing import Any
 
 from converters.core.names import numbered
 
-_FEWEST_USES = 3
-_SHORTEST_TEXT = 30
+_MIN_USES = 3
+_MIN_TEXT_LENGTH = 30
 
 
 def with_variables(network: dict[str, Any]) -> dict[str, Any]:
@@ -18,7 +18,7 @@ def with_variables(network: dict[str, Any]) -> dict[str, Any]:
     taken = set(re.findall(r"\$\(?(\w+)", repr(network)))  # by loops and blocks
     variables = {}
     for text, places in uses.items():
-        if len(places) >= _FEWEST_USES and len(text) >= _SHORTEST_TEXT and "$" not in text:
+        if len(places) >= _MIN_USES and len(text) >= _MIN_TEXT_LENGTH and "$" not in text:
             holder, key, option = places[0]
             stem = re.sub(r"^[\W\d_]+|[\W_]+$", "", re.sub(r"\W+", "_", holder[key].get("name", ""), flags=re.ASCII))
             name = next(each for each in numbered(stem or option) if each not in taken and each not in variables)

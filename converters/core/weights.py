@@ -47,12 +47,12 @@ def spec_tensors(
     return tensors
 
 
-def with_random_start(parameters: Sequence[SourceParameter], checkpoint: Values, notes: Notes) -> Values:
+def with_random_init(parameters: Sequence[SourceParameter], checkpoint: Values, notes: Notes) -> Values:
     """The checkpoint, with initial values for the parameters that it lacks."""
     lacking = [each for each in parameters if each.name not in checkpoint]
     if drawn := [f"`{each.name}`" for each in lacking if each.values is None]:
-        say = notes.warn if checkpoint else notes.inform
-        say(f"these parameters are untrained, and get their usual random start: {', '.join(drawn)}")
+        report = notes.warn if checkpoint else notes.inform
+        report(f"these parameters are untrained, and get their usual random start: {', '.join(drawn)}")
     random = np.random.default_rng(0)
     return checkpoint | {each.name: _initial(each, random) for each in lacking}
 
@@ -63,7 +63,7 @@ def _values(
     if checkpoint is None:
         if all(each.values is None for each in parameters):
             return None
-        checkpoint = with_random_start(parameters, {}, notes)
+        checkpoint = with_random_init(parameters, {}, notes)
     extra = sorted(checkpoint.keys() - {each.name for each in parameters})
     found = {}
     for each in parameters:

@@ -29,7 +29,7 @@ class Checkpoint:
 
     @classmethod
     def open(cls, source: str) -> "Checkpoint":
-        """`source` is a folder, or the name of a model on the hub."""
+        """Open a folder, or a model on the hub by its name."""
         folder = Path(source).expanduser()
         if folder.is_file():
             raise ConversionError(f"{source} is a file", "Give the folder that holds config.json.")
@@ -68,7 +68,7 @@ class Checkpoint:
         return content
 
     def tensors(self, prefix: str = "") -> "Tensors":
-        """`prefix` is dropped from the names that have it, as a model with a head puts it before its encoder's."""
+        """Read the weights. `prefix`, which a model with a head puts before its encoder's names, is dropped."""
         if whole := self.find(WEIGHTS):
             paths = [whole]
         elif shards := self.json(SHARDS, {}).get("weight_map"):
@@ -89,7 +89,7 @@ class Checkpoint:
 
 
 def _download(name: str, patterns: list[str], revision: str | None = None) -> Path:
-    """The folder, in the hub's cache, that then has the files that match."""
+    """Download the files that match into the hub's cache, and return their folder."""
     from huggingface_hub import errors, snapshot_download
 
     try:
@@ -122,13 +122,13 @@ class Tensors:
         return {f"{layer}.{role}": self.take(f"{module}.{role}") for role in ("weight", "bias")}
 
     def left_over(self) -> list[str]:
-        """The modules whose weights were not taken. Counters and ranges are no weights."""
+        """The modules whose weights were not taken. Integer buffers, such as position ids, do not count."""
         weights = (name for name, array in self.left.items() if array.dtype.kind not in "iub")
         return sorted({name.rpartition(".")[0] or name for name in weights})
 
 
 class CheckpointSettings(BaseModel):
-    """The keys of a JSON file that matter to the result. A value that the converter lacks is refused by name."""
+    """A JSON file's keys that affect the result. A value that the converter does not support is refused by name."""
 
     model_config = ConfigDict(extra="ignore", protected_namespaces=(), defer_build=True)
 

@@ -21,7 +21,7 @@ from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.syntax.writer import dump
 
 _IMAGE_ARCHITECTURES = {"resnet": convert_resnet, "vit": convert_vit}
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 
 
 def convert(
@@ -37,7 +37,7 @@ def convert(
 
 
 def convert_for_init(model: str, out: Path) -> None:
-    """What `pipeline init --pretrained` calls. It prints nothing."""
+    """Convert a model for `pipeline init --pretrained`, without printing anything."""
     try:
         with destination.staging(out) as stage:
             _write_converted(model, Conversion(stage, Notes()), pairs=False)
@@ -50,7 +50,7 @@ def _write_converted(model: str, conversion: Conversion, pairs: bool) -> None:
     draft = _draft(Checkpoint.open(model), pairs)
     _require_fitting_weights(draft)
     if unused := draft.tensors.left_over():
-        listed = ", ".join(unused[:_MOST_LISTED]) + (" and more" if unused[_MOST_LISTED:] else "")
+        listed = ", ".join(unused[:_MAX_LISTED]) + (" and more" if unused[_MAX_LISTED:] else "")
         message = f"`{draft.last}` does not need these parts of the checkpoint, so they are left out: {listed}"
         conversion.notes.inform(message)
     for name, text in draft.files.items():

@@ -85,5 +85,5 @@ def stack(op: str, first: int, last: int | str, **arguments: Any) -> dict[str, A
 
 
 def result(name: str) -> dict[str, Any]:
-    """A block's last layer takes the name of its use. This one has no weights, so all others keep their own names."""
+    """An identity layer to end a block with. The last layer takes the use's name, so it should have no weights."""
     return layer("activation", name, act="identity")

@@ -52,7 +52,7 @@ class _PoolingSettings(CheckpointSettings):
 
 
 class _HeadSettings(CheckpointSettings):
-    """Of a `Dense` or `Normalize` module."""
+    """The config of a `Dense` or `Normalize` module."""
 
     activation_function: Annotated[
         Literal["identity", "tanh", "relu", "gelu", "sigmoid", "silu"],
@@ -71,7 +71,7 @@ class SentenceModules:
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "SentenceModules | None":
-        """None for a checkpoint that sentence-transformers did not write."""
+        """Read modules.json. None for a checkpoint that sentence-transformers did not write."""
         modules = [_ModuleEntry.read(each, "modules.json") for each in checkpoint.json("modules.json", [])]
         if not modules:
             return None
@@ -88,11 +88,11 @@ class SentenceModules:
 
     @property
     def embeds(self) -> bool:
-        """A cross-encoder has no module after its transformer."""
+        """Whether it is an embedding model. A cross-encoder has no module after its transformer."""
         return bool(self.after)
 
     def append_to(self, draft: ModelDraft) -> None:
-        """The last layer is called `embedding`."""
+        """Add the modules as layers. The last is called `embedding`."""
         for index, module in enumerate(self.after, 1):
             name = "embedding" if index == len(self.after) else f"{module.kind.lower()}_{index}"
             folder, file = self.encoder.within(module.path), f"{module.path}/config.json"

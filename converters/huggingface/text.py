@@ -21,7 +21,7 @@ def _either(default: Any, *keys: str) -> Any:
 
 
 class TextConfig(ModelConfig):
-    """The second name of a key is DistilBERT's."""
+    """The config.json of a text model. Where a key has two names, the second is DistilBERT's."""
 
     hidden_size: Size = _either(768, "hidden_size", "dim")
     intermediate_size: Size = _either(3072, "intermediate_size", "hidden_dim")
@@ -42,7 +42,7 @@ class TextConfig(ModelConfig):
 
 @dataclass(frozen=True)
 class TextArchitecture:
-    """How one differs from the others. Most of that is the names of its modules."""
+    """What differs between the relatives of BERT, which is mostly the names of their modules."""
 
     name: str  # of the block, and of the encoder within a checkpoint that has a head
     tokenizer_class: str
@@ -97,7 +97,7 @@ TEXT_ARCHITECTURES = {
 def convert_text_model(
     checkpoint: Checkpoint, written: dict[str, Any], sentences: SentenceModules | None, pairs: bool
 ) -> ModelDraft:
-    """`written` is the content of config.json."""
+    """Convert the encoder, its tokenizer and its head. `written` is the content of config.json."""
     config = TextConfig.read(written, "config.json")
     architecture = TEXT_ARCHITECTURES[config.model_type]
     if pairs and sentences and sentences.embeds:

@@ -52,10 +52,10 @@ def _read(files: Files, path: object, sizes: Mapping[str, int] | None, notes: No
                 continue  # `done`, the config's copy, a .protobuf
             if name in found:
                 raise ConversionError(f"{path} holds `{name}` more than once", "Give one pass at a time.")
-            if not (damage := _damage(header, length)):
+            if not (corruption := _corruption(header, length)):
                 found[name] = _values(name, header, file, sizes, notes)
             elif sizes is None or name in sizes:
-                notes.error(f"parameter `{name}` in {path} {damage}")
+                notes.error(f"parameter `{name}` in {path} {corruption}")
                 found[name] = None
     except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
         cause = getattr(error, "strerror", None) or "it is truncated or damaged"
@@ -73,7 +73,7 @@ def _files_of_folder(folder: Path) -> Files:
 
 
 def _files_of_merged_model(path: Path) -> Files:
-    """The parameters follow the config, in its order, each as it would be in a file of its own."""
+    """The parameters of a merged model. They follow its config, in order, each laid out as in a file of its own."""
     with path.open("rb") as file:
         for parameter in model_file.read(file).config.get("parameters", []):
             start, header = file.tell(), file.read(_HEADER.size)
@@ -108,7 +108,7 @@ def _is_header(header: bytes) -> bool:
     return layout in (_PLAIN_FORMAT, _MKLDNN_FORMAT) and width in _VALUE_TYPES
 
 
-def _damage(header: bytes, length: int) -> str | None:
+def _corruption(header: bytes, length: int) -> str | None:
     if len(header) < _HEADER.size:
         return f"is truncated: its {length} bytes do not even hold a header"
     if not _is_header(header):

@@ -37,7 +37,7 @@ class _Deadline:
 
 
 def run(work: Callable[[], Result]) -> Result:
-    """The result of `work()`. Forking spares the child every import that has been made here."""
+    """Return `work()`, run in a child process. Where it can be forked, the child imports nothing again."""
     context: Any = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn")
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_serve, args=(work, sender))
@@ -106,7 +106,7 @@ def _send(message: Any) -> None:
 
 
 class _Pickler(pickle.Pickler):
-    """Byte strings from Python 2 code, in names and messages, arrive in the parent as text."""
+    """A pickler by which Python 2's byte strings, in names and messages, reach the parent as text."""
 
     def persistent_id(self, value: Any) -> bytes | None:
         return strings.to_bytes(value) if isinstance(value, str) and not value.isascii() else None

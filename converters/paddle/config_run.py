@@ -24,7 +24,7 @@ from converters.paddle.training.section import train_section
 
 @dataclass
 class ConfigResult:
-    """What running the config showed. There is no recording if it did not run."""
+    """The result of running a config. There is no recording if it failed."""
 
     notes: list[Note] = field(default_factory=list)
     recording: selection.LegacyRecording | None = None
@@ -57,7 +57,7 @@ def run_config(request: ConvertRequest, stage: Path, scratch: Path) -> ConfigRes
             data[split] = DataFile(path, rows)
     if source := next(iter(opened.values()), None):
         if captured.dictionaries:
-            source.holder = [source.holder, SimpleNamespace(**captured.dictionaries)]
+            source.state = [source.state, SimpleNamespace(**captured.dictionaries)]
         if captured.dictionaries or not captured.downloads:
             vocabularies.save(source, recording.types, stage)
     for module, origin in captured.downloads.items():

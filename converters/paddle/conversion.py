@@ -9,7 +9,7 @@ from pathlib import Path
 from converters.core.checking import check_recording
 from converters.core.conversion import Conversion, converting
 from converters.core.notes import ConversionError
-from converters.core.weights import spec_tensors, with_random_start
+from converters.core.weights import spec_tensors, with_random_init
 from converters.paddle import checkpoint, child
 from converters.paddle.checker_messages.densify import densify
 from converters.paddle.checker_messages.restating import report
@@ -62,7 +62,7 @@ def _write_spec(
     native = request.weights if request.weights and _is_native(request.weights) else None
     values = checkpoint.read(request.weights, sizes, notes) if request.weights and not native else result.weights
     if request.allow_missing and values is not None:
-        values = with_random_start(recording.parameters, values, notes)
+        values = with_random_init(recording.parameters, values, notes)
     elif request.allow_missing:
         notes.warn("--allow-missing has no effect without legacy weights in --weights")
     sections = {

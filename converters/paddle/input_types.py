@@ -29,7 +29,7 @@ class InputType:
 
     @classmethod
     def parse(cls, text: str, size: int) -> "InputType":
-        """A type of --input-type. One that is written without a size has `size`."""
+        """Parse a type given to --input-type. One that is written without a size gets `size`."""
         found = re.fullmatch(r"\s*(\w+)\s*(?:\(\s*([1-9]\d*)\s*\))?\s*", text)
         if found and found[1] in TYPES:
             kind, depth = TYPES[found[1]]

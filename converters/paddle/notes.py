@@ -59,7 +59,7 @@ def here() -> Origin | None:
 
 @contextmanager
 def at(origin: Origin | None) -> Iterator[None]:
-    """Within the block, `here` gives this line."""
+    """Within the block, place notes at this line."""
     _pinned.append(origin)
     try:
         yield
@@ -69,7 +69,7 @@ def at(origin: Origin | None) -> Iterator[None]:
 
 @contextmanager
 def concerning(name: object) -> Iterator[None]:
-    """Within the block, errors name this layer, if the config gave it a name."""
+    """Within the block, name this layer in errors, if the config gave it a name."""
     _layer_names.append(name)
     try:
         yield

@@ -64,7 +64,7 @@ class Selection:
         return [declared[name] for name in dict.fromkeys(order or declared) if name in declared]
 
     def discount_unlisted_costs(self, fed: Collection[str] | None) -> None:
-        """Legacy ran every layer of a v1 config, but reported only the costs among its outputs.
+        """Leave costs that are no outputs out of the reported loss. Legacy ran them, but did not report them.
 
         `fed` names the inputs that the provider gives, if there is one.
         """
@@ -94,13 +94,13 @@ class Selection:
         """The finished network. Input types that `types` lacks are inferred from use."""
         layers = self.layers
         read = {other for layer in layers for other in layer.reads}.union(self.outputs)
-        idle = {layer for layer in layers if layer.is_data and layer not in read and layer.name not in types}
-        for layer in sorted(idle, key=layers.index):
+        unread = {layer for layer in layers if layer.is_data and layer not in read and layer.name not in types}
+        for layer in sorted(unread, key=layers.index):
             notes.inform(f"the data layer `{layer.name}` is left out: nothing reads it", origin=layer.origin)
-        inputs = inference.infer_types([layer for layer in layers if layer not in idle], types)
+        inputs = inference.infer_types([layer for layer in layers if layer not in unread], types)
         for layer in layers:
             self._run_deferred(layer)
-        layers = [layer for layer in self.layers if layer not in idle]
+        layers = [layer for layer in self.layers if layer not in unread]
         _keep_saturation(layers)
         _warn_of_nested_costs(layers)
         layouts.share_across_layouts(layers)
@@ -175,8 +175,8 @@ def _predictions(outputs: list[Layer]) -> list[Layer]:
 
 
 def _warn_of_nested_costs(layers: list[Layer]) -> None:
-    judged = [other for layer in layers if layer.role == "loss" for other in layer.predictions]
-    for layer in ancestors(judged):
+    predictions = [other for layer in layers if layer.role == "loss" for other in layer.predictions]
+    for layer in ancestors(predictions):
         if layer.role == "loss":
             notes.warn(
                 f"{layer.label} is a cost that feeds another cost, and the spec minimises both",
@@ -187,7 +187,7 @@ def _warn_of_nested_costs(layers: list[Layer]) -> None:
 
 
 def _keep_saturation(layers: list[Layer]) -> None:
-    """Legacy clipped the argument of sigmoid and softmax. The effect, below 3e-6, shows only where it is magnified."""
+    """Clip the argument of sigmoid and softmax as legacy did, where a later layer magnifies the effect (3e-6)."""
 
     def act(layer: Layer) -> str:
         return layer.activation.native if layer.activation else "identity"

@@ -9,7 +9,7 @@ from converters.core.recording import Entry, EntryList
 
 
 def densify(spec: CheckedSpec, notes: Notes) -> bool:
-    """Put a `to_dense` before each layer that refuses sparse rows. Says whether there was one."""
+    """Put a `to_dense` before each layer that refuses sparse rows. Returns whether any was added."""
     draft, changed = spec.draft, False
     for problem in spec.diagnostics:
         entry = draft.entries.get(problem.layer or "")

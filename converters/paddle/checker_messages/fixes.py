@@ -63,14 +63,14 @@ class CheckerProblem:
         return next((key for key, value in options.items() if value == self.found.subjects[index]), None)
 
     def called(self, name: str) -> str:
-        """A layer in a sentence."""
+        """How a sentence refers to a layer."""
         entry = self.draft.entries.get(name)
         if entry is None or entry.label:
             return f"`{entry.label if entry else name}`"
         return f"the {entry.function}" + (f" at line {entry.origin.line}" if entry.origin else "")
 
     def variable(self, name: str | None) -> str:
-        """A layer in a line of code."""
+        """How a line of code refers to a layer."""
         held = self.draft.entries.get(name or "") or self.draft.inputs.get(name or "")
         return (held and held.variable) or "..."
 
@@ -81,7 +81,7 @@ class CheckerProblem:
         return f"{self.spelled(function)}(input={self.variable(self.found.subjects[index])}{rest})"
 
     def type_of(self, index: int) -> InputType | None:
-        """Of a subject that is a data layer."""
+        """The input type of a subject, if it is a data layer."""
         return self.recording.types.get(self.found.subjects[index])
 
     def spelled(self, name: str) -> str:

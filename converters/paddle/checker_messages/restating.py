@@ -31,7 +31,7 @@ def _note(problem: CheckerProblem) -> Note:
 
 
 def _facts(problem: CheckerProblem) -> list[str]:
-    """The diagnostic's line for each value. The parts of one legacy layer are not told apart."""
+    """The diagnostic's line about each value. Native layers that make up one legacy layer count as one."""
     facts, fields = list(problem.found.notes), problem.found.fields
     values = zip(fields.get("types", ()), fields.get("roots", ()), strict=True)
     for index, (type, root) in enumerate({type.name: (type, root) for type, root in values}.values()):
@@ -56,7 +56,7 @@ def _restated(text: str, problem: CheckerProblem) -> str:
 
 
 def _next_fix(problem: CheckerProblem) -> list[str]:
-    """Once a flat input has steps, so may the predictions. If they then miss their labels, say so at once."""
+    """The second fix that is needed if making an input a sequence would leave the labels one level short."""
     if problem.found.code != "needs-sequence" or not problem.found.subjects or not problem.type_of(-1):
         return []
     root = problem.found.subjects[-1]

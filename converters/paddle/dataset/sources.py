@@ -26,7 +26,7 @@ class LegacyRows:
     rows: Callable[[], Iterator[Mapping[str, Any]]]
     names: list[str]  # the inputs that it feeds
     origin: Origin | None  # where the config names it
-    holder: Any  # what it keeps its dictionaries in
+    state: Any  # what it keeps its dictionaries in
     types: dict[str, InputType] = field(default_factory=dict)  # a v2 network states its own
     code: Origin | None = None  # where its rows are made
     skips_bad_rows: bool = False
@@ -69,7 +69,7 @@ def _file_list(use: ProviderUse) -> list[str]:
 def _find_provider(use: ProviderUse, python: Interpreter) -> Provider:
     module = python.import_module(use.module, fromlist=["_"]) if isinstance(use.module, str) else use.module
     if isinstance(module, Missing):
-        python.absences.pop(module._absence.module)
+        python.missing_modules.pop(module._absence.module)
         raise ModuleNotFoundError(f"there is no module `{use.module}`")
     found = getattr(module, use.function, None) if isinstance(use.function, str) else use.function
     if not isinstance(found, Provider):

@@ -15,14 +15,14 @@ from converters.paddle.dataset.sources import LegacyRows
 from converters.paddle.input_types import InputType
 from converters.paddle.python2 import methods, strings
 
-_MOST_ITEMS = 100  # a longer list holds rows, not dictionaries
+_MAX_ITEMS = 100  # a longer list holds rows, not dictionaries
 
 
 def save(source: LegacyRows, types: dict[str, InputType], stage: Path) -> None:
     numbered = {name: type for name, type in types.items() if type.kind != "dense" and name in source.names}
     hints = ["New rows must be prepared in the same way."]
     saved: dict[str, list[str]] = {}
-    for variable, words in _dictionaries(source.holder, {type.size for type in numbered.values()}):
+    for variable, words in _dictionaries(source.state, {type.size for type in numbered.values()}):
         if words in saved.values():
             continue
         path = f"vocabularies/{variable}.txt"
@@ -46,37 +46,37 @@ def save(source: LegacyRows, types: dict[str, InputType], stage: Path) -> None:
     )
 
 
-def _dictionaries(holder: Any, sizes: set[int]) -> Iterator[tuple[str, list[str]]]:
-    """The mappings of words to the ids 0, 1, ... that `holder` can reach, nearest first, as their words in order."""
-    waiting, seen = deque([("words", holder)]), set()
+def _dictionaries(state: Any, sizes: set[int]) -> Iterator[tuple[str, list[str]]]:
+    """The word-to-id dictionaries that `state` refers to, breadth first, each as its words in the order of ids."""
+    waiting, seen = deque([("words", state)]), set()
     while waiting:
         variable, value = waiting.popleft()
         if id(value) in seen:
             continue
         seen.add(id(value))
-        if isinstance(value, dict) and len(value) in sizes and _numbers_words(value):
+        if isinstance(value, dict) and len(value) in sizes and _is_vocabulary(value):
             yield variable.strip("_") or "words", sorted(value, key=value.__getitem__)
         else:
-            waiting.extend(_members(variable, value))
+            waiting.extend(_referents(variable, value))
 
 
-def _numbers_words(mapping: dict[Any, Any]) -> bool:
+def _is_vocabulary(mapping: dict[Any, Any]) -> bool:
     fits_lines = all(isinstance(word, str) and not {"\n", "\r", "\t"} & set(word) for word in mapping)
     whole = all(isinstance(id, Integral) for id in mapping.values())
     return fits_lines and whole and set(mapping.values()) == set(range(len(mapping)))
 
 
-def _members(variable: str, value: Any) -> list[tuple[str, Any]]:
+def _referents(variable: str, value: Any) -> list[tuple[str, Any]]:
     if inspect.isfunction(value):
         with contextlib.suppress(ValueError):  # a variable of an enclosing function is not assigned yet
             used = inspect.getclosurevars(value)
-            return [*used.nonlocals.items(), *(used.globals.items() if methods.is_the_users(value) else ())]
+            return [*used.nonlocals.items(), *(used.globals.items() if methods.is_user_code(value) else ())]
     elif inspect.ismethod(value):
         return [(variable, value.__self__), (variable, value.__func__)]
     elif isinstance(value, functools.partial):
         return [(variable, each) for each in (value.func, *value.args)] + list(value.keywords.items())
-    elif isinstance(value, list | tuple) and len(value) < _MOST_ITEMS:
+    elif isinstance(value, list | tuple) and len(value) < _MAX_ITEMS:
         return [(variable, each) for each in value]
-    elif isinstance(value, SimpleNamespace) or methods.is_the_users(type(value).__init__):
+    elif isinstance(value, SimpleNamespace) or methods.is_user_code(type(value).__init__):
         return list(getattr(value, "__dict__", {}).items())
     return []

@@ -27,7 +27,7 @@ def slope_intercept_layer(
 
 
 def _scale_cost(cost: Layer, factor: float) -> None:
-    """A cost ignored the gradient that came back to it. On CTC and CRF costs, which are declared wide, this aborted."""
+    """Scale a cost's value but not its gradient, as legacy did. On CTC and CRF costs, where it aborted, scale both."""
     cost.set(scale=cost.options.get("scale", 1.0) * factor)
     if factor and cost.size == 1 and "crf" not in cost.function:
         cost.set(gradient_scale=cost.options.get("gradient_scale", 1.0) / factor)
@@ -43,14 +43,14 @@ def scaling_layer(input: Layer, weight: Layer, name: str = "", layer_attr: Extra
     if weight.size != 1:
         notes.error(
             f"the weight that scales {input.label} is one number, but {weight.label} has size {weight.size}",
-            "Swap `input` and `weight`." if input.size == 1 else _elementwise(),
+            "Swap `input` and `weight`." if input.size == 1 else _elementwise_hint(),
         )
         return placeholder(name, input.size, input, weight)
     layer = record("multiply", name, input.size, input=[input, weight], layer_attr=layer_attr)
     return layer.with_parents(weight, input)
 
 
-def _elementwise() -> str:
+def _elementwise_hint() -> str:
     return f"For the product element by element:  {spelled('mixed_layer')}(input={spelled('dotmul_operator')}(a, b))"
 
 
@@ -94,7 +94,7 @@ def _multiply(layer: Layer, other: Any) -> Layer:
         raise notes.ConfigError(
             f"`*` needs a number or a layer of size 1, but {layer.label} has size {layer.size} "
             f"and {other.label} has size {other.size}",
-            _elementwise(),
+            _elementwise_hint(),
         )
     return scaling_layer(other, layer) if layer.size == 1 else scaling_layer(layer, other)
 
@@ -111,22 +111,22 @@ def _operand(other: object, sign: str) -> Layer:
     return other
 
 
-def _operator(sign: str, function: Callable[..., Layer], *methods: str) -> None:
+def _publish_operator(sign: str, function: Callable[..., Layer], *methods: str) -> None:
     function.__name__ = sign
     for method in methods:
         setattr(Layer, f"__{method}__", recorded(function))
     public(recorded(function), methods[0], "layer_math")
 
 
-_operator("+", _add, "add", "radd")
-_operator("-", _subtract, "sub")
-_operator("-", _subtract_from, "rsub")
-_operator("-", _negate, "neg")
-_operator("*", _multiply, "mul", "rmul")
-_operator("/", _divide, "truediv")
+_publish_operator("+", _add, "add", "radd")
+_publish_operator("-", _subtract, "sub")
+_publish_operator("-", _subtract_from, "rsub")
+_publish_operator("-", _negate, "neg")
+_publish_operator("*", _multiply, "mul", "rmul")
+_publish_operator("/", _divide, "truediv")
 
 
-def _function(title: str) -> None:
+def _publish_function(title: str) -> None:
     def apply(input: Layer, name: str = "") -> Layer:
         return mixed_layer(input=identity_projection(input), name=name, act=ACTIVATIONS[title]())
 
@@ -135,4 +135,4 @@ def _function(title: str) -> None:
 
 
 for _title in ("Exp", "Log", "Abs", "Sigmoid", "Tanh", "Square", "Relu", "Sqrt", "Reciprocal", "Softmax"):
-    _function(_title)
+    _publish_function(_title)

@@ -68,7 +68,7 @@ def multi_head_attention(
     softmax_param_attr: ParamAttr | None = None,
     name: str = "",
 ) -> Layer:
-    """Each head has a parameter of its own, so each is a layer."""
+    """Multi-head attention, with a layer for each head, since each has a parameter of its own."""
     if attention_type not in _SCORES:
         raise notes.ConfigError(f"attention_type is {attention_type!r}", f"Choose {' or '.join(map(repr, _SCORES))}.")
     given = {"query": (query, key_proj_size), "key": (key, key_proj_size), "value": (value, value_proj_size)}

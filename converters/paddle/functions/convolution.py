@@ -51,7 +51,7 @@ class LegacyConv:
         return weight(name, attr, count, index=index, start=start)
 
     def options(self, name: str) -> dict[str, Any]:
-        """For the layer `name`."""
+        """The options of the native `conv` for the layer `name`."""
         settings = {"groups": self.groups, "transposed": bool(self.transposed)}
         image = as_image(self.input, self.shape, name)
         return {"input": image, "channels": self.filters, **self.window.options(), **settings}

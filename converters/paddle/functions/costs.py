@@ -6,12 +6,12 @@ from typing import Any
 from converters.paddle import notes
 from converters.paddle.functions.evaluators import classification_error_evaluator, need_classes
 from converters.paddle.network.attributes import ExtraAttr, Linear, SequenceSoftmax, Softmax
-from converters.paddle.network.layer import VALUES, Layer, need, placeholder, record
+from converters.paddle.network.layer import VECTOR_KINDS, Layer, need, placeholder, record
 from converters.paddle.network.registry import legacy
 from converters.paddle.network.spelling import spelled
 from converters.paddle.network.traversal import ancestors
 
-_PASSING_ON = ("pool", "expand", "dropout", "add", "scale")
+_KEEP_PROBABILITIES = ("pool", "expand", "dropout", "add", "scale")
 
 
 def cost(op: str, name: str, input: Layer, weight: Layer | None = None, coeff: float = 1.0, **options: Any) -> Layer:
@@ -21,7 +21,7 @@ def cost(op: str, name: str, input: Layer, weight: Layer | None = None, coeff: f
 
 
 def costs_in(layer: Layer) -> list[Layer]:
-    """The costs that a layer is, or is the plain sum of; else none."""
+    """The loss layers that a layer is, or is the plain sum of. Empty for any other layer."""
     if layer.role == "loss":
         return [layer]
     plain = layer.op == "add" and isinstance(layer.activation, Linear) and not layer.options.get("bias")
@@ -30,10 +30,10 @@ def costs_in(layer: Layer) -> list[Layer]:
 
 
 def _refused_as_probabilities(input: Layer, label: Layer) -> bool:
-    """Legacy insisted on a softmax. What only pools or mixes the results of one is accepted too."""
+    """Report an input that is no softmax, nor pooled or mixed from one. Returns whether it was reported."""
 
     def sources(layer: Layer) -> list[Layer]:
-        plain = layer.op in _PASSING_ON and not layer.weights and isinstance(layer.activation, Linear | None)
+        plain = layer.op in _KEEP_PROBABILITIES and not layer.weights and isinstance(layer.activation, Linear | None)
         return [layer.alias_of] if layer.alias_of else layer.reads if plain else []
 
     def is_wrong(layer: Layer) -> bool:
@@ -110,7 +110,7 @@ def square_error_cost(
     coeff: float = 1.0,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    need(label, VALUES)
+    need(label, VECTOR_KINDS)
     return cost("squared_error", name, input, weight, coeff, label=label)
 
 

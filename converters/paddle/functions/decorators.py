@@ -56,7 +56,7 @@ def wrap_act_default(param_names: Sequence[str] | None = None, act: BaseActivati
 
 
 def layer_support(*attrs: str) -> Decorator:
-    """Legacy refused the layer attributes that are not listed. Every native layer takes them all."""
+    """A decorator that does nothing. Legacy's refused unlisted layer attributes; native layers take them all."""
     return lambda function: function
 
 

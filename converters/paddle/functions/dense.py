@@ -19,7 +19,7 @@ from converters.paddle.network.attributes import (
     Softmax,
     Tanh,
 )
-from converters.paddle.network.layer import VALUES, Layer, Repeated, current, need, placeholder, record
+from converters.paddle.network.layer import VECTOR_KINDS, Layer, Repeated, current, need, placeholder, record
 from converters.paddle.network.parameters import bias, updated_early, weight
 from converters.paddle.network.registry import legacy
 from converters.paddle.network.spelling import spelled
@@ -56,7 +56,7 @@ def matrices(inputs: Sequence[Layer], weights: Sequence[WeightView]) -> dict[str
 
 
 def summed(terms: list[Layer], offset: WeightView | bool, act: BaseActivation | None) -> tuple[str, dict[str, Any]]:
-    """The plainest op, with its options, for the activation of a sum."""
+    """The simplest op, with its options, that applies a bias and an activation to a sum."""
     if len(terms) == 1 and not offset and act and not isinstance(act, Linear):
         return "activation", {"input": terms[0], "act": act}
     return "add", {"input": terms, "act": act or Linear(), "bias": offset}
@@ -77,14 +77,14 @@ def fc_layer(
         sigmoid, over_steps = spelled("SigmoidActivation"), spelled("SequenceSoftmaxActivation")
         notes.warn("a softmax of one value is always 1", f"Use {sigmoid} or, to weigh steps, {over_steps}.")
     for each in inputs:
-        need(each, VALUES)
+        need(each, VECTOR_KINDS)
     weights = declare_matrices(name, inputs, param_attr, size)
     layer = record("fc", name, size, input=inputs, size=size, act=act or Tanh(), **matrices(inputs, weights))
     return layer.set(layer_attr, bias=bias(name, bias_attr, size))
 
 
 def need_ids(input: Layer) -> None:
-    """For a table with a row for each id. A sparse row, on which legacy aborted, gives the sum of its ids' rows."""
+    """Require the input of a lookup table. A sparse row, on which legacy aborted, gives the sum of its ids' rows."""
     need(input, ("ids", "sparse_binary", "sparse_float"), size=input.size)
 
 
@@ -106,7 +106,7 @@ def factorization_machine(
     param_attr: ParamAttr | None = None,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    need(input, VALUES)
+    need(input, VECTOR_KINDS)
     factors = updated_early(weight(name, param_attr, input.size, factor_size), input)
     layer = record("factorization_machine", name, 1, input=input, factors=factor_size, act=act, weight=factors)
     return layer.set(layer_attr)

@@ -4,13 +4,13 @@ from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.functions.geometry import as_vector
-from converters.paddle.network.layer import VALUES, Layer, need, record
+from converters.paddle.network.layer import VECTOR_KINDS, Layer, need, record
 from converters.paddle.network.registry import Module, legacy, public
 
 
 def need_classes(label: Layer, input: Layer) -> None:
-    """A label is usually an id below the width of the prediction, whatever size its data layer declares."""
-    need(label, ("ids", *VALUES), size=max(input.size, 2), classes=True)
+    """Require a class label: usually an id below the width of the prediction, whatever its data layer declares."""
+    need(label, ("ids", *VECTOR_KINDS), size=max(input.size, 2), classes=True)
 
 
 def metric(op: str, name: str, weight: Layer | None = None, **options: Any) -> Layer:
@@ -66,7 +66,7 @@ def column_sum_evaluator(input: Layer, name: str = "", weight: Layer | None = No
     return metric("mean", name, weight, input=input)
 
 
-def _printer(name: str, module: Module) -> None:
+def _publish_printer(name: str, module: Module) -> None:
     def left_out(*arguments: Any, **keywords: Any) -> None:
         hint = "To see a layer's values, use `pipeline predict --outputs`."
         notes.inform(f"{name} is left out: it only printed", hint)
@@ -75,6 +75,6 @@ def _printer(name: str, module: Module) -> None:
 
 
 for _kind in ("value", "gradient", "maxid", "maxframe", "seqtext", "classification_error"):
-    _printer(f"{_kind}_printer_evaluator", "evaluators")
-_printer("printer_layer", "layers")
-_printer("print_layer", "layers")
+    _publish_printer(f"{_kind}_printer_evaluator", "evaluators")
+_publish_printer("printer_layer", "layers")
+_publish_printer("print_layer", "layers")

@@ -71,21 +71,21 @@ class SearchOptions:
         self, group: RecurrentGroup, word: Layer, results: list[Layer], statics: list[Layer], alias: str = GENERATED
     ) -> list[Layer]:
         """Record the search. The first of the step's `results` holds the probabilities of the next id."""
-        chances, *others = results
+        probabilities, *others = results
         # Values from outside tell how many samples there are, even those that the step does not read.
         offered = [each for each in statics if each is not word]
         offered += [each.options["boot"] for each in group.layers if "boot" in each.options]
-        reads_outside = not set(current().layers[: group.first]).isdisjoint(ancestors([chances]))
-        size = None if chances.op == "fc" and chances.size == word.size else word.size
+        reads_outside = not set(current().layers[: group.first]).isdisjoint(ancestors([probabilities]))
+        size = None if probabilities.op == "fc" and probabilities.size == word.size else word.size
         options: dict[str, Any] = {"word": word, "size": size, "start": self.start, "end": self.end, "beam": self.beam}
         options["results"] = self.results if self.results < self.beam else None
         options |= {"max_length": self.max_length, "drop_finished": self.beam > 1}
         options["like"] = None if reads_outside else next(iter(offered), None)
         options["also"] = others or None
-        search = groups.record_group("beam_search", group.scope.name, word.size, group, chances, **options)
-        search.with_kind("ids").with_levels(2).with_parents(chances)
+        search = groups.record_group("beam_search", group.scope.name, word.size, group, probabilities, **options)
+        search.with_kind("ids").with_levels(2).with_parents(probabilities)
         groups.publish_search(search, alias)
-        return [search, *(_along_results(each, search) for each in others)]
+        return [search, *(_extra_output(each, search) for each in others)]
 
 
 def _generated_input(given: Sequence[Any]) -> GeneratedInput:
@@ -100,8 +100,8 @@ def _generated_input(given: Sequence[Any]) -> GeneratedInput:
     return generated[0]
 
 
-def _along_results(inner: Layer, search: Layer) -> Layer:
-    """A further result of the step, as the config sees it outside: its value at each id of each sequence."""
+def _extra_output(inner: Layer, search: Layer) -> Layer:
+    """A further output of the step as the config sees it outside: its value at each generated id."""
 
     def refuse_sequences() -> None:
         if inner.levels:

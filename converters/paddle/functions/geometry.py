@@ -48,14 +48,14 @@ def _result_shape(layer: Layer, read: list[Shape | None]) -> Shape | None:
 
 
 def shaped(op: str, name: str, shape: Sequence[int], /, **options: Any) -> Layer:
-    """`record`, for a layer whose rows have this shape."""
+    """Record a layer whose rows have this shape."""
     layer = record(op, name, math.prod(shape), **options)
     layer.shape = tuple(shape)
     return layer
 
 
 def record_image(op: str, name: str, shape: Sequence[int], /, **options: Any) -> Layer:
-    """`shaped`, for a layer that legacy too knew to be an image or a volume."""
+    """Record a layer whose rows have this shape, and which legacy too knew to be an image or a volume."""
     return shaped(op, name, shape, **options).image(shape[0], shape[-2], shape[-1], math.prod(shape[1:-2]))
 
 
@@ -71,7 +71,7 @@ def as_vector(input: Layer, name: str) -> Layer:
 
 
 def in_one_shape(inputs: list[Layer], name: str) -> list[Layer]:
-    """For a layer that works element by element, where legacy asked only for equal sizes."""
+    """The inputs of an elementwise layer, reshaped to one shape. Legacy asked only for equal sizes."""
     images = [shape for shape in map(shape_of, inputs) if shape and len(shape) > 1]
     if len(set(images)) < 2 or len({each.size for each in inputs}) > 1:
         return inputs
@@ -79,7 +79,7 @@ def in_one_shape(inputs: list[Layer], name: str) -> list[Layer]:
 
 
 def as_image(input: Layer, shape: Shape, name: str) -> Layer:
-    """As `as_shape`. A data layer that nothing has read yet is declared with the shape."""
+    """The input as an image of this shape. A data layer that nothing has read yet is declared with the shape."""
     need(input, "dense")
     if input.is_data and not input.shape and not any(input in each.reads for each in current().layers):
         input.shape = shape
@@ -91,8 +91,8 @@ def as_image(input: Layer, shape: Shape, name: str) -> Layer:
 
 
 def image_shape(input: Layer, channels: int | None = None, volume: bool = False, width: int | None = None) -> Shape:
-    """What legacy took a layer for: channels, depth for a volume, height and width. 0.9 could be told `width`."""
-    channels = channels or input.num_filters or _channels_made(input)
+    """A layer's shape as legacy read it: channels, depth for a volume, height and width. 0.9 took a `width`."""
+    channels = channels or input.num_filters or _inferred_channels(input)
     if width:
         height, rest = divmod(input.size, channels * width)
         if rest:
@@ -112,7 +112,7 @@ def image_shape(input: Layer, channels: int | None = None, volume: bool = False,
 
 
 def inferred_shape(input: Layer, channels: int, volume: bool = False) -> Shape | None:
-    """Without a height and width, legacy tried the nearest to a square. Failing that, the spec's shape will do."""
+    """The image shape that legacy noted or guessed, nearest to a square. If that does not fit, the spec's shape."""
     pixels = max(input.size // channels, 1)
     width = input.width or math.isqrt(pixels)
     noted = (channels, *[input.depth] * volume, input.height or pixels // width, width)
@@ -122,8 +122,8 @@ def inferred_shape(input: Layer, channels: int, volume: bool = False) -> Shape |
     return made if made and (made[0], len(made)) == (channels, len(noted)) else None
 
 
-def _channels_made(input: Layer) -> int:
-    """Legacy lost count of the channels at some layers, and aborted unless it was told again."""
+def _inferred_channels(input: Layer) -> int:
+    """The number of channels of a layer for which legacy had not noted it."""
     if input.height:
         return input.size // (input.depth * input.height * input.width)
     if (made := shape_of(input)) and len(made) > 2:
@@ -146,7 +146,7 @@ def height_first(x: Any, y: Any = None, axes: int = 2) -> list[int]:
     return [int(each) for each in reversed(given)]
 
 
-def brief(values: Sequence[Any]) -> Any:
-    """One number where it holds for every axis."""
+def compact(values: Sequence[Any]) -> Any:
+    """The values as one number if they are all equal, and else as a list."""
     alike = all(isinstance(each, int) and each == values[0] for each in values)
     return values[0] if alike else list(values)

@@ -118,12 +118,12 @@ def memory(
 
 
 def count_memory() -> str:
-    """Every memory took a number, which is in the name of a later one's boot bias."""
+    """Use up a memory's generated name. Legacy numbered them all, and the number is in the name of a boot bias."""
     return generate_name("memory", "memory")
 
 
 def _connect(memory: MemoryLayer, target: Layer | None, group: RecurrentGroup) -> None:
-    """Make a memory hold its target, now that the step has made all its layers."""
+    """Connect a memory to its target layer, once the step function has made all its layers."""
     if target is None:
         _refuse_unconnected(memory, group)
         target = memory
@@ -157,7 +157,7 @@ def step_of(sequence: Layer, group: RecurrentGroup) -> Layer:
 
 
 def name_after_argument(layer: Layer, word: str) -> None:
-    """Have the spec call a value after the argument by which the step function takes it."""
+    """Name a value in the spec after the step function's argument that receives it."""
     layer.name, layer.hint = generate_name("step", "step"), word
     current().generated[layer.name] = layer
 
@@ -187,7 +187,7 @@ def record_group(op: str, name: str, size: int, group: RecurrentGroup, output: L
     return layer
 
 
-def _outside(inner: Layer, network: Layer, part: str | None = None) -> Layer:
+def _as_sequence(inner: Layer, network: Layer, part: str | None = None) -> Layer:
     """The sequence of a step's values, which the spec reads under the same name."""
     layer = record(None, inner.name, inner.size, part=part, of=[inner, network])
     layer.alias_of = network if inner is network.options["output"] and not inner.is_named else inner
@@ -195,9 +195,11 @@ def _outside(inner: Layer, network: Layer, part: str | None = None) -> Layer:
     if inner.op == "beam_search":
         publish_search(layer.with_levels(2))
     if inner.role == "loss":
-        judged = [_outside(each, network, "steps") if each.scope is inner.scope else each for each in inner.predictions]
+        scored = []
+        for each in inner.predictions:
+            scored.append(_as_sequence(each, network, "steps") if each.scope is inner.scope else each)
         layer.alias_of = inner
-        layer.loss(*judged).set(judged=judged)
+        layer.loss(*scored).set(scored=scored)
     return layer
 
 
@@ -231,7 +233,7 @@ def finish_group(group: RecurrentGroup, results: list[Layer], reverse: bool, wor
     else:
         network = record_group("step_network", name, main.size, group, main, each=group.steps, reverse=bool(reverse))
         network.steps_of(main, extra=1).defer(lambda: _adapt_to_levels(network, group, results))
-        outside = [_outside(each, network) for each in results]
+        outside = [_as_sequence(each, network) for each in results]
     for each in outside:
         each.reverse = reverse
     return outside
@@ -247,7 +249,7 @@ def as_argument(given: Any) -> Any:
 
 
 def _adapt_to_levels(network: Layer, group: RecurrentGroup, results: list[Layer]) -> None:
-    """What depends on how many sequence levels the inputs turn out to have."""
+    """Adjust a step network once the sequence levels of its inputs are known."""
     if any(each.levels for each in group.steps.values()):  # else the checker says what is missing
         for step in [step for step, each in group.steps.items() if not each.levels]:
             step.alias_of = group.steps.pop(step)  # one row for each sample is the same at every step
@@ -265,5 +267,5 @@ def _adapt_to_levels(network: Layer, group: RecurrentGroup, results: list[Layer]
 
 
 def publish_search(search: Layer, name: str = GENERATED) -> None:
-    """A config can also ask for a search's result by legacy's fixed name."""
+    """Make a beam search's result available under legacy's fixed name too."""
     record(None, name, search.size, of=search).with_kind("ids").alias_of = search

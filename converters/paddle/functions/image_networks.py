@@ -107,7 +107,7 @@ def img_conv_group(
 
 
 def _nth(given: Any, index: int) -> Any:
-    """An argument that is one value for all the convolutions, or a list with one for each."""
+    """One convolution's value of an argument, which is either a list or one value for all."""
     if not isinstance(given, Sequence):
         return given
     if index >= len(given):

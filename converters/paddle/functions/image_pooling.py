@@ -10,7 +10,7 @@ from converters.paddle.functions.geometry import (
     Shape,
     as_image,
     as_shape,
-    brief,
+    compact,
     height_first,
     image_shape,
     record_image,
@@ -116,7 +116,7 @@ def upsample_layer(
     if tuple(wanted) != result[1:]:
         notes.unsupported(f"{current().function} to another size than that of {source.label}, which was pooled")
         return placeholder(name, shape[0] * math.prod(wanted), *given).image(shape[0], *wanted)
-    window = {"kernel": brief(result[1:])}
+    window = {"kernel": compact(result[1:])}
     window |= {key: pooled.options[key] for key in ("kernel", "stride", "padding", "round") if key in pooled.options}
     layer = record_image("unpool", name, result, input=as_image(given[0], shape, name), like=source, **window)
     return layer.set(layer_attr).with_parents(*given, pooled)
@@ -140,7 +140,7 @@ def spp_layer(
         kernel = [math.ceil(size / bins) for size in shape[1:]]
         spare = [each * bins - size for each, size in zip(kernel, shape[1:], strict=True)]
         padding = [[each // 2 + 1, each // 2] if each % 2 else each // 2 for each in spare]
-        window = {"kernel": brief(kernel), "padding": brief(padding)} if bins > 1 else {}
+        window = {"kernel": compact(kernel), "padding": compact(padding)} if bins > 1 else {}
         levels.append(shaped("image_pool", name, (shape[0], bins, bins), part=f"{bins}x{bins}", **common, **window))
     size = sum(each.size for each in levels)
     return record("concat", name, size, input=levels, layer_attr=layer_attr).image(shape[0], 1, size // shape[0])
@@ -204,6 +204,6 @@ def roi_pool_layer(
     image = as_image(input, shape, name)
     need(rois, "dense")
     regions = shaped("slice", name, [5], part="regions", input=rois, size=5) if rois.size > 5 else rois
-    layer = record_image("roi_pool", name, (shape[0], *size), input=image, regions=regions, size=brief(size))
+    layer = record_image("roi_pool", name, (shape[0], *size), input=image, regions=regions, size=compact(size))
     layer.num_filters = None
     return layer.set(scale=spatial_scale, indexed=True).steps_of(regions)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from converters.paddle import notes
-from converters.paddle.functions.geometry import as_image, brief, image_shape, record_image, shape_of, shaped
+from converters.paddle.functions.geometry import as_image, compact, image_shape, record_image, shape_of, shaped
 from converters.paddle.functions.mixed import MixedInput, Projection
 from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import BaseActivation, ExtraAttr, ParamAttr
@@ -44,7 +44,7 @@ def bilinear_interp_layer(
     shape, size = image_shape(input), [out_size_y, out_size_x]
     if not all(size):
         raise notes.ConfigError(f"{current().function} needs out_size_x and out_size_y")
-    layer = record_image("resize", name, (shape[0], *size), input=as_image(input, shape, name), size=brief(size))
+    layer = record_image("resize", name, (shape[0], *size), input=as_image(input, shape, name), size=compact(size))
     return layer.set(layer_attr, align_corners=True)
 
 
@@ -61,7 +61,7 @@ def pad_layer(
     if not all(isinstance(each, Sequence) and len(each) == 2 for each in margins):
         raise notes.ConfigError(f"pad_c, pad_h and pad_w of {current().function} are each a pair, [before, after]")
     result = [size + sum(each) for size, each in zip(shape, margins, strict=True)]
-    image, padding = as_image(input, shape, name), [brief(each) for each in margins]
+    image, padding = as_image(input, shape, name), [compact(each) for each in margins]
     return record_image("pad", name, result, input=image, padding=padding, layer_attr=layer_attr)
 
 
@@ -129,7 +129,7 @@ def scale_sub_region_layer(input: Layer, indices: Layer, value: float, name: str
 
 @legacy("slice, concat")
 def slice_projection(input: Layer, slices: Sequence[Sequence[int]]) -> Projection:
-    """Legacy counted the channels of a convolution, and took no other input."""
+    """Slices of the channels of an image, as legacy took them, or of the values of any other input."""
     shape = image_shape(input) if input.height else shape_of(input) or (input.size,)
     runs, pixels = [(start, stop - start) for start, stop in slices if stop > start], math.prod(shape[1:])
     if not runs:

@@ -14,7 +14,7 @@ from converters.paddle.functions.dense import matrices, need_ids, summed
 from converters.paddle.functions.geometry import as_vector, in_one_shape
 from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, Linear, ParamAttr
-from converters.paddle.network.layer import VALUES, Layer, current, need, placeholder, record
+from converters.paddle.network.layer import VECTOR_KINDS, Layer, current, need, placeholder, record
 from converters.paddle.network.parameters import bias, updated_early, weight
 from converters.paddle.network.registry import legacy, public
 from converters.paddle.network.spelling import spelled
@@ -23,7 +23,7 @@ from converters.paddle.network.traversal import as_list
 
 @dataclass(frozen=True)
 class MixedInput:
-    """Where a projection ends up: as input `index` of the layer `name`, `size` wide."""
+    """The place of a projection: input `index` of the layer `name`, which is `size` wide."""
 
     name: str
     index: int
@@ -66,7 +66,7 @@ def _product(input: Layer, attr: ParamAttr | None, is_table: bool, at: MixedInpu
 
 @legacy("fc")
 def full_matrix_projection(input: Layer, size: int = 0, param_attr: ParamAttr | None = None) -> Projection:
-    need(input, VALUES)
+    need(input, VECTOR_KINDS)
     return Projection("full_matrix_projection", [input], size, partial(_product, input, param_attr, False))
 
 
@@ -159,7 +159,7 @@ class MixedLayer(Layer):
         return self.op is None
 
     def complete(self) -> None:
-        """Legacy lost a mixed layer that was filled without `with`."""
+        """Finish a mixed layer that was filled without `with`. Legacy lost such a layer."""
         if self.is_open and not self.in_block:
             self.__exit__(None)
 
@@ -196,27 +196,27 @@ class MixedLayer(Layer):
                 f"A mixed layer adds its parts element by element. Give it size={misfit.size}, and then use a "
                 f"full_matrix_projection if you need {self.size} values.",
             )
-            self._become(placeholder(self.name, self.size, *inputs))
+            self._replace(placeholder(self.name, self.size, *inputs))
             return
         lowered = [each.lower(MixedInput(self.name, index, self.size)) for index, each in enumerate(self.projections)]
         terms = [each for each in lowered if isinstance(each, Layer)]
         if products := [each for each in lowered if isinstance(each, Product)]:
-            terms.append(_multiplied(products, MixedInput(self.name, 0, self.size)))
+            terms.append(_record_fc(products, MixedInput(self.name, 0, self.size)))
         count = _bias_count(self.projections, self.size)
         offset = bias(self.name, self.bias_attr, count, default=False)
         own_bias = terms[0].op == "fc" or self.projections[0].filters
         if len(terms) == 1 and terms[0] not in inputs and (not offset or own_bias):
-            self._become(terms[0].set(act=self.activation, bias=offset or None))
+            self._replace(terms[0].set(act=self.activation, bias=offset or None))
         else:
             if isinstance(offset, WeightView) and count < self.size:
                 offset = offset.apply(np.repeat, self.size // count)
             op, options = summed(in_one_shape(terms, self.name), offset, self.activation)
-            self._become(record(op, self.name, self.size, **options))
+            self._replace(record(op, self.name, self.size, **options))
         if image := next((each for each in terms if each.op == "conv" and each not in inputs), None):
             self.image(None, image.height, image.width)
         self.set(self.layer_attr)
 
-    def _become(self, last: Layer) -> None:
+    def _replace(self, last: Layer) -> None:
         """Take the place of the last layer recorded, since the config already holds this object."""
         self.op, self.options, self.deferred, self.shape = last.op, last.options, last.deferred, last.shape
         self.network.layers[self.network.layers.index(last)] = self
@@ -240,7 +240,7 @@ def _projection(given: object) -> Projection:
     return given
 
 
-def _multiplied(products: list[Product], at: MixedInput) -> Layer:
+def _record_fc(products: list[Product], at: MixedInput) -> Layer:
     inputs, weights = [each.input for each in products], [each.matrix for each in products]
     if len(products) == 1 and products[0].is_table:
         return at.record("embedding", input=inputs[0], size=at.size, weight=weights[0])
@@ -273,7 +273,10 @@ def concat_layer(
 ) -> Layer:
     given = as_list(input)
     projected = any(isinstance(each, Projection) for each in given)
-    parts = [_side(_projection(each), name, index) for index, each in enumerate(given)] if projected else listed(given)
+    if projected:
+        parts = [_lower_part(_projection(each), name, index) for index, each in enumerate(given)]
+    else:
+        parts = listed(given)
     size = sum(each.size for each in parts)
     count = _bias_count(given, size) if projected else size
     offset = bias(name, bias_attr, count, default=False)
@@ -286,11 +289,11 @@ def concat_layer(
     return layer.image(None, parts[0].height, parts[0].width, parts[0].depth)
 
 
-def _side(projection: Projection, name: str, index: int) -> Layer:
+def _lower_part(projection: Projection, name: str, index: int) -> Layer:
     at = MixedInput(name, index, projection.size or projection.suggested_size)
     if not at.size:
         raise notes.ConfigError(f"a {projection.function} inside {current().function} needs its size=")
     lowered = projection.lower(at)
     if lowered is projection.inputs[0]:
         notes.warn("legacy misplaced the values of an identity_projection in a concat; the spec joins them as meant")
-    return _multiplied([lowered], at) if isinstance(lowered, Product) else lowered
+    return _record_fc([lowered], at) if isinstance(lowered, Product) else lowered

@@ -60,7 +60,7 @@ def lambda_cost(
 @public
 @dataclass(frozen=True)
 class BeamInput:
-    """One stage of the search that `cross_entropy_over_beam` judges."""
+    """One stage of the search that `cross_entropy_over_beam` scores."""
 
     candidate_scores: Layer
     selected_candidates: Layer

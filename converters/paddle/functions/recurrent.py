@@ -10,7 +10,7 @@ from converters.paddle import notes
 from converters.paddle.functions.mixed import concat_layer, full_matrix_projection, mixed_layer
 from converters.paddle.functions.pooling import first_seq, last_seq
 from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, ParamAttr
-from converters.paddle.network.layer import VALUES, Layer, current, need, placeholder, record
+from converters.paddle.network.layer import VECTOR_KINDS, Layer, current, need, placeholder, record
 from converters.paddle.network.parameters import bias, weight
 from converters.paddle.network.registry import legacy
 from converters.paddle.network.spelling import spelled
@@ -20,7 +20,7 @@ GRU_GATES = (1, 0, 2)  # from update, reset, candidate to reset, update, candida
 
 
 def lstm_options(name: str, size: int, param_attr: ParamAttr | None, bias_attr: BiasAttr) -> dict[str, Any]:
-    """Legacy's bias holds the four gates' biases, then the three peepholes."""
+    """The weights of a native LSTM. Legacy's bias holds the four gates' biases, then the three peepholes."""
     options: dict[str, Any] = {"weight": weight(name, param_attr, size, 4 * size).blocks(LSTM_GATES), "bias": False}
     if isinstance(both := bias(name, bias_attr, 7 * size), WeightView):
         options.update(bias=both.part(0, 4 * size).blocks(LSTM_GATES), peepholes=both.part(4 * size, 7 * size))
@@ -38,14 +38,14 @@ def gru_options(name: str, size: int, param_attr: ParamAttr | None, bias_attr: B
 
 
 def _gru_matrix(declared: np.ndarray) -> np.ndarray:
-    """Declared [H, 3H], but stored as the gates' [H, 2H] and then the candidate's [H, H]."""
+    """A GRU's weight as [H, 3H]. Legacy stored the gates' [H, 2H], and then the candidate's [H, H]."""
     size = len(declared)
     gates, candidate = np.split(declared.ravel(), [2 * size * size])
     return np.hstack([gates.reshape(size, -1), candidate.reshape(size, -1)])
 
 
-def run_cell(op: str, name: str, input: Layer, size: int, reverse: bool, **options: Any) -> Layer:
-    need(input, VALUES, levels=1)
+def record_rnn(op: str, name: str, input: Layer, size: int, reverse: bool, **options: Any) -> Layer:
+    need(input, VECTOR_KINDS, levels=1)
     layer = record(op, name, size, input=input, size=size, reverse=bool(reverse), **options)
     layer.reverse = reverse
     return layer
@@ -79,7 +79,7 @@ def lstmemory(
 ) -> Layer:
     if not (hidden := _projected_size(input, 4, size, "simple_lstm")):
         return placeholder(name, size or input.size, input)
-    layer = run_cell("lstm", name, input, hidden, reverse, projected=True, gate_order="cifo")
+    layer = record_rnn("lstm", name, input, hidden, reverse, projected=True, gate_order="cifo")
     layer.set(act=act, gate_act=gate_act, state_act=state_act)
     return layer.set(layer_attr, **lstm_options(name, hidden, param_attr, bias_attr))
 
@@ -98,7 +98,9 @@ def grumemory(
 ) -> Layer:
     if not (hidden := _projected_size(input, 3, size, "simple_gru2")):
         return placeholder(name, size or input.size, input)
-    layer = run_cell("gru", name, input, hidden, reverse, projected=True, gate_order="urc", act=act, gate_act=gate_act)
+    layer = record_rnn(
+        "gru", name, input, hidden, reverse, projected=True, gate_order="urc", act=act, gate_act=gate_act
+    )
     return layer.set(layer_attr, **gru_options(name, hidden, param_attr, bias_attr))
 
 
@@ -113,7 +115,7 @@ def recurrent_layer(
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
     size = input.size
-    layer = run_cell("rnn", name, input, size, reverse, projected=True, act=act)
+    layer = record_rnn("rnn", name, input, size, reverse, projected=True, act=act)
     return layer.set(layer_attr, weight=weight(name, param_attr, size, size), bias=bias(name, bias_attr, size))
 
 
@@ -139,7 +141,7 @@ def simple_lstm(
         return lstmemory(
             gates, name, size, reverse, act, gate_act, state_act, bias_param_attr, inner_param_attr, lstm_cell_attr
         )
-    layer = run_cell("lstm", name, input, size, reverse, act=act, gate_act=gate_act, state_act=state_act)
+    layer = record_rnn("lstm", name, input, size, reverse, act=act, gate_act=gate_act, state_act=state_act)
     layer.set(input_weight=weight(transform, mat_param_attr, input.size, 4 * size).blocks(LSTM_GATES))
     return layer.set(lstm_cell_attr, **lstm_options(name, size, inner_param_attr, bias_param_attr))
 
@@ -165,15 +167,15 @@ def simple_gru2(
         projection = full_matrix_projection(input, param_attr=mixed_param_attr)
         gates = mixed_layer(3 * size, projection, transform, bias_attr=mixed_bias_attr, layer_attr=mixed_layer_attr)
         return grumemory(gates, size, name, reverse, act, gate_act, gru_bias_attr, gru_param_attr, gru_cell_attr)
-    layer = run_cell("gru", name, input, size, reverse, act=act, gate_act=gate_act)
+    layer = record_rnn("gru", name, input, size, reverse, act=act, gate_act=gate_act)
     layer.set(input_weight=weight(transform, mixed_param_attr, input.size, 3 * size).blocks(GRU_GATES))
     return layer.set(gru_cell_attr, **gru_options(name, size, gru_param_attr, gru_bias_attr))
 
 
-def _both_ways(
+def _bidirectional(
     one_way: Callable[..., Layer], input: Layer, size: int, name: str, return_seq: bool, given: dict[str, Any]
 ) -> Layer:
-    """`given` holds the arguments of `one_way` behind fwd_ and bwd_, and those of the layers that join the two."""
+    """Run `one_way` in each direction and join the results. `given` holds the fwd_, bwd_ and joining arguments."""
     shared = ("last_seq_attr", "first_seq_attr", "concat_attr", "concat_act")
     for key in given:
         if key not in shared and not key.startswith(("fwd_", "bwd_")):
@@ -192,9 +194,9 @@ def _both_ways(
 
 @legacy("lstm, pool, concat", module="networks")
 def bidirectional_lstm(input: Layer, size: int, name: str = "", return_seq: bool = False, **given: Any) -> Layer:
-    return _both_ways(simple_lstm, input, size, name, return_seq, given)
+    return _bidirectional(simple_lstm, input, size, name, return_seq, given)
 
 
 @legacy("gru, pool, concat", module="networks")
 def bidirectional_gru(input: Layer, size: int, name: str = "", return_seq: bool = False, **given: Any) -> Layer:
-    return _both_ways(simple_gru2, input, size, name, return_seq, given)
+    return _bidirectional(simple_gru2, input, size, name, return_seq, given)

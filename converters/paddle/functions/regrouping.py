@@ -17,7 +17,7 @@ from converters.paddle.network.attributes import (
     Softmax,
     Tanh,
 )
-from converters.paddle.network.layer import VALUES, Layer, current, need, placeholder, record
+from converters.paddle.network.layer import VECTOR_KINDS, Layer, current, need, placeholder, record
 from converters.paddle.network.parameters import bias, weight
 from converters.paddle.network.registry import legacy
 from converters.paddle.network.traversal import ancestors
@@ -42,7 +42,7 @@ def resize_layer(input: Layer, size: int, name: str = "") -> Layer:
 
 
 def _pieces(layer: Layer) -> int:
-    """How many of its rows come from one row that was cut up earlier."""
+    """The number of a layer's rows that come from one row that `to_sequence` split."""
     alike = ancestors([layer], lambda each: [] if each.extra_levels else each.shares_steps_with)
     return next((each.reads[0].size // each.size for each in alike if each.op == "to_sequence"), 1)
 
@@ -77,7 +77,7 @@ def selective_fc_layer(
         stored.append(weight(name, ParamAttr(initial_mean=0.0), size, select.size, index=len(inputs)))
         inputs, select = [*inputs, select], None
     for each in inputs:
-        need(each, VALUES)
+        need(each, VECTOR_KINDS)
     stored = [replace(each, transposed=True) for each in stored]
     options = {"input": inputs, "size": size, **matrices(inputs, stored), "bias": bias(name, bias_attr, size)}
     if select is None:
@@ -90,11 +90,11 @@ def selective_fc_layer(
         notes.warn("with pass_generation, legacy's softmax ran over the whole batch; the spec's runs over each sample")
     every = record("fc", name, size, part="all", **options)
     picked = record("take_columns", name, size, input=every, columns=select, layer_attr=layer_attr)
-    return picked.set(act=SequenceSoftmax() if isinstance(act, Softmax) else act).defer(lambda: _judge_as_rows(picked))
+    return picked.set(act=SequenceSoftmax() if isinstance(act, Softmax) else act).defer(lambda: _score_as_rows(picked))
 
 
-def _judge_as_rows(picked: Layer) -> None:
-    """A cost or an evaluator compares the selected columns with its label as one row."""
+def _score_as_rows(picked: Layer) -> None:
+    """Give each cost or evaluator of the selected columns one row to compare with its label, not a sequence."""
     rows: dict[int, Layer] = {}
     for reader in list(picked.network.layers):
         if reader.options.get("input") is picked and (label := reader.options.get("label")):

@@ -9,12 +9,12 @@ from converters.paddle.network.registry import legacy
 
 
 def need_number(layer: Layer | None, *kinds: Kind, levels: int = 0) -> None:
-    """For a position, a grade or a key. As an id it indexes no table, so a size of 1 means one number, of any range."""
+    """Require a position, a grade or a key. It indexes no table, so an id of size 1 is one number of any range."""
     need(layer, kinds, levels, size=2**31 - 1 if layer and layer.size == 1 else None)
 
 
 def _by_sub_sequence(layer: Layer, input: Layer) -> Layer:
-    """For the layers that took each sub-sequence by itself, where there were any."""
+    """Make a layer work on each sub-sequence if its input turns out to be nested."""
     return layer.defer(lambda: layer.set(level="inner" if input.levels == 2 else None))
 
 
@@ -101,7 +101,7 @@ def sub_seq_layer(
     layer.set(act=act or Linear(), bias=offset)
 
     def unwrap() -> None:
-        """Legacy wanted each number as a sequence of one."""
+        """Take the only step of offsets and sizes that are sequences, as legacy required them to be."""
         for option, each in (("first", offsets), ("length", sizes)):
             if each.levels:
                 only = record("pool", name, each.size, part=option, input=each, how="first")

@@ -7,7 +7,7 @@ from converters.core.recording import WeightView
 from converters.paddle import notes
 from converters.paddle.functions.groups import count_memory, memory, recurrent_group
 from converters.paddle.functions.mixed import dotmul_operator, full_matrix_projection, identity_projection, mixed_layer
-from converters.paddle.functions.recurrent import GRU_GATES, LSTM_GATES, gru_options, run_cell
+from converters.paddle.functions.recurrent import GRU_GATES, LSTM_GATES, gru_options, record_rnn
 from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import BaseActivation, BiasAttr, ExtraAttr, Linear, ParamAttr, Sigmoid, Tanh
 from converters.paddle.network.layer import Layer, current, record, scope
@@ -89,7 +89,7 @@ def gru_step_naive_layer(
     param_attr: ParamAttr | None = None,
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
-    """Its three weights, and the dropout or clipping on each gate, keep it from being a `gru_cell`."""
+    """A GRU step of plain layers. With three weights, and dropout or clipping on each gate, it is no `gru_cell`."""
     hidden = _cell_size(input, 3, size)
 
     def gate(word: str, index: int, state: Layer, activation: BaseActivation) -> Layer:
@@ -136,7 +136,7 @@ def lstmemory_unit(
     return hidden
 
 
-def _acts(*attrs: ExtraAttr | None) -> bool:
+def _alters_state(*attrs: ExtraAttr | None) -> bool:
     """Whether there is dropout or clipping, which in a group also reaches the next step."""
     return any(each and each.acts_on_values for each in attrs)
 
@@ -166,10 +166,10 @@ def lstmemory_group(
 ) -> Layer:
     size = _cell_size(input, 4, size)
     offset, attr = input_proj_bias_attr or mixed_bias_attr, input_proj_layer_attr or mixed_layer_attr
-    if out_memory or _acts(attr, lstm_layer_attr):
+    if out_memory or _alters_state(attr, lstm_layer_attr):
         rest = size, param_attr, act, gate_act, state_act, offset, attr, lstm_bias_attr, lstm_layer_attr
         return _group(name, lambda gates: lstmemory_unit(gates, out_memory, name, *rest), input, reverse)
-    layer = run_cell("lstm", name, input, size, reverse, projected=True, gate_order="cifo")
+    layer = record_rnn("lstm", name, input, size, reverse, projected=True, gate_order="cifo")
     layer.set(act=act, gate_act=gate_act, state_act=state_act)
     with scope(f"{name}_recurrent_group"):
         count_memory()
@@ -221,10 +221,10 @@ def gru_group(
     naive: bool = False,
 ) -> Layer:
     size = _cell_size(input, 3, size)
-    if memory_boot or naive or _acts(gru_layer_attr):
+    if memory_boot or naive or _alters_state(gru_layer_attr):
         rest = size, name, gru_bias_attr, gru_param_attr, act, gate_act, gru_layer_attr, naive
         return _group(name, lambda gates: gru_unit(gates, memory_boot, *rest), input, reverse)
-    layer = run_cell("gru", name, input, size, reverse, projected=True, gate_order="urc", act=act, gate_act=gate_act)
+    layer = record_rnn("gru", name, input, size, reverse, projected=True, gate_order="urc", act=act, gate_act=gate_act)
     return _set_gru_weights(layer, gru_param_attr, gru_bias_attr)
 
 
@@ -245,11 +245,11 @@ def simple_gru(
     naive: bool = False,
 ) -> Layer:
     transform = f"{name}_transform"
-    if naive or mixed_bias_param_attr or _acts(mixed_layer_attr, gru_layer_attr):
+    if naive or mixed_bias_param_attr or _alters_state(mixed_layer_attr, gru_layer_attr):
         projection = full_matrix_projection(input, param_attr=mixed_param_attr)
         gates = mixed_layer(3 * size, projection, transform, None, mixed_bias_param_attr, mixed_layer_attr)
         rest = gru_bias_attr, gru_param_attr, act, gate_act, gru_layer_attr, naive
         return gru_group(gates, None, size, name, reverse, *rest)
-    layer = run_cell("gru", name, input, size, reverse, act=act, gate_act=gate_act)
+    layer = record_rnn("gru", name, input, size, reverse, act=act, gate_act=gate_act)
     layer.set(input_weight=weight(transform, mixed_param_attr, input.size, 3 * size).blocks(GRU_GATES))
     return _set_gru_weights(layer, gru_param_attr, gru_bias_attr)

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from converters.paddle import notes
-from converters.paddle.functions.geometry import Shape, brief
+from converters.paddle.functions.geometry import Shape, compact
 from converters.paddle.network.layer import Layer, current
 from pipeline.ir.windows import Window, WindowAxis
 
 
 @dataclass(frozen=True)
 class LegacyWindow:
-    """Each list is in the native order, height before width."""
+    """The window of a convolution or pooling. Each list is in the native order, height before width."""
 
     kernel: Sequence[int]
     stride: Sequence[int]
@@ -42,10 +42,10 @@ class LegacyWindow:
         return found
 
     def options(self) -> dict[str, Any]:
-        return {key: brief(given) for key, given in vars(self).items() if given}
+        return {key: compact(given) for key, given in vars(self).items() if given}
 
     def tiling(self, input: Layer, shape: Shape, round_up: bool) -> dict[str, Any]:
-        """For the ops whose stride is the kernel unless given. Rounding is stated only where it matters."""
+        """The options of an op whose stride defaults to its kernel. Rounding is stated only where it matters."""
         options = self.options()
         if self.stride == self.kernel:
             del options["stride"]

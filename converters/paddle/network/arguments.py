@@ -51,13 +51,13 @@ def listed(layers: Layer | Sequence[Layer]) -> list[Layer]:
 
 
 def checked(what: str, value: Any, allowed: tuple[Any, ...]) -> Any:
-    """The value as the function takes it. `allowed` lists its types."""
+    """The value, checked against the types in `allowed` and converted to one of them."""
     if isinstance(value, Layer):
         value.complete()
     if set(allowed) <= {int, types.NoneType} and value is not None:
         # Configs compute sizes with numpy and with `**`, and legacy took the results if they were whole.
         if not isinstance(value, numbers.Real) or value % 1:
-            raise ConfigError(f"{what} must be a whole number, but is {_shown(value)}")
+            raise ConfigError(f"{what} must be a whole number, but is {_described(value)}")
         return int(value)  # type: ignore[call-overload]
     wanted = next((kind for kind in allowed if kind in _CHECKED), None)
     plain = all(isinstance(kind, type) for kind in allowed)
@@ -72,10 +72,10 @@ def checked(what: str, value: Any, allowed: tuple[Any, ...]) -> Any:
     if wanted is Layer and isinstance(value, list | tuple) and len(value) == 1:
         return checked(what, value[0], allowed)
     hints = filter(None, [_fix(wanted, value)])
-    raise ConfigError(f"{what} must be {_CHECKED[wanted]}, but is {_shown(value)}", *hints)
+    raise ConfigError(f"{what} must be {_CHECKED[wanted]}, but is {_described(value)}", *hints)
 
 
-def _shown(value: object) -> str:
+def _described(value: object) -> str:
     if isinstance(value, Layer):
         return f"the layer {value.label}"
     if isinstance(value, list | tuple):

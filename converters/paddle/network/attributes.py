@@ -12,7 +12,7 @@ class HookAttribute:
 
 
 class ParameterAttribute:
-    """Configs read and change `attr`, so it keeps legacy's keys."""
+    """A parameter's settings. Configs read and change `attr`, so it keeps legacy's keys."""
 
     def __init__(
         self,

@@ -9,24 +9,24 @@ from converters.paddle import notes
 from converters.paddle.input_types import InputType
 from converters.paddle.network.layer import Layer, Requirement
 
-_MOST_LEVELS = 2
+_MAX_LEVELS = 2
 
 
 @dataclass(frozen=True)
 class DataSlot:
-    """A data layer, as something that a provider's column is bound to."""
+    """A data layer with the requirements on its type, to which a provider's column is bound."""
 
     name: str
     size: int
     origin: Origin | None
     type: InputType | None  # declared in the config itself, as v2 does
     needs: tuple[Requirement, ...]
-    least_levels: int
+    min_levels: int
 
     def fits(self, given: InputType) -> bool:
-        """Ranges of ids are not compared: legacy never did, and real projects get them wrong."""
+        """Whether the type meets the requirements. As in legacy, ranges of ids are not compared."""
         allowed = all(given.kind in need.kinds for need in self.needs if need.kinds)
-        return allowed and given.depth >= self.least_levels and (given.kind == "ids" or given.size == self.size)
+        return allowed and given.depth >= self.min_levels and (given.kind == "ids" or given.size == self.size)
 
     def guess(self, levels: int) -> InputType:
         choices = [need.kinds for need in self.needs if need.kinds] or [("dense",)]
@@ -44,7 +44,7 @@ class DataSlot:
         return replace(given, size=self.size)
 
     def _range(self, declared: int | None) -> int:
-        """Of ids. Legacy compared none of the ranges that a project states, and real projects get them wrong."""
+        """The range of an input of ids. Legacy compared none of the stated ranges, and real projects get them wrong."""
         ranges = [need.size for need in self.needs if need.size]
         size = self.size if self.size in ranges else min(ranges, default=declared or self.size)
         if declared is None or declared <= size:
@@ -63,7 +63,7 @@ def slots(layers: Sequence[Layer]) -> dict[Layer, DataSlot]:
         while isinstance(source.kind_source, Layer):
             source = source.kind_source
         needs[source] += layer.needs
-    least = _spread([each for each in layers if not each.steps_are_optional], {}, backwards=True)
+    least = _propagate_levels([each for each in layers if not each.steps_are_optional], {}, backwards=True)
     return {
         layer: DataSlot(layer.name, layer.size, layer.origin, layer.data_type, tuple(needs[layer]), least[layer])
         for layer in layers
@@ -76,12 +76,12 @@ def infer_types(layers: Sequence[Layer], given: Mapping[str, InputType]) -> dict
     found = slots(layers)
     known = {layer: type for layer, slot in found.items() if (type := given.get(slot.name, slot.type))}
     fixed = {layer: type.depth for layer, type in known.items()}
-    least = _spread(layers, fixed, backwards=True)
+    least = _propagate_levels(layers, fixed, backwards=True)
     guessed = {layer: slot.guess(least[layer]) for layer, slot in found.items() if layer not in known}
     types = {layer: slot.sized(known.get(layer) or guessed[layer], layer in known) for layer, slot in found.items()}
     if guessed:
         _warn_of_guesses({layer: types[layer] for layer in guessed})
-    levels = _spread(layers, {layer: type.depth for layer, type in types.items()}, backwards=False)
+    levels = _propagate_levels(layers, {layer: type.depth for layer, type in types.items()}, backwards=False)
     for layer in layers:
         layer.levels = levels[layer]
     for layer, type in types.items():
@@ -90,7 +90,7 @@ def infer_types(layers: Sequence[Layer], given: Mapping[str, InputType]) -> dict
 
 
 def levels_of(layer: Layer) -> int:
-    """For a layer that is recorded after `infer_types`."""
+    """The sequence levels of a layer that is recorded after `infer_types`."""
     if layer.fixed_levels is not None:
         return layer.fixed_levels
     return max((other.levels + layer.extra_levels for other in layer.shares_steps_with), default=0)
@@ -109,7 +109,7 @@ def _warn_of_guesses(types: dict[Layer, InputType]) -> None:
     )
 
 
-def _spread(layers: Sequence[Layer], fixed: dict[Layer, int], backwards: bool) -> dict[Layer, int]:
+def _propagate_levels(layers: Sequence[Layer], fixed: dict[Layer, int], backwards: bool) -> dict[Layer, int]:
     """The fewest sequence levels that agree along the network. Contradictions are left for the checker to report."""
     fixed = {layer: layer.fixed_levels for layer in layers if layer.fixed_levels is not None} | fixed
     asked = {layer: max((need.levels for need in layer.needs if backwards), default=0) for layer in layers}
@@ -125,7 +125,7 @@ def _spread(layers: Sequence[Layer], fixed: dict[Layer, int], backwards: bool) -
     while waiting:
         layer = waiting.pop()
         for other, extra in follows[layer]:
-            if other not in fixed and (raised := min(levels[layer] + extra, _MOST_LEVELS)) > levels[other]:
+            if other not in fixed and (raised := min(levels[layer] + extra, _MAX_LEVELS)) > levels[other]:
                 levels[other] = raised
                 waiting.append(other)
     return levels

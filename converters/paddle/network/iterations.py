@@ -38,7 +38,7 @@ def of_layers(layers: Sequence[Layer]) -> dict[Layer, tuple[LoopIteration, ...]]
 
 
 def _iterations(run: int, states: list[LoopState], given: list[list[str]]) -> list[LoopIteration]:
-    """Count the iterations by the variable that the config put into most names; `given` holds those of each."""
+    """Label a loop's iterations by the variable that appears in most layer names. `given` holds each one's names."""
     choices: dict[str, list[int | str]] = {}
     for variable in states[0].values:
         values = [state.values.get(variable, "") for state in states]

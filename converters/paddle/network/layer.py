@@ -16,7 +16,7 @@ from converters.paddle.network.sites import Site, current_site
 from converters.paddle.network.traversal import within
 from converters.paddle.notes import at, concerning
 
-VALUES: tuple[Kind, ...] = ("dense", "sparse_binary", "sparse_float")
+VECTOR_KINDS: tuple[Kind, ...] = ("dense", "sparse_binary", "sparse_float")
 
 
 @dataclass(eq=False)
@@ -33,7 +33,7 @@ class GroupScope:
 
 @dataclass(frozen=True)
 class Section:
-    """As an option's value, the mapping of those layers of a scope whose `section` is `key`."""
+    """An option's value that stands for the mapping of a group's layers whose `section` is `key`."""
 
     scope: GroupScope
     key: str
@@ -41,7 +41,7 @@ class Section:
 
 @dataclass(frozen=True)
 class Repeated:
-    """As an option's value or key, `NAME.2`: a later use of the same input."""
+    """An option's value or key that stands for `NAME.2`, a later use of the same input."""
 
     layer: "Layer"
     use: int
@@ -108,12 +108,12 @@ class LayerOutput:
 
     @property
     def is_named(self) -> bool:
-        """By the config."""
+        """Whether the config gave it its name."""
         return self.part is None and self.network.generated_in(self.name) is None
 
     @property
     def label(self) -> str:
-        """What a message calls it: `name` in backquotes, in the config's own words."""
+        """How a message refers to it: by its name or variable in the config, in backquotes."""
         if self.network.generated_in(self.name) is None:
             return f"`{self.name}`"
         variable = self.variable or self.site.variable
@@ -129,16 +129,16 @@ class LayerOutput:
 
     @property
     def kind(self) -> Kind:
-        """Like `levels`, known only in a `defer` function."""
+        """Dense, sparse or ids. Like `levels`, it is known only in a `defer` function."""
         return self.kind_source.kind if isinstance(self.kind_source, Layer) else self.kind_source
 
     @property
     def is_open(self) -> bool:
-        """A mixed layer that still takes projections."""
+        """Whether it is a mixed layer that still takes projections."""
         return False
 
     def complete(self) -> None:
-        """Called when the config uses the layer."""
+        """Finish the layer, because the config uses it. Only a mixed layer has anything to do."""
 
     @property
     def has_attributes(self) -> bool:
@@ -280,7 +280,7 @@ def record(op: str | None, name: str, size: int, /, part: str | None = None, **o
 
 
 def placeholder(name: str, size: int, *reads: Layer) -> Layer:
-    """Holds the place of a layer that has been reported as wrong or unsupported, so that the config can run on."""
+    """Record a stand-in for a layer that has been reported as wrong or unsupported, so that the config can run on."""
     return record(UNCONVERTED, name, size, was=current().function, input=list(reads))
 
 
@@ -302,7 +302,7 @@ def need(
     size: int | None = None,
     classes: bool = False,
 ) -> None:
-    """Say what an argument must be, for a config whose input types have to be inferred. The checker does the refusing.
+    """Note what an argument must be, for inferring input types. It refuses nothing; the checker does.
 
     `kind` lists the kinds that will do, the likeliest first; `levels` is the least number of sequence levels;
     `size` is the range of ids. With `classes`, a declared range above that is a mistake.

@@ -14,7 +14,7 @@ _GATE_ORDERS = {"lstm": "cifo", "gru": "urc"}  # legacy's
 
 
 def share_across_layouts(layers: Sequence[Layer]) -> None:
-    """A parameter that layers would store in different layouts stays in legacy's."""
+    """Keep legacy's layout for each parameter that its layers would store in different layouts."""
     layouts = defaultdict(set)
     for layer in layers:
         for weight in layer.weights:
@@ -26,7 +26,7 @@ def share_across_layouts(layers: Sequence[Layer]) -> None:
 
 
 def match_generation_configs(layers: Sequence[Layer], parameters: dict[str, SourceParameter]) -> None:
-    """In a network that generates, or whose weights another config may generate with, tensors keep legacy's names.
+    """Keep legacy's parameter names in a network that generates, or whose weights a generation config may load.
 
     The two configs share only those names. One may also have a whole-sequence layer where the other has a step's.
     """

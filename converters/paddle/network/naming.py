@@ -51,7 +51,7 @@ class Naming:
                 self.of_layers[unit.layers[0]] = self._claim(name, unit.layers[0])
 
     def _name_use(self, use: LayerUnit, name: str) -> None:
-        """As the compiler names a block's layers: `USE.LAYER`, and the last as the use."""
+        """Name a block's layers as the compiler does: `USE.LAYER`, and the last one as the use."""
         local = _NameGenerator(use.members, use, self.loops).names(set())
         self.of_uses[use] = name, local.get(use.result)
         self._name(use.members, {unit: name if unit is use.result else f"{name}.{own}" for unit, own in local.items()})
@@ -126,7 +126,7 @@ class _NameGenerator:
         return found
 
     def _owner(self, unit: LayerUnit) -> LayerUnit | None:
-        """What the config got from the call that also made this layer, as `simple_lstm` makes a projection."""
+        """The layer that the config got from the call that also made this one, as `simple_lstm` makes a projection."""
         layer = unit.layers[0]
         generated = layer.network.generated_in(layer.name)
         owner = layer.network.generated[generated] if generated else layer.network.find(layer.name, layer.scope)
@@ -181,7 +181,7 @@ class _NameGenerator:
         return values[0] - 1 if len(values) == 1 and isinstance(values[0], int) and values[0] > 0 else None
 
     def _variable(self, group: Repeats) -> str:
-        """What a function that runs several times returns is known by the variable of its caller."""
+        """The config's variable for a group. The result of a function that runs several times takes its caller's."""
         unit = group[0]
         calls = unit.calls[self.depth :]
         if not unit.members and not unit.layers[0].variable:
@@ -193,7 +193,7 @@ class _NameGenerator:
         return variable
 
     def _distinct_names(self, stem: str, units: list[LayerUnit]) -> list[str]:
-        """`hidden`, in a function called as `left = tower()` and `right = tower()`, is left_hidden and right_hidden."""
+        """Tell apart units of one stem, by their callers' variables (left_hidden, right_hidden) or by numbers."""
         if len(units) == 1:
             return [stem]
         callers = []

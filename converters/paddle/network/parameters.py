@@ -37,7 +37,7 @@ def bias(name: str, attr: BiasAttr, size: int, default: bool = True, rows: int =
 
 
 def updated_early(factor: WeightView, input: Layer) -> WeightView:
-    """For a weight that legacy's backward pass stepped before it computed the gradient of `input`."""
+    """Mark a weight that legacy's backward pass updated before it computed the gradient of `input`."""
     if any(layer.weights for layer in ancestors([input])):
         current().parameters[factor.parameter].updates.early = True
     return factor
@@ -82,7 +82,7 @@ def _declare(
 
 
 def _initial_values(initializer: Callable[[str], Any], name: str) -> np.ndarray | None:
-    """Legacy called it only when training began, so one that cannot run is no mistake in the network."""
+    """Call an `initializer`. Legacy did so only when training began, so one that cannot read its file only warns."""
     try:
         values = initializer(name)
     except OSError as error:

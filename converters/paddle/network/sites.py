@@ -67,7 +67,7 @@ class _Loop:
 
 @dataclass(frozen=True)
 class _CallText:
-    """The static facts about one call in the source."""
+    """What the source text says about one call."""
 
     position: Position
     variable: str | None = None

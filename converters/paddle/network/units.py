@@ -24,7 +24,7 @@ class LayerUnit:
 
     @property
     def run(self) -> Call:
-        """Of a use: its function's own frame."""
+        """The call of the function that a block's use stands for."""
         return self.layers[0].site.calls[len(self.calls)]
 
     @property
@@ -38,12 +38,12 @@ class LayerUnit:
 
     @property
     def result(self) -> "LayerUnit":
-        """Of a use: its last member, but for the evaluators that come with a cost."""
+        """The last member of a block's use, not counting the evaluators that come with a cost."""
         return max(reversed(self.members), key=lambda each: each.layers[0].role != "metric")
 
 
 def grouped(layers: Sequence[Layer]) -> list[LayerUnit]:
-    """All but the data layers, in order. Inner functions are settled before those that call them."""
+    """The spec's entries in order, with repeated calls as uses of blocks. Inner functions are grouped first."""
     written = (each for each in layers if not each.is_data and not each.alias_of)
     units = [LayerUnit([each], each.site.calls, each.name if each.is_named else None) for each in written]
     heights: dict[CodeType, int] = defaultdict(int)
@@ -53,7 +53,7 @@ def grouped(layers: Sequence[Layer]) -> list[LayerUnit]:
     numbers = itertools.count()
     for function in sorted(heights, key=heights.__getitem__):
         owners: dict[LayerUnit, LayerUnit] = {}
-        for uses in _like_uses(units, function):
+        for uses in _similar_uses(units, function):
             block = next(numbers)
             for use in uses:
                 use.block = block
@@ -62,8 +62,8 @@ def grouped(layers: Sequence[Layer]) -> list[LayerUnit]:
     return units
 
 
-def _like_uses(units: list[LayerUnit], function: CodeType) -> Iterator[list[LayerUnit]]:
-    """The runs of a function, in sets of like ones that are shorter as a block."""
+def _similar_uses(units: list[LayerUnit], function: CodeType) -> Iterator[list[LayerUnit]]:
+    """The calls of a function, in sets that make the same layers and are shorter as a block."""
     runs: dict[tuple[FrameType, int], list[LayerUnit]] = defaultdict(list)
     for unit in units:
         if depths := [depth for depth, call in enumerate(unit.calls) if call.frame.f_code is function]:
@@ -84,7 +84,7 @@ def _like_uses(units: list[LayerUnit], function: CodeType) -> Iterator[list[Laye
 
 
 def _use(members: list[LayerUnit], depth: int) -> LayerUnit | None:
-    """None for a run that has a step network, or whose names do not all come from one of its arguments."""
+    """One call as a block's use. None if it has a step network, or if its names do not share one argument."""
     layers = [layer for each in members for layer in each.layers]
     if any(layer.scope for layer in layers):
         return None

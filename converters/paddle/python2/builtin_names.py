@@ -38,7 +38,7 @@ def _sorted(items: Any, cmp: Any = None, key: Any = None, reverse: bool = False)
 
 
 def _round(number: float, ndigits: int = 0) -> float:
-    """Halves go away from zero, and the result is a float."""
+    """Python 2's `round`: halves go away from zero, and the result is a float."""
     if not math.isfinite(number):
         return float(number)
     return float(Decimal(float(number)).quantize(Decimal(1).scaleb(-ndigits), ROUND_HALF_UP, Context(prec=400)))

@@ -14,7 +14,7 @@ def _by_cmp(left: Any, relation: str, right: Any) -> Any:
 
 
 def modernised(kind: Any) -> Any:
-    """Decorates every class of the user's."""
+    """A decorator, put on every class of the user's, that adds Python 3's names for its special methods."""
     own = dict(vars(kind))
     added = {new: own[old] for old, new in _RENAMED.items() if old in own}
     if "__cmp__" in own:

@@ -57,8 +57,8 @@ def open_file(name: Any, mode: str = "r", buffering: int = -1, **text_options: A
     return _ByteReader(raw) if reads_only else _ByteWriter(raw)
 
 
-class Folders:
-    """Where the child's relative paths lead. A script's `open("model.tar", "w")` must not empty a trained model."""
+class PathRedirection:
+    """Redirects the child's paths, so that a script's `open("model.tar", "w")` cannot empty a trained model."""
 
     def __init__(self, config_folder: Path, scratch: Path) -> None:
         self.config_folder = config_folder
@@ -99,12 +99,12 @@ class Folders:
 
         builtins.open = io.open = tarfile.bltn_open = routed_open  # type: ignore[attr-defined]
         for name in ("exists", "isfile", "isdir", "getsize"):
-            setattr(os.path, name, self.looking_in_both(getattr(os.path, name)))
-        os.listdir = self.looking_in_both(os.listdir)
+            setattr(os.path, name, self.redirected(getattr(os.path, name)))
+        os.listdir = self.redirected(os.listdir)
         for archive in (gzip.GzipFile, bz2.BZ2File, tarfile.ExFileObject, zipfile.ZipExtFile):
             archive.__next__ = _next_line  # type: ignore[method-assign, assignment]
 
-    def looking_in_both(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def redirected(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def routed(path: Any = ".") -> Any:
             return function(self.for_reading(path))

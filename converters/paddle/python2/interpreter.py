@@ -49,7 +49,7 @@ class Interpreter(Loader):
     def __init__(self, folders: Sequence[Path], supplied: Mapping[str, Any], names: Mapping[str, Any]) -> None:
         self.folders = [str(folder) for folder in folders]
         self.supplied = supplied
-        self.absences: dict[str, MissingModule] = {}
+        self.missing_modules: dict[str, MissingModule] = {}
         self.fixes: dict[str, str] = {}  # for missing modules that cannot be installed, by package
         self.guarded: dict[str, set[int]] = {}
         self.absolute: set[str] = set()  # files that asked for absolute imports
@@ -60,7 +60,7 @@ class Interpreter(Loader):
 
     def install(self, scratch: Path) -> None:
         library.install()
-        files.Folders(Path(self.folders[0]), scratch).install()
+        files.PathRedirection(Path(self.folders[0]), scratch).install()
         sys.dont_write_bytecode = True
         sys.path[:0] = self.folders
         sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
@@ -116,11 +116,11 @@ class Interpreter(Loader):
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
         spec = PathFinder.find_spec(name, path)
-        if spec and spec.origin and isinstance(spec.loader, SourceFileLoader) and self.is_the_users(spec.origin):
+        if spec and spec.origin and isinstance(spec.loader, SourceFileLoader) and self.is_user_code(spec.origin):
             spec.loader = self
         return spec
 
-    def is_the_users(self, path: str) -> bool:
+    def is_user_code(self, path: str) -> bool:
         return self.libraries.isdisjoint(map(str, Path(path).resolve().parents))
 
     def exec_module(self, module: ModuleType) -> None:
@@ -135,7 +135,7 @@ class Interpreter(Loader):
         if level > 0:
             return importlib.__import__(name, scope, None, fromlist or (), level)
         first = name.partition(".")[0]
-        if package := self.package_holding(first, scope or {}, caller.f_code.co_filename):
+        if package := self.implicit_package(first, scope or {}, caller.f_code.co_filename):
             found = importlib.__import__(f"{package}.{name}", fromlist=fromlist or ())
             return found if fromlist else sys.modules[f"{package}.{first}"]
         if name in library.replaced():
@@ -150,8 +150,8 @@ class Interpreter(Loader):
                 raise
             return self.placeholder(name, str(error.name), bool(fromlist))
 
-    def package_holding(self, name: str, scope: Mapping[str, Any], importer: str) -> str | None:
-        """Python 2 looked beside the importing module first, and had fewer names of its own."""
+    def implicit_package(self, name: str, scope: Mapping[str, Any], importer: str) -> str | None:
+        """The package from which Python 2 would have imported `name`, if not the top level. It looked nearby first."""
         package = scope.get("__package__")
         if package and importer not in self.absolute:
             spec = PathFinder.find_spec(name, sys.modules[package].__path__)
@@ -169,7 +169,7 @@ class Interpreter(Loader):
         install = f"Put `{absent}` beside the config, or install it where `pipeline` is installed."
         fix = self.fixes.get(absent.partition(".")[0], install)
         absence = MissingModule(absent, f"there is no module `{absent}`", fix, notes.here())
-        absence = self.absences.setdefault(absent, absence)
+        absence = self.missing_modules.setdefault(absent, absence)
         if wants_innermost:
             return Missing(name, absence)
         parent, _, child = absent.rpartition(".")

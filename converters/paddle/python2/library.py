@@ -83,7 +83,7 @@ class _Hash:
 
 
 def _taking_byte_strings(function: Callable[..., Any], position: int = 0) -> Callable[..., Any]:
-    """A caller that hands over a byte string gets byte strings back; one that hands over bytes sees no change."""
+    """Wrap a function on bytes so that it also takes byte strings, and then returns byte strings."""
 
     def call(*arguments: Any, **options: Any) -> Any:
         if len(arguments) <= position or not isinstance(arguments[position], str):

@@ -113,10 +113,10 @@ def attribute(owner: Any, name: str) -> Any:
     kind, method = _METHODS[name]
     if owner is kind or (owner is dict and kind is Mapping):
         return method
-    if isinstance(owner, kind) and not is_the_users(getattr(type(owner), name, None)):
+    if isinstance(owner, kind) and not is_user_code(getattr(type(owner), name, None)):
         return functools.partial(method, owner)
     return getattr(owner, name)
 
 
-def is_the_users(function: Any) -> bool:
+def is_user_code(function: Any) -> bool:
     return "xrange" in getattr(function, "__builtins__", ())

@@ -17,7 +17,7 @@ SMALLEST_TABLE = 8
 
 
 class DictLiteral(dict):
-    """A literal with so many entries that its table started larger, which changes its order."""
+    """A dict literal with so many entries that its hash table started larger, which changes its order."""
 
     def __init__(self, *entries: Any) -> None:
         super().__init__(*entries)

@@ -50,7 +50,7 @@ class Scopes(ast.NodeTransformer):
         return node
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
-        """In a class body, hand it the members that it reads."""
+        """In a class body, pass a comprehension the class members that it reads."""
         members = ", ".join(sorted(self.members & _names(ast.walk(node), ast.Load)))
         if not members:
             return node
@@ -59,7 +59,7 @@ class Scopes(ast.NodeTransformer):
         return call.value
 
     def visit_Assign(self, node: ast.stmt) -> Any:
-        """After the statement, the variables of its comprehensions keep their last values."""
+        """Make the variables of a statement's comprehensions keep their last values after it."""
         wanted = self.read - _outside_comprehensions(node, ast.Store)
         leaked: set[str] = set()
         for comprehension in [each for each in descendants(node, _OWN_SCOPE) if isinstance(each, ast.ListComp)]:

@@ -46,7 +46,7 @@ def _parse(source: str, path: str) -> ast.Module:
 
 
 def _has_print_statement(tree: ast.Module) -> bool:
-    """`print >>log, x` and `print ("%d") % x` are Python 3 too, with another meaning."""
+    """Whether the code has a `print >>log, x` or `print ("%d") % x`, which parse in Python 3 with another meaning."""
     nodes = list(ast.walk(tree))
     called = {node.value.func for node in nodes if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)}
     bare = any(isinstance(node, ast.Name) and node.id == "print" and node not in called for node in nodes)

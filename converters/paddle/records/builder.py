@@ -34,7 +34,7 @@ class _OpenGroup:
 
 
 class RecordBuilder:
-    """Names are those within a group, without `@GROUP`."""
+    """Adds records to the network, and tracks the open groups. It takes names without their `@GROUP`."""
 
     def __init__(self) -> None:
         self.open: list[_OpenGroup] = []
@@ -64,7 +64,7 @@ class RecordBuilder:
         self.open.append(_OpenGroup(group, closing, reverse))
 
     def add_memory(self, link: str, size: int, fields: Record) -> None:
-        """`fields` are those of a MemoryConfig, with `boot_bias` as an attribute."""
+        """Add a memory from the fields of a MemoryConfig, with `boot_bias` as a `ParamAttr`."""
         target, opened = fields.get("layer_name"), self.open[-1] if self.open else None
         boot = self.find(fields["boot_layer_name"]) if "boot_layer_name" in fields else None
         if opened and opened.generator and [target] == opened.out_links[:1]:

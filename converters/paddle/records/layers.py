@@ -331,7 +331,7 @@ def _pooling(fields: Record) -> BasePoolingType:
 
 
 def _rounds_up(fields: Record, input: Layer, volume: bool) -> bool:
-    """A stored model does not say how a pooling rounded, but its size does."""
+    """Whether a pooling rounded its size up. A stored model does not say, but its size shows it."""
     if "size_x" not in fields or "size" not in fields:
         return fields.get("ceil_mode", True)
     sizes = image_shape(input, fields["channels"], volume)[:0:-1]  # x first
@@ -341,7 +341,7 @@ def _rounds_up(fields: Record, input: Layer, volume: bool) -> bool:
 
 
 def _refuse_lost_effects(rule: str, fields: Record) -> None:
-    """A record can ask for an activation, a bias or dropout where the function has no such argument."""
+    """Refuse a record's activation, bias, coeff or dropout if its function has no such argument."""
     accepted = inspect.signature(_function(rule)).parameters
     if fields.get("coeff", 1) != 1 and "coeff" not in accepted:
         notes.unsupported(f"the coeff of `{fields['name']}` is not converted", "Give it `gradient_scale` in the spec.")

@@ -42,7 +42,7 @@ def is_stored_model(path: Path) -> bool:
 
 
 def read(file: IO[bytes]) -> StoredModel:
-    """In a merged model, the file is left at the first parameter."""
+    """Read the network. In a merged model, the file is left at the first parameter."""
     head, name = file.read(_HEAD_BYTES), getattr(file, "name", "the topology")
     file.seek(0)
     try:
@@ -78,7 +78,7 @@ class _PickledType:
 
 
 class _TopologyUnpickler(pickle.Unpickler):
-    """Builds input types and nothing else, so a file runs no code."""
+    """An unpickler that builds only input types, so that a file can run no code."""
 
     def find_class(self, module: str, name: str) -> Any:
         if name != "InputType":
@@ -87,7 +87,7 @@ class _TopologyUnpickler(pickle.Unpickler):
 
 
 def _read_topology(file: IO[bytes]) -> StoredModel:
-    """What `Topology.serialize_for_inference` wrote."""
+    """Read what `Topology.serialize_for_inference` wrote."""
     content = _TopologyUnpickler(io.BytesIO(file.read()), encoding="latin-1").load()
     model = _parse(content["protobin"].encode("latin-1"))
     for name, type in content["data_type"]:

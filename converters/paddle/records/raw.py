@@ -23,7 +23,7 @@ _BIASED = {
 _DEFAULTS = {"active_gate_type": "sigmoid", "active_state_type": "sigmoid"}
 _PARAMETER = "parameter_name learning_rate momentum decay_rate decay_rate_l1 initial_mean initial_std"
 # The classes that only hold their arguments: the fields that they have anyway, and their positional arguments.
-_HOLDERS: dict[str, tuple[Record, str]] = {
+_CONFIG_CLASSES: dict[str, tuple[Record, str]] = {
     "Bias": ({}, _PARAMETER),
     "Input": ({}, "input_layer_name parameter_name"),
     "ContextProjection": ({"type": "context"}, "input_layer_name context_start context_length trainable_padding"),
@@ -53,7 +53,7 @@ _HOLDERS: dict[str, tuple[Record, str]] = {
     "SpatialPyramidPool": ({}, "pool_type pyramid_height channels"),
     "Generator": ({"eos_layer_name": "eos_check"}, "max_num_frames eos_layer_name num_results_per_sample beam_size"),
 }
-_CLASSES = {
+_LAYER_CLASSES = {
     "AddToLayer": "addto",
     "DataLayer": "data",
     "FCLayer": "fc",
@@ -69,7 +69,7 @@ def _given(fields: Record) -> Record:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _holder(name: str, fixed: Record, positional: list[str]) -> Callable[..., Record]:
+def _config_class(name: str, fixed: Record, positional: list[str]) -> Callable[..., Record]:
     def hold(*arguments: Any, **keywords: Any) -> Record:
         if len(arguments) > len(positional):
             raise notes.ConfigError(f"{name} is converted only with its arguments after `{positional[-1]}` named")
@@ -187,7 +187,7 @@ class _LayerOutputType(type):
 
 
 def _layer_types() -> SimpleNamespace:
-    """Most of legacy's constants are the type in capitals, with or without `_LAYER`."""
+    """Legacy's `LayerType`. Most of its constants are the type in capitals, with or without `_LAYER`."""
     regular = [*FUNCTIONS, "exconv", "exconvt", "cost", "memory"]
     constants = {type.upper().replace("-", "_") + end: type for type in regular for end in ("", "_LAYER")}
     others = (
@@ -216,7 +216,7 @@ _FUNCTIONS: list[Callable[..., Any]] = [
 ]  # fmt: skip
 for _function in _FUNCTIONS:
     public(recorded(_function), module="config_parser")
-for _name, (_fixed, _positional) in _HOLDERS.items():
-    public(_holder(_name, _fixed, _positional.split()), _name, "config_parser")
-for _name, _type in _CLASSES.items():
+for _name, (_fixed, _positional) in _CONFIG_CLASSES.items():
+    public(_config_class(_name, _fixed, _positional.split()), _name, "config_parser")
+for _name, _type in _LAYER_CLASSES.items():
     public(functools.partial(recorded(raw_layer), type=_type), _name, "config_parser")

@@ -136,7 +136,7 @@ _MESSAGES = {
 
 @functools.cache
 def message_class(name: str, real: str = "double") -> type[Message]:
-    """`real` is the type of the fields listed as `double`, which up to release 0.9 were usually `float`."""
+    """A protobuf message's class. `real` is the type of the `double` fields, usually `float` up to release 0.9."""
     file = descriptor_pb2.FileDescriptorProto(name="legacy.proto")
     for message, kinds in _MESSAGES.items():
         fields = file.message_type.add(name=message).field
@@ -152,7 +152,7 @@ def message_class(name: str, real: str = "double") -> type[Message]:
 
 
 def parse_binary(name: str, content: bytes) -> Message:
-    """A field of the wrong type is skipped in silence, so of the two precisions, take the one that reads more."""
+    """Parse a message in the precision that reads more of it, since protobuf skips fields of the wrong type."""
     found = []
     for real in ("double", "float"):
         with contextlib.suppress(DecodeError):

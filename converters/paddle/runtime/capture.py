@@ -10,12 +10,12 @@ from converters.paddle.training.settings import Training
 
 
 class NetworkComplete(BaseException):
-    """The script has begun to train or infer, so there is nothing more to learn from it."""
+    """Raised to stop a script that has begun to train or infer, since its network is then known."""
 
 
 @dataclass
 class ProviderUse:
-    """One half of `define_py_data_sources2`."""
+    """The training or the test half of a call of `define_py_data_sources2`."""
 
     files: str | list[str]  # a list file, or the list itself
     module: Any

@@ -29,7 +29,7 @@ Words = dict[str, int]
 
 
 class _NoLocalCopy(Exception):
-    """Holds the path at which a file was looked for."""
+    """A file is not in legacy's cache. The argument is the path at which it was looked for."""
 
 
 def _local(dataset: str, name: str) -> Path:
@@ -94,7 +94,7 @@ def _movielens_largest(table: str, index: int) -> Callable[[], int]:
 
 
 def _in_set_order(name: str, words: Iterable[bytes]) -> Words:
-    """Legacy numbered these by walking a set, whose order in Python 2 is that of a dict."""
+    """Number words as legacy did, in the iteration order of a Python 2 set, which is that of a dict."""
     return _numbered(name, ordering.walk(dict.fromkeys(words)))
 
 

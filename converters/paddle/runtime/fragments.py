@@ -56,7 +56,7 @@ def network_function(tree: ast.Module) -> str | None:
 
 
 def markup_error(path: str, lines: list[str], failed_at: int) -> Note | None:
-    """For a file with a syntax error: the marks that came with it from a page, if there are any."""
+    """A syntax error that names the Markdown marks or the indent that came with pasted code, if there are any."""
     found: dict[str, int] = {}  # each kind of mark, and its first line
     code = {number: line for number, line in enumerate(lines, 1) if line.strip() and not line.lstrip().startswith("#")}
     for number, line in code.items():

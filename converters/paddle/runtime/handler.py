@@ -21,19 +21,19 @@ Condition = tuple[ast.expr, bool]  # and what it must come to
 
 
 def evaluate_test(handler: Any, evaluate: Callable[[str, dict[str, Any]], Any]) -> None:
-    """Afterwards `captured.data` has the test reader, if the handler has one."""
+    """Put the handler's test reader, if it has one, into `captured.data`."""
     if not (inspect.isfunction(handler) or inspect.ismethod(handler)):
         handler = getattr(handler, "__call__", None)  # noqa: B004
     code = getattr(handler, "__code__", None)
     if code is None or code.co_filename not in notes.user_files:
         return
-    body = _Body(handler, evaluate)
+    body = _HandlerSource(handler, evaluate)
     for call, conditions in _calls_of_test(body.tree, []):
         if "test" in captured.data:
             return
         with notes.at(Origin(code.co_filename, call.lineno)):
             try:
-                body.call_if_trainers(call, conditions)
+                body.evaluate_if_on_trainer(call, conditions)
             except failures.FAILURES as error:
                 failures.report(failures.explain(error, notes.here()), "the test data is not converted: ", True)
 
@@ -66,7 +66,7 @@ def _calls_of_test(node: ast.AST, conditions: list[Condition]) -> Iterator[tuple
                 yield from _calls_of_test(inner, conditions)
 
 
-class _Body:
+class _HandlerSource:
     """A function's source, and the names that it can see before it is called."""
 
     def __init__(self, function: Any, evaluate: Callable[[str, dict[str, Any]], Any]) -> None:
@@ -94,7 +94,7 @@ class _Body:
                     self.names[name] = self.value(statement.value)
         return self.evaluate(ast.unparse(node), self.names)
 
-    def call_if_trainers(self, call: ast.Call, conditions: list[Condition]) -> None:
+    def evaluate_if_on_trainer(self, call: ast.Call, conditions: list[Condition]) -> None:
         owner: Any = call.func
         if self.locals_in(owner) or not isinstance(self.value(owner.value), SGD):
             return

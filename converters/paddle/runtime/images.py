@@ -82,7 +82,7 @@ def simple_transform(
 
 
 def load_and_transform(filename: str, *arguments: Any, **options: Any) -> np.ndarray:
-    """Legacy loaded colours here whatever `is_color` said."""
+    """`load_image`, then `simple_transform`. Legacy loaded colours here whatever `is_color` said."""
     return simple_transform(load_image(filename), *arguments, **options)
 
 

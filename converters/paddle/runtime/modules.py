@@ -44,7 +44,7 @@ _INNER_MODULES = {
 
 
 def config_functions() -> dict[str, Any]:
-    """What a v1 config could call without importing anything."""
+    """The functions that a v1 config could call without importing anything."""
     refused = {name: each for name, each in REFUSED.items() if name.startswith("default_") or name[0].isupper()}
     return refused | v1.CONFIG_FUNCTIONS | namespaces.modules()[_PARSER]
 

@@ -79,7 +79,7 @@ class Provider:
 
 
 def _accepted(hook: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, Any]:
-    """Earlier releases passed fewer arguments of their own, so a hook need not take them."""
+    """The arguments without those of legacy's own that the hook does not take, since earlier releases passed fewer."""
     parameters = inspect.signature(hook).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return arguments
@@ -88,7 +88,7 @@ def _accepted(hook: Callable[..., Any], arguments: dict[str, Any]) -> dict[str, 
 
 
 def provider(*arguments: Any, **options: Any) -> Callable[[Callable[..., Any]], Provider]:
-    """Legacy ignored options that it did not know."""
+    """The `@provider` decorator. Like legacy's, it ignores options that it does not know."""
     known = {key: value for key, value in options.items() if hasattr(Provider, key)}
     return lambda generator: replace(Provider(*arguments, **known), generator=generator)
 

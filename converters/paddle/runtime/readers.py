@@ -30,7 +30,7 @@ def batch(reader: Reader, batch_size: int, drop_last: bool = False) -> Reader:
 
 
 def shuffle(reader: Reader, buf_size: int) -> Reader:
-    """The rows are stored in their own order, and the spec shuffles them at each pass."""
+    """Note that the spec should shuffle each epoch. The rows are stored in their own order."""
     captured.shuffles = True
     return reader
 

@@ -39,9 +39,9 @@ class Script:
         Missing.is_network = _check_argument
 
     def run(self) -> None:
-        """Afterwards `captured.outputs` holds the layers to keep, or is None for all those of a v1 config."""
+        """Run the file. Then `captured.outputs` holds the layers to keep, or None for all those of a v1 config."""
         captured.config_arguments.update(self.request.config_arguments)
-        arguments = sys.argv = _Arguments([str(self.request.config), *self.request.script_arguments])
+        arguments = sys.argv = _TrackedArgv([str(self.request.config), *self.request.script_arguments])
         with contextlib.suppress(NetworkComplete):
             try:
                 self.run_to_end()
@@ -110,7 +110,7 @@ class Script:
         self.python.run_in_caller(str(Path(self.path).parent / config_file), dict(local_args or {}))
 
     def parse_config(self, trainer_config: Any, config_arg_str: str = "") -> Any:
-        """A script that hands a config to the engine is converted as that config."""
+        """Legacy's `parse_config`. A script that calls it is converted as the config that it names."""
         given = dict(pair.split("=", 1) for pair in (config_arg_str or "").split(",") if pair)
         captured.config_arguments = given | self.request.config_arguments
         if callable(trainer_config):
@@ -120,8 +120,8 @@ class Script:
         raise NetworkComplete
 
     def report_missing_modules(self, failed: bool) -> None:
-        """They are harmless if the network was built without them."""
-        for absence in self.python.absences.values():
+        """Warn of the modules that were missing, which are harmless if the network was built without them."""
+        for absence in self.python.missing_modules.values():
             if failed and absence.module.endswith(".fluid"):
                 notes.unsupported("Fluid programs are not converted, only the v1 and v2 APIs", origin=absence.origin)
             elif failed and absence.touched and not absence.module.startswith(tuple(_FIXES)):
@@ -130,7 +130,7 @@ class Script:
                 notes.warn(f"{absence.cause}; the network is built without it", origin=absence.origin)
 
 
-class _Arguments(list[str]):
+class _TrackedArgv(list[str]):
     """`sys.argv`, which notices whether it is read."""
 
     was_read = False

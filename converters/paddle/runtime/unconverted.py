@@ -7,7 +7,7 @@ from converters.paddle.notes import ConfigError
 
 
 class _Refused:
-    """It can be imported, but not used."""
+    """A name that can be imported, and raises an error with its fix when it is used."""
 
     def __init__(self, name: str, fix: str) -> None:
         self._name, self._fix = name, fix

@@ -70,7 +70,7 @@ def config_assert(b: Any, msg: str) -> None:
 
 
 def _ignore(*_: Any, **__: Any) -> None:
-    """For calls that only told the engine where and how to run."""
+    """Do nothing, for calls that only told the engine where and how to run."""
 
 
 DATA_SOURCES = {

@@ -23,11 +23,11 @@ ENGINE = MissingModule(
 
 
 def init(**flags: Any) -> None:
-    """Devices and thread counts are chosen when the spec is run."""
+    """Do nothing: devices and thread counts are chosen when the spec is run."""
 
 
 class V2Optimizer:
-    """Takes the arguments of its v1 method, then those of `settings()`."""
+    """A v2 optimiser. It takes the arguments of its v1 method, then those of `settings()`."""
 
     method: type[legacy.BaseSGDOptimizer] = legacy.MomentumOptimizer
 
@@ -92,7 +92,7 @@ def dump_v2_config(topology: Any, *_: Any, **__: Any) -> NoReturn:
 
 
 def merge_v2_model(net: Any, param_file: str, output_file: str) -> NoReturn:
-    """The network and the parameters are converted, in place of being merged."""
+    """Convert the network and the parameters, which legacy's function merged into one file."""
     with open(param_file, "rb") as file:  # noqa: PTH123  (this `open` also looks in the script's folder)
         infer(net, Parameters.from_tar(file))
 

@@ -40,8 +40,8 @@ def apply(settings: Settings, parameters: Sequence[SourceParameter], is_v2: bool
         _drop_clipping(settings, trained)
         _note_early_steps(trained)
     shared = OptimizerDefaults(
-        _share(trained, "momentum", settings.momentum),
-        _share(trained, "l2", settings.decay_rate),
+        _extract_shared(trained, "momentum", settings.momentum),
+        _extract_shared(trained, "l2", settings.decay_rate),
         settings.gradient_clipping_threshold or None,
     )
     for parameter in parameters:
@@ -94,7 +94,7 @@ def _normalize_method(settings: Settings) -> None:
 
 
 def _note_early_declarations(trained: Sequence[SourceParameter], field: str, name: str, stated: float | None) -> None:
-    """In v1 a parameter copied the default when it was declared."""
+    """Warn of v1 parameters that were declared before `settings()`, and so missed its default."""
     early = [parameter for parameter in trained if getattr(parameter.updates, field) is None]
     if stated and early:
         notes.warn(
@@ -105,7 +105,7 @@ def _note_early_declarations(trained: Sequence[SourceParameter], field: str, nam
 
 
 def _replace_zeros(trained: Sequence[SourceParameter], field: str, name: str, stated: float | None) -> None:
-    """In v2 the trainer could not tell a zero from a value that was never set."""
+    """Give v2 parameters the optimiser's value in place of a zero, which legacy took for an unset value."""
     for parameter in trained:
         own = getattr(parameter.updates, field)
         if stated and own == 0:
@@ -123,8 +123,8 @@ def _drop_momentum_and_l2(settings: Settings, trained: Sequence[SourceParameter]
         notes.warn(f"legacy's {method} ignored L2 regularisation, so the spec leaves it out", origin=origin)
     for parameter in decayed:
         parameter.updates.l2 = None
-    if moving := [parameter for parameter in trained if parameter.updates.momentum]:
-        notes.warn(f"legacy's {method} ignored momentum, so the spec leaves it out", origin=moving[0].origin)
+    if with_momentum := [parameter for parameter in trained if parameter.updates.momentum]:
+        notes.warn(f"legacy's {method} ignored momentum, so the spec leaves it out", origin=with_momentum[0].origin)
     for parameter in trained:
         parameter.updates.momentum = None
     settings.momentum = settings.decay_rate = None
@@ -152,7 +152,7 @@ def _note_early_steps(trained: Sequence[SourceParameter]) -> None:
         )
 
 
-def _share(trained: Sequence[SourceParameter], field: str, stated: float | None) -> float:
+def _extract_shared(trained: Sequence[SourceParameter], field: str, stated: float | None) -> float:
     """The optimiser's value: the stated one, else the commonest. Only parameters that differ keep their own."""
     values = [getattr(parameter.updates, field) or 0.0 for parameter in trained]
     shared = stated if stated in values or not values else statistics.mode(values)

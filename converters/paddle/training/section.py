@@ -14,7 +14,7 @@ _SCHEDULES = ("constant", "poly", "caffe_poly", "exp", "discexp", "linear", "man
 
 
 def train_section(training: Training, parameters: Sequence[SourceParameter]) -> dict[str, Any]:
-    """Also rewrites each parameter's `updates`, to hold only what differs from the section."""
+    """Build the section, and rewrite each parameter's `updates` to hold only what differs from it."""
     section: dict[str, Any] = {"epochs": training.passes, "batch_size": training.batch_size or None}
     if not training.shuffle:
         section["shuffle"] = False
@@ -68,12 +68,12 @@ def _schedule(settings: Settings) -> dict[str, Any] | None:
         case "exp" | "discexp" if a and b:
             return {"name": "exponential" if name == "exp" else "step", "factor": a, "every": b, "unit": "samples"}
         case "linear" if a:
-            floor = {"floor": _tidy(b / rate)} if b else {}
-            return {"name": "linear", "over": _tidy(rate / a), **floor, "unit": "samples"}
+            floor = {"floor": _rounded(b / rate)} if b else {}
+            return {"name": "linear", "over": _rounded(rate / a), **floor, "unit": "samples"}
         case "linear":
-            return {"name": "piecewise", "until": [], "factors": [_tidy(b / rate)]}
+            return {"name": "piecewise", "until": [], "factors": [_rounded(b / rate)]}
         case "manual" | "pass_manual":
-            return _pieces(settings)
+            return _piecewise(settings)
     if name in _SCHEDULES:
         needed = "learning_rate_decay_a" if name == "caffe_poly" else "learning_rate_decay_a and learning_rate_decay_b"
         notes.error(f"the schedule `{name}` needs {needed} above 0", origin=settings.origin)
@@ -82,11 +82,11 @@ def _schedule(settings: Settings) -> dict[str, Any] | None:
     return None
 
 
-def _tidy(quotient: float) -> float:
+def _rounded(quotient: float) -> float:
     return float(f"{quotient:.12g}")
 
 
-def _pieces(settings: Settings) -> dict[str, Any] | None:
+def _piecewise(settings: Settings) -> dict[str, Any] | None:
     try:
         pieces = [piece.split(":") for piece in settings.learning_rate_args.strip(", ").split(",")]
         factors_until = [(int(bound), float(factor)) for bound, factor in pieces]

@@ -45,7 +45,7 @@ class Settings:
     decay_rate: float | None = None
 
     def update(self, **values: Any) -> None:
-        """`Settings()`."""
+        """Check and set the keys that `Settings()` was given."""
         self.origin = notes.here()
         defaults = {known.name: known.default for known in dataclasses.fields(self) if known.name != "origin"}
         for name, value in values.items():
