@@ -30,10 +30,8 @@ def modules() -> dict[str, dict[str, Any]]:
     def in_v2(module: Module) -> dict[str, Any]:
         return {v2_name(name): value for name, value in of(module).items()}
 
-    attrs = {
-        name: getattr(attributes, name)
-        for name in ("ParamAttr", "ExtraAttr", "HookAttr", "ParameterAttribute", "ExtraLayerAttribute", "HookAttribute")
-    }
+    attrs = {name: getattr(attributes, name) for name in ("ParamAttr", "ExtraAttr", "HookAttr")}
+    attrs |= {kind.__name__: kind for kind in attrs.values()}  # ParameterAttribute and so on
     v1 = {
         "layers": of("layers"),
         "networks": of("networks"),

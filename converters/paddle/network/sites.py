@@ -121,10 +121,8 @@ def _read_span(file: str, start: tuple[int, int], end: tuple[int, int]) -> _Call
         elif isinstance(node, ast.While):
             loops.append(_Loop((file, node.lineno, node.col_offset), ()))
         elif isinstance(node, ast.ListComp | ast.GeneratorExp) and inner is node.elt:
-            loops += [
-                _Loop((file, each.target.lineno, each.target.col_offset), _names(each.target))
-                for each in node.generators
-            ]
+            for target in (each.target for each in node.generators):
+                loops.append(_Loop((file, target.lineno, target.col_offset), _names(target)))
     if isinstance(call := path[-1], ast.Call) and _name(call.func) == "map":
         loops.append(_Loop((file, *start), ()))
     # The end tells `a + b + c` from `a + b`, which start together.

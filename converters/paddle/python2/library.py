@@ -50,6 +50,11 @@ def module_of(name: str, names: dict[str, Any]) -> types.ModuleType:
     return module
 
 
+def by_name(*values: Any) -> dict[str, Any]:
+    """Functions, classes or modules, as the contents of a module."""
+    return {value.__name__: value for value in values}
+
+
 @functools.cache
 def replaced() -> dict[str, types.ModuleType]:
     """Modules that the user's code alone must see changed, since libraries rely on today's."""

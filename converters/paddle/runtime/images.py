@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 
 from converters.paddle import notes
 from converters.paddle.python2 import files, strings
+from converters.paddle.python2.library import by_name
 
 
 def load_image(file: Any, is_color: bool = True) -> np.ndarray:
@@ -119,15 +120,8 @@ def load_meta(meta_path: str, mean_img_size: int, crop_size: int, color: bool = 
     return mean[..., *_window(square, crop_size, at_random=False)].astype(np.float32)
 
 
-V2_NAMES: dict[str, Any] = {
-    function.__name__: function
-    for function in (
-        load_image, load_image_bytes, resize_short, to_chw, center_crop, random_crop, left_right_flip, simple_transform,
-        load_and_transform,
-    )
-}  # fmt: skip
-V1_NAMES: dict[str, Any] = {
-    function.__name__: function for function in (resize_image, flip, crop_img, decode_jpeg, preprocess_img, load_meta)
-}
+V2_NAMES = by_name(load_image, load_image_bytes, simple_transform, load_and_transform)
+V2_NAMES |= by_name(resize_short, to_chw, center_crop, random_crop, left_right_flip)
+V1_NAMES = by_name(resize_image, flip, crop_img, decode_jpeg, preprocess_img, load_meta)
 V1_NAMES |= {"load_image": lambda img_path, is_color=True: Image.open(img_path)}
 V1_NAMES |= {"np": np, "Image": Image, "StringIO": files.StringFile}  # by `import *`

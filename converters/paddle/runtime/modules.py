@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from converters.paddle import namespaces
-from converters.paddle.python2.library import module_of
+from converters.paddle.python2.library import by_name, module_of
 from converters.paddle.runtime import datasets, images, provider, readers, v1, v2
 from converters.paddle.runtime.parameters import Parameters
 from converters.paddle.runtime.unconverted import REFUSED
@@ -50,7 +50,7 @@ def config_functions() -> dict[str, Any]:
 
 
 def _own_names(parse_config: Callable[..., Any]) -> dict[str, dict[str, Any]]:
-    leaked = {module.__name__: module for module in (copy, logging, math, os, sys)}  # by `import *`
+    leaked = by_name(copy, logging, math, os, sys)  # by `import *`
     parsers = {"parse_network_config": parse_config, "parse_trainer_config": parse_config}
     parsers["parse_optimizer_config"] = v2.parse_optimizer_config
     names: dict[str, dict[str, Any]] = {

@@ -13,6 +13,7 @@ from typing import Any
 
 from converters.paddle.input_types import TYPE_NAMES, TYPES, InputType, Kind
 from converters.paddle.notes import ConfigError
+from converters.paddle.python2.library import by_name
 
 _ALIASES = {
     "dense_slot": "dense_vector",
@@ -97,6 +98,6 @@ NAMES: dict[str, Any] = DATA_TYPES | {
     "provider": provider,
     "CacheType": SimpleNamespace(NO_CACHE=0, CACHE_PASS_IN_MEM=1),
     # The module had no __all__, so providers got its imports with `import *`.
-    **{module.__name__: module for module in (collections, functools, itertools, logging)},
+    **by_name(collections, functools, itertools, logging),
     "cPickle": pickle,
 }

@@ -6,6 +6,7 @@ from typing import Any
 
 from converters.paddle import notes
 from converters.paddle.python2 import files
+from converters.paddle.python2.library import by_name
 from converters.paddle.runtime.capture import captured
 
 Reader = Callable[[], Iterable[Any]]
@@ -81,8 +82,5 @@ def text_file(path: str) -> Reader:
     return lines
 
 
-DECORATORS: dict[str, Any] = {
-    function.__name__: function
-    for function in (shuffle, buffered, map_readers, xmap_readers, chain, firstn, compose, ComposeNotAligned)
-}
-CREATORS: dict[str, Any] = {"np_array": np_array, "text_file": text_file}
+DECORATORS = by_name(shuffle, buffered, map_readers, xmap_readers, chain, firstn, compose, ComposeNotAligned)
+CREATORS = by_name(np_array, text_file)

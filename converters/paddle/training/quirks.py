@@ -2,7 +2,6 @@
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from converters.core.recording import SourceParameter
 from converters.paddle import notes
@@ -19,17 +18,8 @@ METHODS = {
 }
 
 
-@dataclass
-class OptimizerDefaults:
-    """The optimiser's values for parameters that do not set their own."""
-
-    momentum: float
-    l2: float
-    clip: float | None
-
-
-def apply(settings: Settings, parameters: Sequence[SourceParameter], is_v2: bool) -> OptimizerDefaults:
-    """Rewrite `settings` and each parameter's `updates`, warning of whatever legacy ignored."""
+def apply(settings: Settings, parameters: Sequence[SourceParameter], is_v2: bool) -> None:
+    """Rewrite `settings`, warning of what legacy ignored. Each parameter's `updates` keeps only what differs."""
     trained = [parameter for parameter in parameters if not parameter.updates.frozen]
     _normalize_method(settings)
     for field, name, stated in (("momentum", "momentum", settings.momentum), ("l2", "L2", settings.decay_rate)):
@@ -39,18 +29,14 @@ def apply(settings: Settings, parameters: Sequence[SourceParameter], is_v2: bool
     if steps_during_backward(parameters, is_v2):
         _drop_clipping(settings, trained)
         _note_early_steps(trained)
-    shared = OptimizerDefaults(
-        _extract_shared(trained, "momentum", settings.momentum),
-        _extract_shared(trained, "l2", settings.decay_rate),
-        settings.gradient_clipping_threshold or None,
-    )
+    settings.momentum = _extract_shared(trained, "momentum", settings.momentum)
+    settings.decay_rate = _extract_shared(trained, "l2", settings.decay_rate)
     for parameter in parameters:
         updates = parameter.updates
         if updates.frozen:
             updates.momentum = updates.l1 = updates.l2 = updates.clip = None
-        if not updates.clip or updates.clip == shared.clip:
+        if not updates.clip or updates.clip == settings.gradient_clipping_threshold:
             updates.clip = None
-    return shared
 
 
 def steps_during_backward(parameters: Sequence[SourceParameter], is_v2: bool) -> bool:

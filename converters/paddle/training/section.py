@@ -22,9 +22,9 @@ def train_section(training: Training, parameters: Sequence[SourceParameter]) -> 
         for parameter in parameters:
             parameter.updates.early = False
     if settings := training.settings:
-        shared = quirks.apply(settings, parameters, training.is_v2)
+        quirks.apply(settings, parameters, training.is_v2)
         section["reduction"] = "sum"
-        section["optimizer"] = _optimizer(settings, shared, parameters)
+        section["optimizer"] = _optimizer(settings, parameters)
         section["schedule"] = _schedule(settings)
         if settings.average_window:
             window = {"window": settings.average_window, "max_steps": settings.max_average_window}
@@ -32,12 +32,11 @@ def train_section(training: Training, parameters: Sequence[SourceParameter]) -> 
     return {key: value for key, value in section.items() if value is not None}
 
 
-def _optimizer(
-    settings: Settings, shared: quirks.OptimizerDefaults, parameters: Sequence[SourceParameter]
-) -> dict[str, Any]:
+def _optimizer(settings: Settings, parameters: Sequence[SourceParameter]) -> dict[str, Any]:
     method = settings.learning_method
     rule = _RULES.get(method, method)
-    options: dict[str, Any] = {"momentum": shared.momentum, "l2": shared.l2, "clip": shared.clip or 0.0}
+    clip = settings.gradient_clipping_threshold or 0.0
+    options: dict[str, Any] = {"momentum": settings.momentum, "l2": settings.decay_rate, "clip": clip}
     if rule in ("adam", "adamax"):
         options["betas"] = (settings.adam_beta1, settings.adam_beta2)
     if rule in ("rmsprop", "adadelta"):
@@ -50,7 +49,7 @@ def _optimizer(
         options["centered"] = True
     # Plain gradient descent is the same in both formulas.
     special = any(each.updates.momentum or each.updates.l1 or each.updates.sparse for each in parameters)
-    formula = {"formula": "classic"} if rule != "sgd" or shared.momentum or special else {}
+    formula = {"formula": "classic"} if rule != "sgd" or settings.momentum or special else {}
     listed = {key: list(value) if isinstance(value, tuple) else value for key, value in options.items()}
     return {"name": rule, **formula, "learning_rate": settings.learning_rate, **listed}
 
