@@ -94,6 +94,23 @@ def test_a_dumped_config_with_the_weights_of_a_merged_model(as_text, cli):
 
 
 @pytest.mark.parametrize(
+    ("setting", "said"),
+    [
+        ('update_hooks { type: "pruning" sparsity_ratio: 0.6 }', "the pruning hook of `w` is left out"),
+        ("num_batches_regularization: 5", "after every batch, not once in 5 batches"),
+    ],
+)
+def test_a_stored_setting_that_is_not_converted_warns(setting, said, cli):
+    Path("dumped").write_text(
+        'type: "nn"\n'
+        'layers { name: "x" type: "data" size: 2 }\n'
+        'layers { name: "y" type: "fc" size: 3 inputs { input_layer_name: "x" input_parameter_name: "w" } }\n'
+        f'parameters {{ name: "w" size: 6 {setting} }}\n'
+    )
+    assert said in cli("convert", "dumped", "-o", "new").err
+
+
+@pytest.mark.parametrize(
     ("content", "said"),
     [
         (STORED["two_towers.paddle"][:200], "cannot read the network in"),

@@ -8,6 +8,7 @@ from converters.paddle.input_types import InputType
 from converters.paddle.network.arguments import listed
 from converters.paddle.network.attributes import AggregateLevel, ExpandLevel, ExtraAttr
 from converters.paddle.network.layer import Layer, current, record
+from converters.paddle.network.parameters import check_regularization_period
 from converters.paddle.network.registry import legacy, public, recorded
 from converters.paddle.network.traversal import ancestors
 
@@ -103,5 +104,4 @@ for _key in ("mean", "std", "strategy", "smart"):
 
 @legacy("", module="config_parser")
 def default_num_batches_regularization(val: int) -> None:
-    if val != 1:
-        notes.warn(f"regularisation is applied after every batch, not once in {val} batches")
+    check_regularization_period(val)

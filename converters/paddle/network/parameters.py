@@ -78,7 +78,13 @@ def _declare(
         known[name].values = _initial_values(given["initializer"], name)
     if "update_hooks" in given:
         notes.warn(f"the pruning hook of `{name}` is left out: its zeros are kept, but further training fills them")
+    check_regularization_period(given.get("num_batches_regularization", 1))
     return WeightView(name)
+
+
+def check_regularization_period(batches: int) -> None:
+    if batches != 1:
+        notes.warn(f"regularisation is applied after every batch, not once in {batches} batches")
 
 
 def _initial_values(initializer: Callable[[str], Any], name: str) -> np.ndarray | None:

@@ -28,11 +28,13 @@ _MESSAGES = {
     },
     "ParameterConfig": {
         "string": "name=1",
-        "int64": "size=2 initial_strategy=11",
+        "int64": "size=2 initial_strategy=11 num_batches_regularization=13",
         "double": "learning_rate=3 momentum=4 initial_mean=5 initial_std=6 decay_rate=7 decay_rate_l1=8 "
         "gradient_clipping_threshold=17",
         "bool": "initial_smart=12 is_static=18 sparse_update=22",
+        "ParameterUpdaterHookConfig": "update_hooks[]=20",
     },
+    "ParameterUpdaterHookConfig": {"string": "type=1"},
     "LayerConfig": {
         "string": "name=1 type=2 active_type=4 bias_parameter_name=6 active_gate_type=14 active_state_type=15 "
         "average_strategy=27 trans_type=41 user_arg=49",
