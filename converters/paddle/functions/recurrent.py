@@ -98,10 +98,8 @@ def grumemory(
 ) -> Layer:
     if not (hidden := _projected_size(input, 3, size, "simple_gru2")):
         return placeholder(name, size or input.size, input)
-    layer = record_rnn(
-        "gru", name, input, hidden, reverse, projected=True, gate_order="urc", act=act, gate_act=gate_act
-    )
-    return layer.set(layer_attr, **gru_options(name, hidden, param_attr, bias_attr))
+    layer = record_rnn("gru", name, input, hidden, reverse, projected=True, gate_order="urc")
+    return layer.set(layer_attr, act=act, gate_act=gate_act, **gru_options(name, hidden, param_attr, bias_attr))
 
 
 @legacy("rnn")
