@@ -128,7 +128,7 @@ class SpecDraft:
         inputs = {}
         for each in self.recording.inputs:
             inputs[escaped(each.name)] = Tree.of(escaped(each.options), _location(each.origin))
-        network = {"inputs": inputs, "layers": self.recording.layers, "outputs": self.recording.outputs}
+        network = {"inputs": Tree(inputs, _NOWHERE), "layers": self.recording.layers, "outputs": self.recording.outputs}
         return self._tree(self._document(network), _NOWHERE)
 
     def folded(self) -> dict[str, Any]:
