@@ -159,21 +159,27 @@ def test_mistakes_are_named_without_the_keys(run, cli, url, monkeypatch):
     assert not Path("a").exists() and not Path("s3:").exists()
 
 
-def test_two_processes_read_the_data_once_between_them(run, url, proxy):
+@pytest.mark.parametrize("layout", ["files", "byte ranges", "row groups"])
+def test_two_processes_read_the_data_once_between_them(run, url, proxy, layout):
     rng = np.random.default_rng(0)
-    for part in range(8):
-        rows = [
-            {"x": x, "bag": [1], "label": int(x[0] > 0), "note": "." * 4000}
-            for x in rng.normal(size=(1000, 3)).tolist()
-        ]
-        put(url / f"{part}.jsonl", "".join(json.dumps(row) + "\n" for row in rows).encode())
-    read = {}
+    rows = [{"x": x, "bag": [1], "label": int(x[0] > 0)} for x in rng.normal(size=(8000, 3)).tolist()]
+    if layout == "row groups":  # only the columns in use are fetched, so one of those has the bulk
+        table = pyarrow.table(pyarrow.array(rows)).drop_columns("bag")
+        table = table.append_column("bag", pyarrow.array(rng.integers(30, size=(8000, 400)).tolist()))
+        pyarrow.parquet.write_table(table, "rows", 500, use_dictionary=False, compression="none")
+        put(url / "rows.parquet", Path("rows").read_bytes())
+    else:
+        lines = [json.dumps(row | {"note": "." * 4000}) + "\n" for row in rows]
+        count = 1000 if layout == "files" else len(lines)
+        for start in range(0, len(lines), count):
+            put(url / f"{start}.jsonl", "".join(lines[start : start + count]).encode())
+    read, size = {}, sum(each.stat().st_size for each in url.objects())
     for processes in (1, 2):
         proxy.sent.clear()
         options = f"data.train={url}", "data.validation=0.1", "train.epochs=1", "train.batch_size=1000"
         run(processes, "--processes", processes, *options)
         read[processes] = sum(size for _, size in proxy.sent)
-    print(read)
-    assert read[2] <= 1.25 * read[1]
+    print(read, size)
+    assert size > 16 << 20 and read[2] <= 1.25 * read[1]
     for name, weight in weights_of("1").items():
         np.testing.assert_allclose(weights_of("2")[name], weight, atol=1e-5)

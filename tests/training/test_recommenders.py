@@ -50,6 +50,15 @@ def test_it_learns_and_stores_the_counts_of_the_training_rows(folder):
     assert load_model(folder / "run").weights["cost.counts"].sum() == 60 * 4 + 1
 
 
+@pytest.mark.slow
+def test_two_processes_count_each_row_once_and_resume(folder, tmp_path):
+    pipeline.train(folder / "spec.yaml", tmp_path, overrides=["train.epochs=1"], device="cpu", processes=2)
+    run = pipeline.train(folder / "spec.yaml", tmp_path, device="cpu", processes=2, resume=True)
+    for name in ("cost.counts", "scores.has_vector"):
+        np.testing.assert_equal(run.model.weights[name], load_model(folder / "run").weights[name])
+    assert run.scores["test"].metrics["ranks.recall_2"] > 0.95
+
+
 @pytest.mark.parametrize("model", ["run", "run/model.onnx"])
 def test_the_top_items_have_names_and_are_neither_seen_nor_unknown(folder, tmp_path, model):
     seen = ["a0", "b0", "b1", "b2", "b3"]

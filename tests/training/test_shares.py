@@ -1,23 +1,25 @@
 """Reading in shares gives what one process gives."""
 
+import io
 import json
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from pyarrow import csv, parquet
 
 from pipeline.compiler.spec import parse_spec
 from pipeline.data import fit_encoders, open_splits
 from pipeline.data.files import text
-from pipeline.data.shares import local, passes
+from pipeline.data.shares import local, pages, passes
 from pipeline.data.shares.passes import Readers
 from pipeline.data.shares.tasks import Worker
 from pipeline.store.model import fitted_graph
 from pipeline.syntax.diagnostics import PipelineError
 from tests.training.launching import WORKERS, torchrun
-from tests.training.project import metrics_of, sets, weights_of
+from tests.training.project import assert_same_run, metrics_of, sets, weights_of
 
 SPEC = """
 inputs:
@@ -153,6 +155,36 @@ def test_too_many_bad_rows_in_all_parts_together_end_the_reading_as_in_one_proce
 
 def test_three_processes_get_their_shards_of_the_batches_of_one_and_keep_a_third_each(files):
     assert torchrun(3, WORKERS / "spread_rows.py").stdout.count("all agree") == 3
+
+
+def test_a_run_that_began_before_text_files_had_parts_resumes_in_its_own_order(cli, files, monkeypatch):
+    monkeypatch.setattr("pipeline.data.dataset.RESIDENT_BYTES", 0)  # so that the order depends on the parts
+    monkeypatch.setattr("pipeline.data.dataset.WINDOW_BYTES", 4000)
+    cli("run", "spec.yaml", "--out", "unbroken")
+    with monkeypatch.context() as patch:
+        patch.setattr("pipeline.training.job.CUTS_TEXT", "an entry that is not read")
+        cli("run", "spec.yaml", "--out", "old", *sets("train.epochs=1"))
+    cut_into(monkeypatch, 900)
+    cli("run", "spec.yaml", "--out", "old", "--resume")
+    assert_same_run("old", "unbroken")
+    cli("run", "spec.yaml", "--out", "new")
+    assert metrics_of("new") != metrics_of("unbroken")
+
+
+def test_a_page_cache_fetches_each_byte_once(tmp_path):
+    class Source(io.BytesIO):
+        fetched = 0
+
+        def read(self, size):
+            self.fetched += len(found := super().read(size))
+            return found
+
+    content = np.random.default_rng(0).bytes(5 * pages.PAGE_BYTES + 7)
+    source = Source(content)
+    cache = pages.PageCache(pa.PythonFile(source, mode="r"), tmp_path / "pages")
+    assert cache.open().read_at(9, len(content) - 5) == content[-5:] and source.fetched == 7
+    assert cache.open().get_stream(10, 100_000).read() == content[10:100_010]
+    assert cache.open().read() == cache.open().read() == content and source.fetched == len(content)
 
 
 def test_a_helpers_wrong_row_is_reported_at_its_line(files, helper):

@@ -38,6 +38,9 @@ class _CachedFile(io.RawIOBase):
     def __init__(self, cache: PageCache) -> None:
         self._cache, self._position = cache, 0
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._cache.size)[whence]
         return self._position
