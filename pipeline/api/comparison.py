@@ -34,7 +34,7 @@ class Comparison:
         return len(sources) <= 1 and all(map(self._differs_only_in_paths, split_keys))
 
     def _differs_only_in_paths(self, split_key: str) -> bool:
-        """Paths tell nothing, since the same file may be in two places."""
+        """Whether each run names files for the split. The same file may be in two places."""
         return split_key.count(".") == 1 and all(isinstance(each, str | list) for each in self.differences[split_key])
 
     def to_json(self) -> dict[str, Any]:

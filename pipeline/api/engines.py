@@ -69,7 +69,7 @@ def unused_overrides(overrides: Sequence[str], command: str, but: Sequence[str] 
 
 
 def load_source(path: Path, overrides: Sequence[str], purpose: str) -> Model:
-    """Load a run folder or a spec. `purpose` names what cannot do with an ONNX file."""
+    """Load a run folder or a spec. An ONNX file is refused, and the message names `purpose`."""
     if is_onnx(path):
         raise PipelineError(f"{purpose} needs a run folder or a spec, and {path} is an ONNX file")
     return load_model(path, overrides)

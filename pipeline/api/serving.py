@@ -56,7 +56,7 @@ def serve(
 
 
 def _forecaster(session: Session) -> Forecaster | None:
-    """The forecaster behind /forecast, if any. A package that only it needs and lacks turns that route off."""
+    """The forecaster behind /forecast, if any. If it lacks a package, the other routes are still served."""
     try:
         return forecaster_of(Interface.of_file(session)) if session.signature.forecast else None
     except PipelineError as error:
