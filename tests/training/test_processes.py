@@ -109,6 +109,18 @@ def test_a_worker_that_goes_silent_as_it_starts_ends_the_job(run, monkeypatch):
     assert "PIPELINE_TIMEOUT to more than 1 seconds" in run("two", "--processes", 2, code=1).err
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("shard", ["none", "tables"])
+def test_compiled_steps_train_what_one_eager_process_would(run, shard, monkeypatch):
+    Path("spec.yaml").write_text(LARGE_SPEC)
+    run("one")
+    compiled, compile = [], torch.compile
+    monkeypatch.setattr(torch, "compile", lambda step, **options: compiled.append(step) or compile(step, **options))
+    run("two", "--processes", 2, "train.compile=true", f"train.shard={shard}")
+    assert compiled
+    assert_like_one_process("two", "one")
+
+
 def test_a_wrong_timeout_is_refused(run, monkeypatch):
     for name, value in {"RANK": "0", "WORLD_SIZE": "2", "PIPELINE_TIMEOUT": "5m"}.items():
         monkeypatch.setenv(name, value)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -45,6 +46,9 @@ CASES = {
     "classic": (["train.shard=all", "train.optimizer={name: sgd, formula: classic, momentum: 0.9, l1: 1e-3}"], 2),
     "frozen": (["train.shard=all", "table={frozen: true}", "dense={frozen: true}"], 2),
     "lora": (["train.shard=all", "dense={lora: 2}"], 1),
+    "compiled": (["train.compile=true", "train.accumulate=2"], 0),
+    "compiled tables": (["train.compile=true", "train.shard=tables", "train.accumulate=2"], 1),
+    "compiled all": (["train.compile=true", "train.shard=all"], 2),
 }
 
 
@@ -78,7 +82,8 @@ def assert_trains_like_one_process(group, graph, train, batches, weights=None, o
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_options(group, case):
+def test_options(group, case, monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))  # C++ would take minutes
     overrides, sharded = CASES[case]
     spec, rng = pipeline.parse(SPEC, overrides=overrides), np.random.default_rng(0)
     graph = check(spec)
