@@ -25,7 +25,7 @@ class _DependOn(torch.autograd.Function):
 
 
 class _DenseParameters(nn.Module):
-    """Stands for the network, whose tables DDP must not see: it cannot reduce their sparse gradients.
+    """The module that DDP wraps: the network's dense parameters alone, as DDP cannot reduce sparse gradients.
 
     The backward pass from its result reaches all parameters, so a process with an empty share of the batch takes part.
     """
@@ -55,6 +55,6 @@ def data_parallel(params: Sequence[Tensor], process_group: ProcessGroup) -> nn.M
 
 
 def _sum_bucket(group: dist.ProcessGroup, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
-    """DDP's own hook takes the mean, but each loss is already scaled for the whole batch."""
+    """Sum a bucket. DDP's own hook takes the mean, but each loss is already scaled for the whole batch."""
     summed = dist.all_reduce(bucket.buffer(), group=group, async_op=True).get_future()
     return summed.then(lambda done: done.value()[0])

@@ -57,13 +57,15 @@ class ProcessGroup:
         if self.size == 1:
             return tensor
         counts = [int(each) for each in self._all_gather(torch.tensor([len(tensor.values())]))]
-        gathered = []
-        for own in (tensor.indices()[0], tensor.values()):
-            padding = own.new_zeros(max(*counts, 1) - len(own), *own.shape[1:])
-            parts = self._all_gather(torch.cat([own, padding]))
-            gathered.append(torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)]))
-        rows, values = gathered
+        rows = self._concatenate(tensor.indices()[0], counts)
+        values = self._concatenate(tensor.values(), counts)
         return torch.sparse_coo_tensor(rows.unsqueeze(0), values, tensor.shape, check_invariants=False).coalesce()
+
+    def _concatenate(self, own: Tensor, counts: list[int]) -> Tensor:
+        """All processes' tensors, which have these lengths. `all_gather` needs equal ones, so they travel padded."""
+        padding = own.new_zeros(max(*counts, 1) - len(own), *own.shape[1:])
+        parts = self._all_gather(torch.cat([own, padding]))
+        return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
 
     def _all_gather(self, tensor: Tensor) -> list[Tensor]:
         parts = [torch.empty_like(tensor) for _ in range(self.size)]
@@ -129,7 +131,7 @@ def init_process_group(device: torch.device, rank: int, size: int, address: str 
 
 @contextmanager
 def new_process_group(device: torch.device) -> Iterator[ProcessGroup]:
-    """The same, where the caller has initialised `torch.distributed`, as Ray Train does. Its group is left alone."""
+    """Join the processes of a default group that the caller owns, as Ray Train does. That group is left alone."""
     with (
         _reporting_lost_contact(),
         _closing(dist.new_group(None, configured_timeout(), _backend(device))) as group,
@@ -176,7 +178,7 @@ def _store_of_this_attempt(store: dist.Store, rank: int) -> dist.Store:
 
 @contextmanager
 def _closing(group: Any) -> Iterator[dist.ProcessGroup]:
-    """Aborts the group after an error: to destroy it, NCCL waits for collectives that will never finish."""
+    """Destroy the group, or abort it after an error: NCCL would wait for collectives that will never finish."""
     try:
         yield group
     except BaseException:

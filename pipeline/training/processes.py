@@ -42,7 +42,7 @@ def join_launched_processes(job: Job, resume: bool) -> Iterator[ProcessGroup]:
 
 
 def _with_main_at_latest_checkpoint(process_group: ProcessGroup, folder: RunFolder) -> ProcessGroup:
-    """A restart can give rank 0 to another machine than the one whose disk has the run folder."""
+    """The group whose main process sees the newest checkpoint. A restart can give rank 0 to another machine."""
     found = folder.resume_point
     written_at = process_group.all_gather_object(found.checkpoint.stat().st_mtime if found else -math.inf)
     return replace(process_group, main_rank=written_at.index(max(written_at)))

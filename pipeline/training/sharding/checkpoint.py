@@ -18,7 +18,10 @@ from pipeline.training.distributed import ProcessGroup
 
 
 class _ShardWriter(dcp.HuggingFaceStorageWriter):
-    """That format holds no pickle, unlike the default one. torch's writer would copy all shards in memory first."""
+    """Writes a process's shards as safetensors, which unlike the default format hold no pickle.
+
+    torch's own `write_data` would copy all shards in memory first.
+    """
 
     def __init__(self, folder: Path, rank: int) -> None:
         super().__init__(str(folder), save_distributed=True)
@@ -34,7 +37,7 @@ class _ShardWriter(dcp.HuggingFaceStorageWriter):
 
 
 def as_dtensor(shard: Tensor, whole_rows: int, process_group: ProcessGroup) -> Tensor:
-    """It shares the shard's memory."""
+    """The whole tensor, as a DTensor that shares this shard's memory."""
     assert process_group.group
     mesh = DeviceMesh.from_group(process_group.group, shard.device.type)
     whole = torch.empty(whole_rows, *shard.shape[1:], device="meta")
@@ -42,7 +45,7 @@ def as_dtensor(shard: Tensor, whole_rows: int, process_group: ProcessGroup) -> T
 
 
 def save_shards(folder: Path, tensors: Mapping[str, Tensor], process_group: ProcessGroup) -> None:
-    """If one process cannot write its file, all raise its error."""
+    """Write each process's part of these DTensors. If one cannot write its file, all raise its error."""
     writer = _ShardWriter(folder, process_group.rank)
     try:
         dcp.save(dict(tensors), storage_writer=writer, process_group=process_group.waiting_group)
@@ -54,8 +57,9 @@ def save_shards(folder: Path, tensors: Mapping[str, Tensor], process_group: Proc
 def load_shards(folder: Path, files: int, tensors: Mapping[str, Tensor]) -> None:
     """Fill DTensors or whole tensors, whatever the number of processes that wrote them."""
     fix = "Start again with `--overwrite` in place of `--resume`."
-    if missing := [path for rank in range(files) if not (path := folder / f"{rank}.safetensors").is_file()]:
-        raise PipelineError(Diagnostic(f"the checkpoint is not whole: {missing[0]} is missing", fix=fix))
+    for rank in range(files):
+        if not (path := folder / f"{rank}.safetensors").is_file():
+            raise PipelineError(Diagnostic(f"the checkpoint is not whole: {path} is missing", fix=fix))
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "torch.distributed is disabled")  # each process reads on its own

@@ -1,5 +1,6 @@
 """The all-to-all exchanges of sharded tables: ids go to the processes that own them, and rows come back."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -13,8 +14,8 @@ NONE = -1  # in a request, in place of the number of a table or layer
 
 
 def rows_of_rank(rows: int, rank: int, size: int) -> slice:
-    """As `torch.chunk` cuts them, and so DTensor and FSDP."""
-    each = -(-rows // size)
+    """The rows that a process owns. They are cut as by `torch.chunk`, which DTensor and FSDP use too."""
+    each = math.ceil(rows / size)
     return slice(min(rank * each, rows), min((rank + 1) * each, rows))
 
 
@@ -29,17 +30,19 @@ class TableShard:
 
 
 class Exchange:
-    """Processes need not read the same tables equally often, as a step network's length depends on its batch.
+    """Fetches rows of sharded tables from the processes that own them, and sends their gradients back.
 
-    So they talk in rounds. In each, a process asks for rows, asks to enter a layer whose weights are gathered, or asks
-    for nothing; and it answers all the others. One that has no more to do keeps answering, in `serve`.
+    Processes need not read the same tables equally often, as a step network's length depends on its batch. So they
+    talk in rounds. In each, a process asks for rows, asks to enter a layer whose weights are gathered, or asks for
+    nothing; and it answers all the others. One that has no more to do keeps answering, in `serve`.
     """
 
     def __init__(self, tables: Sequence[TableShard], process_group: ProcessGroup, device: torch.device) -> None:
         self.tables, self.process_group, self.device = tables, process_group, device
+        self._no_ids = torch.empty(0, dtype=torch.int64, device=device)
 
     def read_rows(self, number: int, ids: Tensor) -> Tensor:
-        """[ids, width]. The ids are sorted and distinct."""
+        """The rows of a table for these sorted, distinct ids: [ids, width]."""
         table = self.tables[number]
         values, _ = self._round(table=number, ids=ids)
         assert values is not None
@@ -56,17 +59,17 @@ class Exchange:
                 return awaited
 
     def serve(self, enter_layer: Callable[[int], None]) -> None:
-        """Take part in what the others do, until they all are here."""
+        """Answer the others' requests, and enter the layers that they enter, until all have called this."""
         while (layer := self.wait_at(NONE)) != NONE:
             enter_layer(layer)
 
     def _round(self, table: int = NONE, ids: Tensor | None = None, layer: int = NONE) -> tuple[Tensor | None, int]:
         """Gives the values of the rows asked for, or None if no process asked for any; and the layer asked for."""
-        size = self.process_group.size
         if ids is None:
-            ids, counts, width = torch.empty(0, dtype=torch.int64, device=self.device), [0] * size, 0
+            ids, counts, width = self._no_ids, [0] * self.process_group.size, 0
         else:
-            counts, width = self._counts_by_owner(self.tables[table], ids), self.tables[table].weight.shape[1]
+            counts = self._counts_by_owner(self.tables[table], ids)
+            width = self.tables[table].weight.shape[1]
         requests = self._all_to_all(torch.tensor([[table, layer, count] for count in counts]))
         tables, layers, asked_counts = requests.T.tolist()
         if max(tables) == NONE:
@@ -87,24 +90,31 @@ class Exchange:
         for table in self.tables:
             if not table.weight.requires_grad:
                 continue
-            width = table.weight.shape[1]
-            found = [(ids.long(), rows.grad) for ids, rows in table.reads if rows.grad is not None]
-            found.append((torch.empty(0, dtype=torch.int64, device=self.device), table.weight.new_empty(0, width)))
-            table.reads.clear()
-            ids, values = (torch.cat(each) for each in zip(*found, strict=True))
-            own = _summed_by_row(ids, values, table.whole_rows)
+            own = self._take_gradient(table)
             counts = self._counts_by_owner(table, own.indices()[0])
-            received = self._all_to_all(torch.tensor(counts)).tolist()
-            ids, values = (self._all_to_all(each, counts, received) for each in (own.indices()[0], own.values()))
+            received_counts = self._all_to_all(torch.tensor(counts)).tolist()
+            ids = self._all_to_all(own.indices()[0], counts, received_counts)
+            values = self._all_to_all(own.values(), counts, received_counts)
             table.weight.grad = _summed_by_row(ids - table.first_row, values, len(table.weight))
+
+    def _take_gradient(self, table: TableShard) -> Tensor:
+        """The whole table's sparse gradient, from the rows that this process has read since the last step."""
+        ids, values = [self._no_ids], [table.weight.detach()[:0]]
+        for read_ids, rows in table.reads:
+            if rows.grad is not None:
+                ids.append(read_ids.long())
+                values.append(rows.grad)
+        table.reads.clear()
+        return _summed_by_row(torch.cat(ids), torch.cat(values), table.whole_rows)
 
     def _counts_by_owner(self, table: TableShard, sorted_ids: Tensor) -> list[int]:
         size = self.process_group.size
         starts = [rows_of_rank(table.whole_rows, rank, size).start for rank in range(size)]
-        return torch.searchsorted(sorted_ids, sorted_ids.new_tensor([*starts, table.whole_rows])).diff().tolist()
+        bounds = sorted_ids.new_tensor([*starts, table.whole_rows])
+        return torch.searchsorted(sorted_ids, bounds).diff().tolist()
 
     def _all_to_all(self, sent: Tensor, counts: list[int] | None = None, received: list[int] | None = None) -> Tensor:
-        """The counts are of rows for, and from, each process. Without them, it is one row each."""
+        """Send each process `counts` rows, and get `received` rows from each. By default, it is one row each."""
         result = sent.new_empty(len(sent) if received is None else sum(received), *sent.shape[1:])
         dist.all_to_all_single(result, sent.contiguous(), received, counts, self.process_group.group)
         return result

@@ -29,17 +29,18 @@ class _Unit(nn.Module):
 
 
 class _Root(nn.ModuleList):
-    """Makes the units share FSDP's streams and buffers."""
+    """The parent of all units, through which they share FSDP's streams and buffers."""
 
     def forward(self) -> None:
         pass
 
 
 class GatheredWeights:
-    """FSDP's backward hooks are on a module's inputs and outputs, and all processes must meet them in one order.
+    """The dense weights that FSDP shards, and gathers while a layer uses them.
 
-    So one scalar, the token, passes through the units in turn, and is added to the loss. The order then holds for a
-    process with an empty share too, which enters the layers without computing them.
+    FSDP's backward hooks are on a module's inputs and outputs, and all processes must meet them in one order. So one
+    scalar, the token, passes through the units in turn, and is added to the loss. The order then holds for a process
+    with an empty share too, which enters the layers without computing them.
     """
 
     def __init__(self, parameters: Mapping[str, Parameter], process_group: ProcessGroup, device: torch.device) -> None:
@@ -52,7 +53,8 @@ class GatheredWeights:
             sharded.set_force_sum_reduction_for_comms(True)
         self._root = _Root(self._units.values())
         fully_shard(self._root, mesh=mesh)
-        self._root.to_empty(device=device)()  # the first call settles where the shards are stored
+        self._root.to_empty(device=device)
+        self._root()  # the first call settles where the shards are stored
         self.shards: Whole = {name: unit.weight.detach().to_local() for name, unit in self._units.items()}
         self._token = self._first_token = torch.zeros((), device=device, requires_grad=True)
 

@@ -1,4 +1,4 @@
-"""A network that stores only this process's rows of its large weights."""
+"""The network of `train.shard`, which stores only this process's rows of its large weights."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -26,8 +26,9 @@ from pipeline.training.sharding.exchange import Exchange, TableShard, rows_of_ra
 
 
 class ShardedNetwork(Network):
-    """A table's rows are fetched from their owners as a batch needs them. Any other weight is gathered by FSDP.
+    """A network whose large weights are split by rows across the processes.
 
+    A table's rows are fetched from their owners as a batch needs them. Any other weight is gathered by FSDP.
     Run it only inside `serving_other_processes`, or follow the run with `finish_forward`.
     `tensors()` gives the shards, so optimisers and their state are sharded without knowing it.
     """
@@ -43,9 +44,8 @@ class ShardedNetwork(Network):
     ) -> None:
         """Only the main process needs to give `weights`."""
         sharded, weights = sharded_parameters(graph, train), weights or {}
-        rows = {
-            name: rows_of_rank(each.shape[0], process_group.rank, process_group.size) for name, each in sharded.items()
-        }
+        rank, size = process_group.rank, process_group.size
+        rows = {name: rows_of_rank(each.shape[0], rank, size) for name, each in sharded.items()}
         dense = {name: each for name, each in sharded.items() if not each.by_row}
         # FSDP makes its own shards.
         counts = {name: 0 if name in dense else each.stop - each.start for name, each in rows.items()}
@@ -54,10 +54,11 @@ class ShardedNetwork(Network):
         self.graph, self.rows, self.process_group, self._dense = graph, rows, process_group, dense
         self.to(device)
 
-        tensors, names = self.tensors(), [name for name in sharded if name not in dense]
-        tables = [TableShard(tensors[name], sharded[name].shape[0], rows[name].start) for name in names]
+        tensors = self.tensors()
+        table_names = [name for name in sharded if name not in dense]
+        tables = [TableShard(tensors[name], sharded[name].shape[0], rows[name].start) for name in table_names]
         self._exchange = Exchange(tables, process_group, self.device)
-        self.sparse_gradients.update(names)
+        self.sparse_gradients.update(table_names)
         for number, table in enumerate(tables):
             vars(table.weight)["read_rows"] = partial(self._exchange.read_rows, number)
         self._layers = sorted({self._dense_weights_of(node) for node in graph.nodes.values()})
@@ -93,7 +94,7 @@ class ShardedNetwork(Network):
             self._stored((name,)).grad = self._gathered.take_gradient(name)
 
     def serve(self) -> None:
-        """Answer the other processes, until they all are here."""
+        """Answer the other processes' requests for weights, until all have called this."""
         self._exchange.serve(lambda layer: self._gathered.run(self._layers[layer], lambda whole: None))
 
     def gathered(self) -> Network:
@@ -115,6 +116,7 @@ class ShardedNetwork(Network):
         return network
 
     def _scatter(self, name: str, values: np.ndarray | None) -> None:
+        """Fill each process's shard of a weight from the whole `values`, which the main process has."""
         group, shard = self.process_group, self._stored((name,)).detach()
         if not group.is_main:
             received = shard.cpu()
@@ -178,9 +180,11 @@ class _GatheringLayer(SiblingGroup):
 
 def _with_row_counts(graph: Graph, counts: Mapping[str, int]) -> Graph:
     """The graph with these weights cut to so many rows, which start as zeros."""
-    cut = {name: graph.parameters[name] for name in counts}
-    cut = {name: replace(each, shape=(counts[name], *each.shape[1:]), init=ZEROS) for name, each in cut.items()}
-    return replace(graph, parameters={**graph.parameters, **cut})
+    parameters = dict(graph.parameters)
+    for name, count in counts.items():
+        whole = parameters[name]
+        parameters[name] = replace(whole, shape=(count, *whole.shape[1:]), init=ZEROS)
+    return replace(graph, parameters=parameters)
 
 
 def sharded_rows(network: Network) -> Mapping[str, slice]:
@@ -190,7 +194,7 @@ def sharded_rows(network: Network) -> Mapping[str, slice]:
 
 @contextmanager
 def serving_other_processes(network: Network) -> Iterator[None]:
-    """All processes enter it together. Within it, each may run the network as often as it likes."""
+    """Lets each process run a sharded network as often as it likes. All must enter it together."""
     yield
     if isinstance(network, ShardedNetwork):
         network.serve()
