@@ -23,7 +23,7 @@ from pipeline.training.distributed import (
     new_process_group,
 )
 from pipeline.training.job import Job
-from pipeline.training.spawning import Worker, loopback_variables, spawn_workers
+from pipeline.training.spawning import TrainingWorker, loopback_variables, spawn_workers
 
 
 @contextmanager
@@ -55,7 +55,7 @@ def start_processes(job: Job, processes: int, launched: ProcessGroup) -> Iterato
 
 
 @contextmanager
-def join_workers(job: Job, workers: list[Worker], launched: ProcessGroup) -> Iterator[ProcessGroup]:
+def join_workers(job: Job, workers: list[TrainingWorker], launched: ProcessGroup) -> Iterator[ProcessGroup]:
     """This process, as the main one, with the workers of `--processes`. Without workers, it is `launched`."""
     if not workers:
         yield launched
@@ -96,7 +96,7 @@ def _sharing_this_machine(processes: int) -> Iterator[None]:
         os.environ.update(replaced)
 
 
-def _send_job(workers: list[Worker], job: Job, address: str) -> None:
+def _send_job(workers: list[TrainingWorker], job: Job, address: str) -> None:
     """Returns when all are ready: a rendezvous with a dead process would wait for the whole timeout."""
     config = {
         "spec": resolved_text(job.spec),

@@ -16,7 +16,7 @@ from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 MOST_PROCESSES = 64
 
 
-class Worker:
+class TrainingWorker:
     """A process that runs `worker.py`. It ends when its standard input closes, so none outlives the main process."""
 
     def __init__(self, rank: int, folder: Path) -> None:
@@ -50,8 +50,11 @@ class Worker:
         return Diagnostic(f"worker process {self.rank} {how}, so the run has ended", notes=tuple(output), fix=fix)
 
 
+Worker = TrainingWorker
+
+
 @contextmanager
-def spawn_workers(processes: int) -> Iterator[list[Worker]]:
+def spawn_workers(processes: int) -> Iterator[list[TrainingWorker]]:
     """Ranks 1 and above, of which this process is rank 0. They wait for `join_workers`."""
     if processes == 1:
         yield []
@@ -61,7 +64,7 @@ def spawn_workers(processes: int) -> Iterator[list[Worker]]:
     with tempfile.TemporaryDirectory(prefix="pipeline-workers-") as folder, ExitStack() as cleanup:
         workers = []
         for rank in range(1, processes):
-            workers.append(Worker(rank, Path(folder)))
+            workers.append(TrainingWorker(rank, Path(folder)))
             cleanup.callback(workers[-1].kill)
         yield workers
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from pipeline.training.distributed import ProcessGroup
-from pipeline.training.spawning import Worker
+from pipeline.training.spawning import TrainingWorker
 from tests.training.launching import WORKERS, torchrun
 from tests.training.project import ROWS, SPEC, after_steps, assert_same_run, metrics_of, weights_of
 
@@ -26,8 +26,8 @@ LARGE_SPEC = (
 @pytest.fixture
 def workers(monkeypatch):
     """Those that `--processes` has started."""
-    found, send = [], Worker.send
-    monkeypatch.setattr(Worker, "send", lambda worker, config: found.append(worker) or send(worker, config))
+    found, send = [], TrainingWorker.send
+    monkeypatch.setattr(TrainingWorker, "send", lambda worker, config: found.append(worker) or send(worker, config))
     return found
 
 
@@ -105,7 +105,7 @@ def test_a_worker_that_goes_silent_at_a_barrier_ends_the_job(run, workers, monke
 @pytest.mark.slow
 def test_a_worker_that_goes_silent_as_it_starts_ends_the_job(run, monkeypatch):
     monkeypatch.setenv("PIPELINE_TIMEOUT", "1")
-    monkeypatch.setattr(Worker, "send", lambda worker, _: worker.process.send_signal(signal.SIGSTOP))
+    monkeypatch.setattr(TrainingWorker, "send", lambda worker, _: worker.process.send_signal(signal.SIGSTOP))
     assert "PIPELINE_TIMEOUT to more than 1 seconds" in run("two", "--processes", 2, code=1).err
 
 
