@@ -8,12 +8,13 @@ from pipeline.compiler.schema.train import Start
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.weight_patterns import matching_weights
 from pipeline.data import Encoder, Encoders, fit_encoders
+from pipeline.data.encoders import is_counted
 from pipeline.ir.graph import Graph
 from pipeline.store.model import SavedWeights, named_weights, read_saved
 from pipeline.store.weights import Weights
 from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError, suggest
 from pipeline.training.vectors import fill_with_vectors
-from pipeline.training.vocabularies import WeightResizer, additions, extended, has_fitted_vocabulary, old_ids
+from pipeline.training.vocabularies import WeightResizer, additions, extended, old_ids
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class InitialWeights:
                 kept = source.saved.encoders.only(_upstream_inputs(graph, source.names))
                 self.encoders = self.encoders.merged(kept) if self.encoders else kept
                 if source.options.extend_vocabulary:
-                    self.extendable |= {name: each for name, each in kept.inputs.items() if has_fitted_vocabulary(each)}
+                    self.extendable |= {name: each for name, each in kept.inputs.items() if is_counted(each)}
 
     @property
     def has_parent(self) -> bool:
@@ -50,7 +51,7 @@ class InitialWeights:
         known = self.encoders and self.encoders.only(self.encoders.inputs.keys() - self.extendable.keys())
         encoders, grown = fit_encoders(self.spec, limit, known, self.graph), {}
         for name, old in self.extendable.items():
-            if not has_fitted_vocabulary(encoders[name]) or not _reads_alike(old, encoders[name]):
+            if not is_counted(encoders[name]) or not _reads_alike(old, encoders[name]):
                 message = f"cannot extend the vocabulary of `{name}`, which the other run declares differently"
                 raise PipelineError(Diagnostic(message, self.spec.locate("inputs", name)))
             grown[name] = extended(old, encoders[name])

@@ -5,22 +5,13 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from pipeline.backends.torch.module import initial_values
-from pipeline.compiler.schema.inputs import Vocabulary
 from pipeline.data import Encoder
-from pipeline.data.encoders.vocabulary import VocabularyIds
 from pipeline.data.errors import listing, quoted
 from pipeline.data.spellings import Spellings
 from pipeline.ir.graph import Graph
 
 FRESH = -1
 OldIds = np.ndarray  # for each id now, the old id whose row it takes, or `FRESH`
-
-
-def has_fitted_vocabulary(encoder: Encoder) -> bool:
-    """Whether its words come from the training rows, and not from a list or a file."""
-    given = encoder.declared.classes or encoder.declared.vocabulary
-    is_from_rows = given == "auto" or (isinstance(given, Vocabulary) and not given.file)
-    return isinstance(encoder, VocabularyIds) and is_from_rows
 
 
 def extended(old: Encoder, fresh: Encoder) -> Encoder:
