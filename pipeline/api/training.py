@@ -26,7 +26,7 @@ from pipeline.store.scores import Scores, aligned, score_rows
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.syntax.overrides import Overrides
 from pipeline.syntax.urls import as_path
-from pipeline.training.spawning import Worker, spawn_workers
+from pipeline.training.spawning import TrainingWorker, spawn_workers
 
 if TYPE_CHECKING:
     from pipeline.training.job import Job
@@ -90,7 +90,9 @@ def train(
         return _run(job, workers, Callbacks(callbacks), resume=resume, overwrite=overwrite, quiet=quiet)
 
 
-def _run(job: "Job", workers: list[Worker], callbacks: Callbacks, *, resume: bool, overwrite: bool, quiet: bool) -> Run:
+def _run(
+    job: "Job", workers: list[TrainingWorker], callbacks: Callbacks, *, resume: bool, overwrite: bool, quiet: bool
+) -> Run:
     from pipeline.training.assessment import assess_run
     from pipeline.training.job import run_job
     from pipeline.training.processes import join_launched_processes, join_workers
