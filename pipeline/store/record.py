@@ -1,6 +1,7 @@
 """Where a run came from: when it ran, on which data, and from which other runs."""
 
 import hashlib
+import math
 import uuid
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -15,7 +16,8 @@ from pipeline.store.folder import RunFolder
 from pipeline.syntax.diagnostics import PipelineError
 from pipeline.syntax.urls import ObjectPath
 
-BLOCK_BYTES, BLOCKS = 1 << 20, 64  # of a larger file, only this many blocks are read, evenly spread
+BLOCK_BYTES = 1 << 20
+DISK_BLOCKS, STORE_BLOCKS = 64, 4  # the most that are read of a split; in an object store, each is a request
 
 
 def _now() -> str:
@@ -61,17 +63,21 @@ def data_fingerprints(spec: Spec) -> dict[str, str]:
 
 
 def fingerprint(paths: list[Path]) -> str:
-    digest = hashlib.sha256()
-    for path in (each for each in paths if each.is_file()):
-        size = path.stat().st_size
+    """A hash of every file's size, and of blocks that are spread evenly over the files taken as one stream."""
+    sizes = [(path, path.stat().st_size) for path in paths if path.is_file()]
+    total = sum(size for _, size in sizes)
+    blocks = STORE_BLOCKS if any(isinstance(path, ObjectPath) for path in paths) else DISK_BLOCKS
+    stride = max(BLOCK_BYTES, math.ceil((total - BLOCK_BYTES) / (blocks - 1)))
+    digest, offset = hashlib.sha256(), 0  # where the present file starts in the stream
+    for path, size in sizes:
         digest.update(size.to_bytes(8))
-        stride = max(BLOCK_BYTES, (size - BLOCK_BYTES) // (BLOCKS - 1))
-        if isinstance(path, ObjectPath):  # each block is a request, so only the first and the last are read
-            stride = max(BLOCK_BYTES, size - BLOCK_BYTES)
-        with path.open("rb") as file:
-            for start in range(0, size, stride):
-                file.seek(start)
-                digest.update(file.read(BLOCK_BYTES))
+        for block in range(-offset, total - offset, stride):
+            start, stop = max(block, 0), min(block + BLOCK_BYTES, size)
+            if start < stop:
+                with path.open("rb") as file:
+                    file.seek(start)
+                    digest.update(file.read(stop - start))
+        offset += size
     return digest.hexdigest()[:12]
 
 
