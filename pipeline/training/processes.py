@@ -23,7 +23,7 @@ from pipeline.training.distributed import (
     new_process_group,
 )
 from pipeline.training.job import Job
-from pipeline.training.spawning import TrainingWorker, loopback_variables, spawn_workers
+from pipeline.training.spawning import TrainingWorker, loopback_variables
 
 
 @contextmanager
@@ -46,12 +46,6 @@ def _with_main_at_latest_checkpoint(process_group: ProcessGroup, folder: RunFold
     found = folder.resume_point
     written_at = process_group.all_gather_object(found.checkpoint.stat().st_mtime if found else -math.inf)
     return replace(process_group, main_rank=written_at.index(max(written_at)))
-
-
-@contextmanager
-def start_processes(job: Job, processes: int, launched: ProcessGroup) -> Iterator[ProcessGroup]:
-    with spawn_workers(processes) as workers, join_workers(job, workers, launched) as process_group:
-        yield process_group
 
 
 @contextmanager

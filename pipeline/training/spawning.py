@@ -50,9 +50,6 @@ class TrainingWorker:
         return Diagnostic(f"worker process {self.rank} {how}, so the run has ended", notes=tuple(output), fix=fix)
 
 
-Worker = TrainingWorker
-
-
 @contextmanager
 def spawn_workers(processes: int) -> Iterator[list[TrainingWorker]]:
     """Ranks 1 and above, of which this process is rank 0. They wait for `join_workers`."""
