@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Window:
+class ShuffleWindow:
     """Blocks whose rows are read, and shuffled, together."""
 
     number: int
@@ -98,7 +98,7 @@ class Dataset:
     def _is_small(self) -> bool:
         return self.block_bytes.sum() <= RESIDENT_BYTES
 
-    def _windows(self, seed: int | None, epoch: int, skipped: int) -> list[Window]:
+    def _windows(self, seed: int | None, epoch: int, skipped: int) -> list[ShuffleWindow]:
         """Those of an epoch that have rows after the first `skipped`."""
         blocks = np.arange(len(self.block_bytes))
         if seed is None:
@@ -109,10 +109,10 @@ class Dataset:
             np.random.default_rng([seed, epoch]).shuffle(blocks)
             runs = _even_runs(blocks, self.block_bytes, WINDOW_BYTES)
         starts = offsets_of(np.array([self.block_samples[run].sum() for run in runs], np.int64)).tolist()
-        windows = [Window(number, run, *starts[number : number + 2]) for number, run in enumerate(runs)]
+        windows = [ShuffleWindow(number, run, *starts[number : number + 2]) for number, run in enumerate(runs)]
         return [window for window in windows if window.stop > skipped]
 
-    def _read(self, windows: list[Window], is_shuffled: bool) -> Iterable[Batch]:
+    def _read(self, windows: list[ShuffleWindow], is_shuffled: bool) -> Iterable[Batch]:
         if is_shuffled and self._is_small:
             return [self._whole for _ in windows]
         # The thread only reads. Shuffling there would take a core from torch's threads.

@@ -22,7 +22,7 @@ from pipeline.data.errors import RowLog, Substitution, error_subject, in_lists, 
 from pipeline.data.events import as_lists, with_histories
 from pipeline.data.files import open_table, read_chunks
 from pipeline.data.files.memory import DataSource
-from pipeline.data.files.parts import Part
+from pipeline.data.files.parts import FilePart
 from pipeline.data.files.table import Table
 from pipeline.data.series import in_time_order, windowed
 from pipeline.data.sorting import sorted_chunks
@@ -58,7 +58,7 @@ class Reader:
 
     def chunks(
         self,
-        paths: Sequence[DataSource | Part],
+        paths: Sequence[DataSource | FilePart],
         log: RowLog,
         limit: int | None,
         also: Iterable[str] = (),
@@ -96,8 +96,8 @@ class Reader:
     def _with_lists(self, chunk: Chunk) -> Chunk:
         return replace(chunk, cells={name: as_lists(each, self.longest_history) for name, each in chunk.cells.items()})
 
-    def _table(self, source: DataSource | Part, expected: tuple[str, ...]) -> Table:
-        if isinstance(source, Part):
+    def _table(self, source: DataSource | FilePart, expected: tuple[str, ...]) -> Table:
+        if isinstance(source, FilePart):
             return self._open_last(source.path, expected).only(source)
         return self._open(source, expected)
 
@@ -109,7 +109,7 @@ class Reader:
         """The parts of a file share one reading of its header."""
         return lru_cache(maxsize=1)(self._open)
 
-    def _series(self, path: DataSource | Part) -> Series | None:
+    def _series(self, path: DataSource | FilePart) -> Series | None:
         """The series options, if there are windows or horizons to make. A file may hold them already."""
         stepped = tuple(column.name for column in self.columns if column.steps)
         if self.reading.series and stepped and not all(map(self._table(path, stepped).has, stepped)):

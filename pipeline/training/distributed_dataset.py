@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from pipeline.data import Batch, Dataset
 from pipeline.data.batch import concatenate, offsets_of
-from pipeline.data.dataset import T, Window
+from pipeline.data.dataset import ShuffleWindow, T
 from pipeline.data.spool import Spool
 from pipeline.training.distributed import ProcessGroup
 from pipeline.training.evaluation import first_rows
@@ -70,7 +70,9 @@ class DistributedDataset(Dataset):
             yield [(received.between(low, high).rows, high - low) for low, high in itertools.pairwise(edges)]
             start, waiting = stop, [received.between(stop, total)]
 
-    def _by_receiver(self, windows: list[Window], size: int, seed: int | None, epoch: int, start: int) -> list[_Placed]:
+    def _by_receiver(
+        self, windows: list[ShuffleWindow], size: int, seed: int | None, epoch: int, start: int
+    ) -> list[_Placed]:
         """This process's rows of consecutive windows, from the position `start` on, by whose shard they are in."""
         group, offset = self.process_group, windows[0].start
         blocks = self.index[np.concatenate([window.blocks for window in windows])]
@@ -100,7 +102,7 @@ class DistributedDataset(Dataset):
         self.process_group.all_reduce([torch.from_numpy(steps)])
         return steps
 
-    def _read(self, windows: list[Window], is_shuffled: bool) -> Iterable[Batch]:
+    def _read(self, windows: list[ShuffleWindow], is_shuffled: bool) -> Iterable[Batch]:
         """For `batches`, which gives every process every row."""
         for window in windows:
             pieces = []

@@ -14,7 +14,7 @@ from pipeline.compiler.spec import Spec
 from pipeline.data import Dataset, Encoders, Splits, open_splits
 from pipeline.data.shares.local import local_helpers
 from pipeline.data.shares.passes import Readers, can_share
-from pipeline.data.shares.tasks import Order, Outcome, Worker
+from pipeline.data.shares.tasks import Order, Outcome, PartReader
 from pipeline.data.splits import SPLITS, files_of
 from pipeline.data.spool import Spool
 from pipeline.ir.graph import Graph
@@ -129,7 +129,7 @@ def shared_reading(spec: Spec, limit: int | None, process_group: ProcessGroup) -
                 sees_all = all(isinstance(path, ObjectPath) or path.is_file() for path in paths)
                 by_rank = process_group.all_gather_object(sees_all)
                 helpers = [peer for peer in peers if by_rank[peer.rank]]
-        yield SharedReading(process_group, Readers(Worker(folder, process_group.rank), helpers), peers)
+        yield SharedReading(process_group, Readers(PartReader(folder, process_group.rank), helpers), peers)
 
 
 def _block_index(splits: Splits, rank: int) -> np.ndarray:

@@ -15,7 +15,7 @@ from pipeline.data import fit_encoders, open_splits
 from pipeline.data.files import text
 from pipeline.data.shares import local, pages, passes
 from pipeline.data.shares.passes import Readers
-from pipeline.data.shares.tasks import Worker
+from pipeline.data.shares.tasks import PartReader
 from pipeline.store.model import fitted_graph
 from pipeline.syntax.diagnostics import PipelineError
 from tests.training.launching import WORKERS, torchrun
@@ -65,7 +65,7 @@ def cut_into(monkeypatch, part_bytes):
 
 def read(folder, overrides, helpers, spec=SPEC):
     spec = parse_spec(spec, overrides, folder)
-    with Readers(Worker(folder), helpers).in_use():
+    with Readers(PartReader(folder), helpers).in_use():
         encoders = fit_encoders(spec)
         splits = open_splits(spec, encoders, fitted_graph(spec, encoders))
     rows = [

@@ -34,7 +34,7 @@ class Cursor:
 
 
 @dataclass(frozen=True)
-class Part:
+class FilePart:
     """A range of a Parquet file's row groups, or the lines of a text file that start in a range of its bytes."""
 
     path: Path

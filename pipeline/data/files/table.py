@@ -17,7 +17,7 @@ from pipeline.compiler.schema.column_names import escape_dots, folded
 from pipeline.data.cells.scalars import from_python
 from pipeline.data.chunk import CHUNK_BYTES, KEPT, Chunk, File
 from pipeline.data.errors import RowLog, file_error, in_file, listing, quoted
-from pipeline.data.files.parts import Part
+from pipeline.data.files.parts import FilePart
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, closest
 
 TITLE_LINES = 50  # in which a header is looked for
@@ -31,7 +31,7 @@ class Table(ABC):
 
     def __init__(self, file: File, expected: Sequence[str]) -> None:
         self.file, self.path, self.reading = file, file.path, file.reading
-        self.part = Part(self.path)  # what `read` covers
+        self.part = FilePart(self.path)  # what `read` covers
         partitions = _partitions(self.path)
         in_folders = set(map(folded, partitions))
         with self._explained():
@@ -58,7 +58,7 @@ class Table(ABC):
         """Where the parts after the first start, for parts of about this size or more."""
         return []
 
-    def only(self, part: Part) -> Self:
+    def only(self, part: FilePart) -> Self:
         """A table that reads one part of this file."""
         table = copy(self)
         table.part, table.file = part, replace(self.file, seen=part.cursor.seen)

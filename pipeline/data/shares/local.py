@@ -14,7 +14,7 @@ import pyarrow as pa
 
 from pipeline.compiler.spec import Spec
 from pipeline.data.shares.passes import parts_of
-from pipeline.data.shares.tasks import Order, Outcome, Worker
+from pipeline.data.shares.tasks import Order, Outcome, PartReader
 from pipeline.data.splits import files_of
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
@@ -83,11 +83,11 @@ def local_helpers(spec: Spec, folder: Path) -> Iterator[list[LocalHelper]]:
 def _serve(folder: Path) -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # an encoder from another package may print
-    worker = Worker(folder)
+    reader = PartReader(folder)
     for line in sys.stdin:
         result = folder / line.strip()
         with result.open("wb") as file:
-            outcome = worker.run(pickle.loads(result.with_suffix(".task").read_bytes()), file)
+            outcome = reader.run(pickle.loads(result.with_suffix(".task").read_bytes()), file)
         pickle.dump(outcome, replies)
         replies.flush()
 

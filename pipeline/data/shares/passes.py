@@ -17,10 +17,10 @@ from pipeline.compiler.spec import Spec
 from pipeline.data.encoders.statistics import Reservoir
 from pipeline.data.errors import RowLog
 from pipeline.data.files import open_table
-from pipeline.data.files.parts import Cursor, Part
+from pipeline.data.files.parts import Cursor, FilePart
 from pipeline.data.files.text import TextTable
 from pipeline.data.reader import Reader
-from pipeline.data.shares.tasks import Chunks, Convert, Order, Outcome, Results, Task, Worker
+from pipeline.data.shares.tasks import Chunks, Convert, Order, Outcome, PartReader, Results, Task
 from pipeline.data.splits import files_of, held_out_starts, split_training_files, valid_times
 
 PART_BYTES = 4 << 20  # the least size that a file is cut into
@@ -33,17 +33,17 @@ class Helper(Protocol):
     def start(self, order: Order) -> None: ...
 
     def finish(self) -> tuple[Outcome, IO[bytes]]:
-        """Wait for what its `Worker.run` returns and writes."""
+        """Wait for what its `PartReader.run` returns and writes."""
 
 
 @dataclass
 class Readers:
     """This process and its helpers. Part `i` goes to reader `i % count` in every pass, and reader 0 is this one."""
 
-    own: Worker
+    own: PartReader
     helpers: Sequence[Helper] = ()
     cuts_text: bool = True  # false keeps the row order of a run that began before text files had parts
-    _parts: dict[str, list[Part]] = field(default_factory=dict)  # with their cursors, if they had to be counted
+    _parts: dict[str, list[FilePart]] = field(default_factory=dict)  # with their cursors, if they had to be counted
     _starts: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @contextmanager
@@ -69,20 +69,22 @@ class Readers:
             self._parts[key], self._starts[key] = parts, starts
         return self._results(replace(task, starts=self._starts[key]), self._parts[key], log)
 
-    def _sampled_times(self, reader: Reader, parts: list[Part], rule: Split) -> Reservoir:
+    def _sampled_times(self, reader: Reader, parts: list[FilePart], rule: Split) -> Reservoir:
         task = Task(reader, partial(_times, rule), columns=[rule.time or ""], caches=bool(self.helpers))
         sample = Reservoir(1)
         for _, times in self._results(task, parts, RowLog(task.budget)):
             sample.add(times)
         return sample
 
-    def _counted(self, task: Task, parts: list[Part]) -> list[Part]:
+    def _counted(self, task: Task, parts: list[FilePart]) -> list[FilePart]:
         """The parts with their true cursors. Wrong rows are reported by the pass that follows."""
-        counted: list[Part] = []
+        counted: list[FilePart] = []
         deque(self._results(task, parts, RowLog(task.budget), counted), maxlen=0)
         return counted
 
-    def _results(self, task: Task, parts: list[Part], log: RowLog, counted: list[Part] | None = None) -> Results:
+    def _results(
+        self, task: Task, parts: list[FilePart], log: RowLog, counted: list[FilePart] | None = None
+    ) -> Results:
         """A helper starts before the earlier parts are done, so its cursor is a guess.
 
         If that turns out wrong, or the part fails, this process reads the part itself.
@@ -120,14 +122,14 @@ class Readers:
 _READERS: ContextVar[Readers | None] = ContextVar("readers", default=None)
 
 
-def parts_of(spec: Spec, paths: Sequence[Path], cuts_text: bool = True) -> list[Part]:
+def parts_of(spec: Spec, paths: Sequence[Path], cuts_text: bool = True) -> list[FilePart]:
     sizes = [path.stat().st_size for path in paths]
     part_bytes = max(PART_BYTES, sum(sizes) // MOST_PARTS)
     parts = []
     for path, size in zip(paths, sizes, strict=True):
         table = open_table(path, spec.data.reading, ()) if size >= 2 * part_bytes else None
         cuts = table.cuts(part_bytes) if table and (cuts_text or not isinstance(table, TextTable)) else []
-        parts += [Part(path, start or 0, stop) for start, stop in pairwise([None, *cuts, None])]
+        parts += [FilePart(path, start or 0, stop) for start, stop in pairwise([None, *cuts, None])]
     return parts
 
 
@@ -151,7 +153,7 @@ def converted_rows(spec: Spec, split: str, reader: Reader, convert: Convert, log
         return iter(())
     if can_share(spec, limit):
         rules = spec.data.held_out if split == "train" else {}
-        readers = _READERS.get() or Readers(Worker(Path()))
+        readers = _READERS.get() or Readers(PartReader(Path()))
         return readers.convert(spec, Task(reader, convert, split, rules, budget=log.budget), log)
     if split == "train":
         return convert(reader, split_training_files(spec, reader, log, limit), log)

@@ -13,7 +13,7 @@ from pipeline.data.batch import Batch
 from pipeline.data.chunk import Chunk
 from pipeline.data.encoders import Encoders
 from pipeline.data.errors import RowLog
-from pipeline.data.files.parts import Cursor, Part
+from pipeline.data.files.parts import Cursor, FilePart
 from pipeline.data.folds import RandomSplit
 from pipeline.data.reader import Reader
 from pipeline.data.shares.pages import PageCache
@@ -41,7 +41,7 @@ class Task:
     budget: float | None = float("inf")  # of bad rows
     caches: bool = False  # whether to keep on disk what an object store sends
 
-    def run(self, part: Part, log: RowLog) -> Results:
+    def run(self, part: FilePart, log: RowLog) -> Results:
         columns = [*self.columns, *(name for rule in self.rules.values() for name in rule.columns)]
         random = {name: RandomSplit(name, rule, part.cursor.positions.get(name)) for name, rule in self.rules.items()}
         part.cursor.positions = {name: each.seen for name, each in random.items()}
@@ -64,7 +64,7 @@ class Task:
 class Order:
     """A part for a helper to read."""
 
-    part: Part
+    part: FilePart
     task: bytes | None  # only with the helper's first part of a pass, since vocabularies can be large
 
 
@@ -76,7 +76,7 @@ class RemoteBlocks:
     blocks: np.ndarray  # as `Spool.index`
 
 
-class Worker:
+class PartReader:
     """Reads one process's parts. With a `spool`, it keeps their encoded training rows."""
 
     _task: Task
@@ -86,7 +86,7 @@ class Worker:
         self.spool: Spool | None = None
         self._caches: dict[str, PageCache] = {}
 
-    def results(self, task: Task, part: Part, log: RowLog) -> Results:
+    def results(self, task: Task, part: FilePart, log: RowLog) -> Results:
         if isinstance(path := part.path, ObjectPath):
             if task.caches and str(path) not in self._caches:
                 self._caches[str(path)] = PageCache(path.open_native(), self.folder / f"object-{len(self._caches)}")
