@@ -82,6 +82,8 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
         for name, has_no_rows in untrained.items():
             if absent := [quoted(encoders[name].names[id]) for id in np.flatnonzero(has_no_rows)]:
                 log.warn(f"no training row has the class {listing(absent)} of `{name}`, so the model cannot learn it")
+        for message in encoders.spelling_warnings():
+            log.warn(message, "If they are one, spell them alike.")
         for spool in spools.values():
             spool.finish()
         if not spools["train"].block_count and not remote:

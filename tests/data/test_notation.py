@@ -207,7 +207,7 @@ def test_a_point_in_a_spreadsheets_text_is_not_taken_for_a_decimal_point(load, t
 @pytest.mark.parametrize("other", ["Mom's Pie-crust", "mom\u2019s pie\u2013crust", "mom's\xa0pie-crust"])
 def test_two_spellings_of_a_category_are_told(load, write, read, other):
     write("a.csv", as_csv(["mom's pie-crust", "mom's pie-crust", other, "jam"], ","))
-    [warning] = load("x: {type: ids, vocabulary: auto}", "train: a.csv").encoders.spelling_warnings()
+    [warning] = (each.message for each in load("x: {type: ids, vocabulary: auto}", "train: a.csv").splits.warnings)
     assert warning.startswith("`mom's pie-crust` and `") and warning.endswith("in `x` are taken as two categories")
     assert not list(load("x: {type: ids, vocabulary: [a, A]}", "train: a.csv").encoders.spelling_warnings())
     assert "it was trained on `mom's pie-crust`" in read("ids, vocabulary: auto", ["mom's pie-crust"], [other])[1]
