@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from benchmarks.timing import figure, print_table
+from benchmarks.timing import print_table, spread
 
 SHARD_ROWS = 50_000
 ENDING = """
@@ -86,27 +86,28 @@ def _run(folder: Path) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def _row(name: str, shards: int) -> list[str]:
+def _row(name: str, shards: int, runs: int) -> list[str]:
     write, spec = WORKLOADS[name]
-    found = []
+    seconds, megabytes = [], []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "spec.yaml").write_text(spec + ENDING)
         for new in (range(shards), range(shards, 10 * shards)):
             for shard in new:
                 write(Path(folder), shard, np.random.default_rng(shard))
-            found.append(_run(Path(folder)))
-    return [
-        name,
-        *(figure(each) for small, large in zip(*found, strict=True) for each in (small, large, large / small)),
-    ]
+            times, peaks = zip(*(_run(Path(folder)) for _ in range(runs)), strict=True)
+            seconds.append(spread(times))
+            megabytes.append(spread(peaks))
+    return [name, *seconds, *megabytes]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.data", description=__doc__)
-    parser.add_argument("--shards", type=int, default=4, help=f"files of {SHARD_ROWS:,} rows in the smaller run")
-    shards = parser.parse_args().shards
-    print(f"{shards * SHARD_ROWS:,} rows, and ten times as many\n")
-    print_table(["", "s", "s at 10x", "ratio", "MB", "MB at 10x", "ratio"], (_row(name, shards) for name in WORKLOADS))
+    parser.add_argument("--shards", type=int, default=2, help=f"files of {SHARD_ROWS:,} rows in the smaller run")
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    print(f"{options.shards * SHARD_ROWS:,} rows, and ten times as many. Median (range) of {options.runs} runs.\n")
+    rows = (_row(name, options.shards, options.runs) for name in WORKLOADS)
+    print_table(["data", "s", "s at 10x", "peak MB", "peak MB at 10x"], rows)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """Time to read click logs as `pipeline run` does: one pass to fit the encoders, and one to encode the rows."""
 
 import argparse
+import gzip
 import shutil
-import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.data import CLICKS, ENDING, SHARD_ROWS, _clicks
-from benchmarks.timing import figure, print_table
+from benchmarks.timing import print_table, spread
 from pipeline.compiler.spec import Spec, parse_spec
 from pipeline.data import fit_encoders
 from pipeline.store.model import fitted_graph
@@ -29,24 +29,27 @@ def _seconds(spec: Spec, cores: int) -> float:
     return time.perf_counter() - start
 
 
+def _row(folder: str, pattern: str, runs: int) -> list[str]:
+    spec = parse_spec(CLICKS.replace("*.tsv.gz", pattern) + ENDING, folder=folder)
+    cores = pa.cpu_count()
+    times = [(_seconds(spec, 1), _seconds(spec, cores)) for _ in range(runs)]
+    return [pattern, *map(spread, zip(*times, strict=True))]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.reader", description=__doc__)
     parser.add_argument("--shards", type=int, default=20, help=f"copies of a file of {SHARD_ROWS:,} rows")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=3)
     options = parser.parse_args()
-    times: dict[int, list[float]] = {1: [], pa.cpu_count(): []}
+    print(f"{options.shards * SHARD_ROWS:,} rows. Median (range) of {options.runs} runs.\n")
     with tempfile.TemporaryDirectory() as folder:
+        first = Path(folder, "0.tsv.gz")
         _clicks(Path(folder), 0, np.random.default_rng(0))
         for shard in range(1, options.shards):
-            shutil.copy(Path(folder, "0.tsv.gz"), Path(folder, f"{shard}.tsv.gz"))
-        for _ in range(options.repeats):
-            for cores, found in times.items():
-                found.append(_seconds(parse_spec(CLICKS + ENDING, folder=folder), cores))
-    print(f"{options.shards * SHARD_ROWS:,} rows\n")
-    rows = [
-        [str(cores), *(figure(of(found)) for of in (statistics.median, min, max))] for cores, found in times.items()
-    ]
-    print_table(["cores", "median s", "least", "most"], rows)
+            shutil.copy(first, Path(folder, f"{shard}.tsv.gz"))
+        Path(folder, "all.tsv").write_bytes(gzip.decompress(first.read_bytes()) * options.shards)
+        rows = (_row(folder, pattern, options.runs) for pattern in ("*.tsv.gz", "all.tsv"))
+        print_table(["files", "1 core, s", f"{pa.cpu_count()} cores, s"], rows)
 
 
 if __name__ == "__main__":

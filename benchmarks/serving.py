@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import itertools
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 
+from benchmarks.timing import print_table, spread
 from pipeline.exporting.interface import Interface
 from pipeline.runtime.answers import to_json, to_rows
 from pipeline.runtime.packed import Arrays, sample_count, split
@@ -130,12 +132,13 @@ async def load(port: int, cases: list[Case], connections: int, seconds: float, t
     await asyncio.gather(*(connection.closed for _, connection in opened))
 
 
-async def metrics(port: int) -> dict[str, float]:
+async def resident_megabytes(port: int) -> float:
+    """NaN where the server does not report its memory, as outside Linux."""
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     writer.write(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
-    text = (await reader.read()).decode()
+    found = re.search(rb"^process_resident_memory_bytes (\S+)$", await reader.read(), re.MULTILINE)
     writer.close()
-    return {name: float(value) for name, value in re.findall(r"^(\w+) (\S+)$", text, re.MULTILINE)}
+    return float(found[1]) / 1e6 if found else np.nan
 
 
 @contextmanager
@@ -148,44 +151,49 @@ def server(model: Path, *options: str) -> Iterator[int]:
             process.terminate()
 
 
-async def measure(label: str, port: int, cases: list[Case], connections: int, seconds: float) -> tuple[float, int]:
-    """Prints a row of the table. Gives the requests a second, and the count of errors and wrong answers."""
+@dataclass(frozen=True)
+class Result:
+    rate: float  # requests a second
+    p50: float  # ms
+    p99: float
+    faults: int  # errors and wrong answers
+    growth: float  # MB by which the server's memory grew in the second half
+
+
+async def measure(port: int, cases: list[Case], connections: int, seconds: float) -> Result:
     await load(port, cases, connections, WARM_UP, Tally())
-    tally, readings, start = Tally(), [await metrics(port)], time.perf_counter()
+    tally, start = Tally(), time.perf_counter()
     running = asyncio.create_task(load(port, cases, connections, seconds, tally))
     await asyncio.sleep(seconds / 2)
-    readings.append(await metrics(port))
+    halfway = await resident_megabytes(port)
     await running
     rate = len(tally.seconds) / (time.perf_counter() - start)
-    readings.append(await metrics(port))
     wrong = sum(
         count
         for (index, body), count in tally.answers.items()
         if not agree(np.fromiter(floats(orjson.loads(body)), float), cases[index].answer, TOLERANCE)
     )
     p50, p99 = np.percentile(tally.seconds, [50, 99]) * 1000
-    rows = readings[-1]["pipeline_batch_rows_sum"] / readings[-1]["pipeline_batch_rows_count"]
-    memory = ", ".join(f"{each.get('process_resident_memory_bytes', np.nan) / 1e6:.0f}" for each in readings)
-    first, _, last = (each.get("process_cpu_seconds_total", np.nan) for each in readings)
-    figures = f"{rate:,.0f} | {p50:.1f} | {p99:.1f} | {(last - first) / len(tally.seconds) * 1e6:.0f} | {rows:.1f}"
-    print(f"| {label} | {figures} | {tally.errors} | {wrong} | {memory} |", flush=True)
-    return rate, tally.errors + wrong
+    return Result(rate, p50, p99, tally.errors + wrong, await resident_megabytes(port) - halfway)
 
 
 def compare(model: Path, data: Path, options: argparse.Namespace) -> int:
-    print("| merging | requests/s | p50 ms | p99 ms | CPU µs | batch | errors | wrong | MB at start, half, end |")
-    print("|---" * 9 + "|")
-    faults, summaries = 0, []
+    """Prints a table, and gives the count of errors and wrong answers."""
+    rows, results = [], []
     for endpoint in options.endpoints:
-        cases, rates = cases_for(model, data, endpoint), {}
-        for merging, flags in {"on": [], "off": ["--max-batch", "1"]}.items():
+        cases, merged, single = cases_for(model, data, endpoint), list[Result](), list[Result]()
+        for _, (found, flags) in itertools.product(range(options.runs), [(merged, []), (single, ["--max-batch", "1"])]):
             with server(model, *flags) as port:
-                run = measure(f"{endpoint}, {merging}", port, cases, options.connections, options.seconds)
-                rates[merging], found = asyncio.run(run)
-            faults += found
-        summaries.append(f"{endpoint}: merging gives {rates['on'] / rates['off']:.1f}x, over {len(cases)} rows.")
-    print("", *summaries, sep="\n")
-    return int(faults > 0)
+                found.append(asyncio.run(measure(port, cases, options.connections, options.seconds)))
+        rates, single_rates = [each.rate for each in merged], [each.rate for each in single]
+        latencies = spread([each.p50 for each in merged]), spread([each.p99 for each in merged])
+        gain = statistics.median(rates) / statistics.median(single_rates)
+        rows.append([endpoint, spread(rates), *latencies, spread(single_rates), f"{gain:.1f}x"])
+        results += merged + single
+    print_table(["endpoint", "requests/s", "p50 ms", "p99 ms", "requests/s without merging", "gain"], rows)
+    faults = sum(each.faults for each in results)
+    print(f"{faults} errors and wrong answers. Memory grew by at most {max(each.growth for each in results):.1f} MB.")
+    return faults
 
 
 def main() -> int:
@@ -193,7 +201,8 @@ def main() -> int:
     parser.add_argument("model", nargs="?", type=Path, help="by default, the two LSTM examples are trained and served")
     parser.add_argument("--data", type=Path, help="the rows to send")
     parser.add_argument("--connections", type=int, default=64)
-    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--endpoints", nargs="+", choices=["predict", "infer"], default=["predict", "infer"])
     options = parser.parse_args()
     if options.model:
@@ -205,9 +214,9 @@ def main() -> int:
             run = [sys.executable, "-m", "pipeline", "run", spec, "--out", folder, "--set", "train.epochs=1"]
             subprocess.run(run, check=True, stdout=subprocess.DEVNULL)
             print(f"\n{name}\n")
-            faults |= compare(Path(folder, "model.onnx"), SPECS / EXAMPLES[name], options)
+            faults += compare(Path(folder, "model.onnx"), SPECS / EXAMPLES[name], options)
     return faults
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main() > 0)
