@@ -35,7 +35,7 @@ WEIGHTED = {"sample_weight": WEIGHT[:, 0]}
         ("pr_auc, input: one, label: flag, positive: 0", metrics.average_precision_score(1 - FLAG, -ONE, **WEIGHTED)),
         ("pr_auc, input: p, label: y, positive: high", metrics.average_precision_score(Y == 2, P[:, 2], **WEIGHTED)),
         ("brier, input: one, label: flag", metrics.brier_score_loss(FLAG, ONE, **WEIGHTED)),
-        ("brier, input: p, label: y", metrics.brier_score_loss(Y, P, **WEIGHTED)),
+        ("brier, input: p, label: y", 3 * metrics.mean_squared_error(np.eye(3)[Y], P, **WEIGHTED)),
     ],
 )
 def test_metrics_agree_with_scikit_learn(layer, expected):
