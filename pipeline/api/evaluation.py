@@ -60,7 +60,7 @@ def evaluate(
         rows = ensemble.with_folds(_training_rows(model, model.fingerprint, graph))
         scored, split, read_limit = ensemble.out_of_fold_graph(), "train", None
     else:
-        if (rule := spec.data.held_out.get("test")) and rule.time and rule.fraction:
+        if (rule := spec.data.held_out.get("test")) and (rule.last or (rule.time and rule.fraction)):
             read_limit = None  # the latest of the first rows are training rows
         rows = _test_rows(model, graph, read_limit)
     print_to_stderr(*rows.warnings, *drift_warnings(rows.drift))

@@ -57,3 +57,10 @@ def test_a_split_by_group_survives_a_new_order(run, cli):
 def test_a_limit_does_not_move_a_split_by_time(run, cli):
     run("out", "data.test={fraction: 0.25, time: day}")
     assert json.loads(cli("evaluate", "out", "--limit", 20, "--json").out) == metrics_of("out")["test"]
+
+
+def test_a_limit_does_not_move_a_split_of_the_last_events(run, cli):
+    log = ["data.series={time: day, group: shop}", "inputs.past={type: dense, from: [amount], history: 2}"]
+    layers = ["layers.mean={op: pool, input: past, how: mean}", "layers.guess.input=[x, mean]"]
+    run("out", "data.test={last: 1}", *log, *layers)
+    assert json.loads(cli("evaluate", "out", "--limit", 20, "--json").out) == metrics_of("out")["test"]
