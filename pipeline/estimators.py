@@ -100,7 +100,10 @@ class _NetworkEstimator(BaseEstimator):
         if all(guess.role == "unused" for guess in found.guesses):
             reasons = "; ".join(f"`{each.column}`: {each.reason}" for each in found.guesses)
             raise PipelineError(f"there is no column to predict from ({reasons})")
-        table = SurveyedTable(replace(found, target=target), "table.parquet", {"test": 0})
+        missing = found.missing
+        if isinstance(missing, list) and set(missing).intersection(target.classes or ()):
+            missing = dict.fromkeys(features.names, missing)  # a list would make that class a missing label
+        table = SurveyedTable(replace(found, target=target, missing=missing), "table.parquet", {"test": 0})
         return "\n".join(lines_for_preset(table, self.preset)[0]) + "\n"
 
     def _frame(self, X: Any, reset: bool) -> Frame:

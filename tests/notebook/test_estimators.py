@@ -33,3 +33,9 @@ def test_a_regressor_takes_a_few_whole_numbers_as_numbers():
 @parametrize_with_checks([NetworkClassifier(**SHORT), NetworkRegressor(**SHORT)])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+def test_a_class_may_be_spelled_as_a_feature_spells_its_gaps():
+    table = ROOMS[["price"]].assign(floor=ROOMS["floor"].astype(str).replace("1", "unknown"))
+    labels = np.where(ROOMS["price"] > 150, "unknown", "known")
+    assert NetworkClassifier(**SHORT).fit(table, labels).score(table, labels) > 0.9
