@@ -11,6 +11,8 @@ import pyarrow as pa
 from pipeline.backends.torch.module import Network
 from pipeline.data import Batch, Dataset, Rows
 from pipeline.data.batch import concatenate
+from pipeline.data.cells.scalars import MISSING as NOT_NUMBERS
+from pipeline.data.encoders.vocabulary import usual_spelling
 from pipeline.data.scored_rows import rows_of_split
 from pipeline.data.splits import SPLITS
 from pipeline.store.assessment import Assessment
@@ -96,9 +98,9 @@ def _segment_numbers(cells: pa.Array) -> tuple[list[str], np.ndarray]:
     encoded = cells.dictionary_encode()
     values, indices = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
     order = np.argsort(-np.bincount(indices), kind="stable")
-    labels = [value or MISSING for value in values]
+    labels = [usual_spelling(value) or MISSING for value in values]
     with suppress(ValueError):
-        numbers = np.array([float(value or "nan") for value in values])
+        numbers = np.array([np.nan if value.lower() in NOT_NUMBERS else float(value) for value in values])
         order = np.argsort(numbers)
         if len(values) > MOST_SEGMENTS:
             labels = _ranges(numbers, numbers[indices])
