@@ -75,7 +75,8 @@ def evaluate(
         assessor = Assessor(model, network, rows, reread, score(network, rows, spec.train, most_rows=limit))
         if importance and not assessor.columns:
             print_to_stderr(Diagnostic("the model has no column that can be shuffled alone", severity="warning"))
-        found = assessor.assess(name_list(segments), IMPORTANCE_ROWS if importance else 0, IMPORTANCE_REPEATS)
+        changes = assessor.importance(IMPORTANCE_ROWS, assessor.scores.rows, IMPORTANCE_REPEATS) if importance else {}
+        found = assessor.assess(name_list(segments), changes)
     return replace(found, drift=rows.drift)
 
 

@@ -20,7 +20,7 @@ from pipeline.store.model import Model
 from pipeline.store.scores import Scores
 from pipeline.training.baseline import Baseline
 from pipeline.training.evaluation import BATCH_SIZE, evaluation_graph, first_rows, score
-from pipeline.training.importance import feature_columns, permutation_importance
+from pipeline.training.importance import Importance, feature_columns, permutation_importance, raw_batch
 from pipeline.training.job import JobResult
 
 MOST_REPORTED_COLUMNS = 100
@@ -46,14 +46,18 @@ class Assessor:
     def columns(self) -> dict[str, list[str]]:
         return feature_columns(self.model.graph, self.model.encoders, evaluation_graph(self.model.graph))
 
-    def assess(self, segments: Sequence[str] = (), importance_rows: int = 0, repeats: int = 1) -> Assessment:
-        importance = {}
-        if importance_rows and self.columns:
-            batch = concatenate(list(first_rows(self._batches(), importance_rows)))
-            raw, encoders = self.reread(()), self.model.encoders
-            importance = permutation_importance(batch, raw, self.columns, encoders, self._score, repeats)
+    def assess(self, segments: Sequence[str] = (), importance: Importance | None = None) -> Assessment:
         found = self._with_baseline(self.scores, self._batches)
-        return replace(found, segments=self._segments(list(dict.fromkeys(segments))), importance=importance)
+        return replace(found, segments=self._segments(list(dict.fromkeys(segments))), importance=importance or {})
+
+    def importance(self, rows: int, among: int, repeats: int = 1) -> Importance:
+        """Measured on a random sample of the first `among` rows. A sorted column may not vary in the first few."""
+        if not self.columns:
+            return {}
+        is_sampled = np.random.default_rng(0).permutation(among) < rows
+        batch = concatenate(list(_rows_where(is_sampled, self._batches())))
+        raw = concatenate(list(_rows_where(is_sampled, map(raw_batch, self.reread(())))))
+        return permutation_importance(batch, raw, self.columns, self.model.encoders, self._score, repeats)
 
     @cached_property
     def _baseline(self) -> Baseline:
@@ -84,13 +88,18 @@ class Assessor:
 
     def _segment(self, is_in: np.ndarray) -> Assessment:
         def batches() -> Iterator[Batch]:
-            start = 0
-            for batch in self._batches():
-                if len(rows := np.flatnonzero(is_in[start : start + batch.samples])):
-                    yield batch.take(rows)
-                start += batch.samples
+            return _rows_where(is_in, self._batches())
 
         return self._with_baseline(self._score(batches()), batches)
+
+
+def _rows_where(holds: np.ndarray, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The samples at which a mask holds. No batch past its end is read."""
+    for batch in batches:
+        if len(rows := np.flatnonzero(holds[: batch.samples])):
+            yield batch.take(rows)
+        if not len(holds := holds[batch.samples :]):
+            return
 
 
 def _segment_numbers(cells: pa.Array) -> tuple[list[str], np.ndarray]:
@@ -146,13 +155,15 @@ def assess_run(result: JobResult, limit: int | None, can_reread: bool) -> tuple[
     if not can_reread:
         return assessor.assess(), "The data changed during training, so segments and importance are left out."
     columns = len(assessor.columns) if options.importance else 0
-    rows, note = 0, ""
+    importance, note = None, ""
     cheap_rows = _quickly_reread_rows(result, split)
     if columns > MOST_REPORTED_COLUMNS or (columns > 1 and cheap_rows < FEWEST_REPORTED_ROWS):
         note = "The importance of the columns would take long. `pipeline evaluate --importance` measures it."
     elif columns > 1:
         budget = np.clip(result.trainer.done.samples / 10 / columns, FEWEST_REPORTED_ROWS, MOST_REPORTED_ROWS)
-        rows = min(scores.rows, cheap_rows, int(budget))
-        extent = f"the first {rows:,} {split.replace('_', ' ')} rows"
+        among = min(scores.rows, cheap_rows)
+        rows = min(among, int(budget))
+        importance = assessor.importance(rows, among)
+        extent = f"{rows:,} of the {'first ' * (among < scores.rows)}{among:,} {split.replace('_', ' ')} rows"
         note = f"How each figure changes when one column is shuffled, on {extent}."
-    return assessor.assess(options.segments or (), rows), note
+    return assessor.assess(options.segments or (), importance), note

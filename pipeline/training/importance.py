@@ -1,19 +1,19 @@
 """Permutation importance: how the scores change when one column's values are shuffled among the rows."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from pipeline.data import Batch, Column, Encoders, Rows
-from pipeline.data.batch import concatenate, layout_of
+from pipeline.data.batch import layout_of
 from pipeline.data.encoders.ops import NUMPY
 from pipeline.ir.graph import Graph
 from pipeline.ir.values import Value, from_ports, to_ports
 from pipeline.store.scores import Scores
 
-_PORT = "column"
+Importance = dict[str, dict[str, float]]  # by column: the change of each figure
 
 
 def feature_columns(graph: Graph, encoders: Encoders, scored: Graph) -> dict[str, list[str]]:
@@ -32,35 +32,42 @@ def feature_columns(graph: Graph, encoders: Encoders, scored: Graph) -> dict[str
     return dict(sorted(found.items()))
 
 
+def raw_batch(rows: Rows) -> Batch:
+    """The raw columns as a batch, whose ports are named after each column's `repr`."""
+    arrays = {}
+    for column, value in rows.columns.items():
+        arrays |= to_ports(repr(column), replace(value, type=column.type))
+    return Batch(arrays, rows.batch.samples, layout_of({repr(column): column.type for column in rows.columns}))
+
+
 def permutation_importance(
     batch: Batch,
-    raw: Iterable[Rows],
+    raw: Batch,
     columns: dict[str, list[str]],
     encoders: Encoders,
     score: Callable[[list[Batch]], Scores],
     repeats: int,
-) -> dict[str, dict[str, float]]:
-    """For each column, each figure's mean change; the largest in the first figure comes first.
-
-    `raw` begins with the rows of `batch`.
-    """
-    packed, random = _packed_columns(raw, batch.samples), np.random.default_rng(0)
+) -> Importance:
+    """The mean changes; the column with the largest in the first figure comes first. `raw` has the rows of `batch`."""
+    random = np.random.default_rng(0)
     intact, changes = score([batch]).figures, {}
     for source, inputs in columns.items():
         shuffled = []
         for _ in range(repeats):
             order, arrays = random.permutation(batch.samples), dict(batch.arrays)
             for encoder in (encoders[name] for name in inputs):
-                orders = {column: order for column in encoder.columns if column.source == source}
-                values = [_value(column, packed[column], orders.get(column)) for column in encoder.columns]
+                values = [_value(raw, each, order if each.source == source else None) for each in encoder.columns]
                 arrays |= to_ports(encoder.name, encoder.input_value(NUMPY, values))
             shuffled.append(score([replace(batch, arrays=arrays)]).figures)
         changes[source] = {name: sum(each[name] for each in shuffled) / repeats - intact[name] for name in intact}
     return dict(sorted(changes.items(), key=lambda item: -_sort_key(item[1])))
 
 
-def _value(column: Column, packed: Batch, order: np.ndarray | None) -> Value:
-    return from_ports(_PORT, column.type, (packed if order is None else packed.take(order)).arrays)
+def _value(raw: Batch, column: Column, order: np.ndarray | None) -> Value:
+    """One column of a `raw_batch`, with its rows in this order."""
+    if order is not None:
+        raw = replace(raw, layout=layout_of({repr(column): column.type})).take(order)
+    return from_ports(repr(column), column.type, raw.arrays)
 
 
 def _sort_key(changes: dict[str, float]) -> float:
@@ -68,18 +75,3 @@ def _sort_key(changes: dict[str, float]) -> float:
     if math.isnan(change):
         return -math.inf
     return change if name == "loss" else abs(change)
-
-
-def _packed_columns(raw: Iterable[Rows], count: int) -> dict[Column, Batch]:
-    """The first `count` rows of each raw column, as a batch that can be reordered."""
-    parts: dict[Column, list[Batch]] = {}
-    for rows in raw:
-        for column, value in rows.columns.items():
-            parts.setdefault(column, []).append(_as_batch(column, value, rows.batch.samples).slice(0, count))
-        if (count := count - rows.batch.samples) <= 0:
-            break
-    return {column: concatenate(each) for column, each in parts.items()}
-
-
-def _as_batch(column: Column, value: Value, samples: int) -> Batch:
-    return Batch(to_ports(_PORT, replace(value, type=column.type)), samples, layout_of({_PORT: column.type}))

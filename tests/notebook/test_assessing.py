@@ -149,3 +149,19 @@ def test_mistakes_are_refused_before_training(tmp_path, overrides, message):
     with pytest.raises(pipeline.PipelineError, match=message):
         pipeline.train(pipeline.parse(SPEC), tmp_path / "run", data=NEW, overrides=CALIBRATED | overrides)
     assert not (tmp_path / "run").exists()
+
+
+def test_importance_does_not_depend_on_the_order_of_the_rows(run, scores, monkeypatch):
+    monkeypatch.setattr("pipeline.api.evaluation.IMPORTANCE_ROWS", 400)  # fewer than the first city has
+    found = pipeline.evaluate(run.folder, NEW.sort_values("city"), importance=True).importance
+    for column in ("price", "city"):
+        assert found[column]["loss"] == pytest.approx(scores.importance[column]["loss"], 0.4)
+
+
+def test_segments_do_not_depend_on_how_a_file_spells_its_cells(run):
+    clean = NEW.assign(guest=NEW["guest"].where(NEW["floor"] > 1), wing=NEW["floor"])
+    wings = [f"{wing}.0" if row % 2 else f"{wing}" for row, wing in clean["wing"].items()]
+    spelled = clean.assign(guest=clean["guest"].astype(object).fillna("NA"), wing=wings)
+    found, expected = (pipeline.evaluate(run.folder, each, segments=["guest", "wing"]) for each in (spelled, clean))
+    assert found.segments == expected.segments
+    assert list(map(len, found.segments.values())) == [6, 4]
