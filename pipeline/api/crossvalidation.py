@@ -25,7 +25,7 @@ from pipeline.store.files import staged
 from pipeline.store.folder import default_folder
 from pipeline.store.model import Model, source_files
 from pipeline.store.scores import Scores, aligned, figure_text
-from pipeline.syntax.diagnostics import Diagnostic, PipelineError
+from pipeline.syntax.diagnostics import Diagnostic, PipelineError, print_to_stderr
 from pipeline.syntax.overrides import Overrides
 
 ANSWERS, FOLD = "out_of_fold.parquet", "(fold)"
@@ -98,9 +98,15 @@ def crossvalidate(
 def _fold_rule(spec: Spec, stratify: Any, group: Any) -> dict[str, Any]:
     """The `stratify` and `group` of the folds: as given, or else those of the spec's own splits."""
     rules = spec.data.held_out.values()
+    own_group = next((each.group for each in rules if each.group), None)
     if not (stratify or group):
-        group = next((each.group for each in rules if each.group), None)
+        group = own_group
         stratify = None if group else next((each.stratify for each in rules if each.stratify), None)
+    elif own_group and not group:
+        message = f"the spec splits by `{', '.join(own_group)}`, but stratified folds have such groups on both sides"
+        print_to_stderr(
+            Diagnostic(message, fix="For scores on new groups, leave out `--stratify`.", severity="warning")
+        )
     if not group and any(each.is_by_time for each in rules):
         message = "the spec splits its rows by time, and random folds would train on the future of what they score"
         raise PipelineError(Diagnostic(message, spec.locate("data"), fix="To keep periods whole, give `--group`."))

@@ -140,3 +140,10 @@ def test_a_kept_column_that_an_output_would_replace_is_refused_before_any_fold_t
     with pytest.raises(pipeline.PipelineError, match="cannot keep the column `chance`"):
         pipeline.crossvalidate(pipeline.parse(SPEC), tmp_path / "folds", data=table, folds=2, keep=["chance"])
     assert not (tmp_path / "folds").exists()
+
+
+def test_folds_that_ignore_the_groups_of_the_spec_are_warned_of(tmp_path, capsys):
+    spec = pipeline.parse(SPEC, overrides={"data.test": {"fraction": 0.2, "group": "guest"}})
+    with pytest.raises(pipeline.PipelineError, match="no column `guests`"):  # so that no fold trains
+        pipeline.crossvalidate(spec, tmp_path, data=rooms(100), stratify="booked", keep="guests")
+    assert "the spec splits by `guest`, but stratified folds" in capsys.readouterr().err
