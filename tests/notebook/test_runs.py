@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -83,6 +84,8 @@ def test_compare(run, tuned, cli):
     assert first["data"]["train"] != second["data"]["train"]
     assert "not of the same rows" in cli("compare", run.folder, tuned[0].folder).out
     assert "not of the same rows" not in cli("compare", run.folder, run.folder).out
+    same = pipeline.compare(run.folder, run.folder)
+    assert not replace(same, scores=same.scores | {"test rows": [400, 360]}).has_same_data
 
 
 def held_out(folder, table, **rules):
