@@ -69,6 +69,7 @@ class ForecastSampler:
         self.series: Series = reader.reading.series
         self.group = self.series.group or []
         self.reader, self.target, self.horizons, self.log = reader, target, horizons, log
+        self._required = [unescape_dots(name) for name in reader.reading.drop_missing or ()]
         offsets = [each for column in reader.columns for each in _offsets(column)]
         self.back = -min(0, *offsets)  # the most steps before an origin that are read
         self.reach = max(*horizons, *offsets)  # and the most after it
@@ -84,6 +85,7 @@ class ForecastSampler:
         """Read whole series. The rows of `future` replace those that follow each series' last known target."""
         subjects = {source_column(column): subject for column, subject in self.reader.columns.items()}
         subjects.setdefault(Column(self.target, "number"), f"the target `{self.target}`")
+        subjects |= self._other_required_columns(source[0], [column.name for column in subjects])
         later = self._future_rows(future) if future else None
         for chunk in _sorted_series(self._prepared(source, subjects, self.series)):
             if len(chunk := self._usable_rows(chunk)):
@@ -126,6 +128,12 @@ class ForecastSampler:
         cells |= {KEPT + name: each for name, each in kept.items()}
         return replace(chunk, cells=cells, places=chunk.places[origins])
 
+    def _other_required_columns(self, source: DataSource, read: Sequence[str]) -> dict[Column, str]:
+        """The columns of `data.drop_missing` that the file has, and that the model does not read."""
+        unread = [name for name in self._required if name not in read]
+        present = filter(open_table(source, self.reader.reading, [*read, *unread]).has, unread) if unread else ()
+        return {Column(name, "category"): f"the column `{name}`" for name in present}
+
     def _prepared(self, source: Sources, subjects: Mapping[Column, str], series: Series) -> Iterator[Chunk]:
         """Checked rows in plain notation. Any cell may be missing, until a window needs it."""
         names = [column.name for column in subjects]
@@ -149,7 +157,7 @@ class ForecastSampler:
     def _usable_rows(self, chunk: Chunk) -> Chunk:
         """Leave out the past rows that `data.drop_missing` names, as training does, and series without a target."""
         is_whole = np.ones(len(chunk), bool)
-        for name in map(unescape_dots, self.reader.reading.drop_missing or ()):
+        for name in self._required:
             if MISSING + name in chunk.cells:
                 is_whole &= ~missing_cells(chunk, name)
         first = run_starts(series_starts(chunk))
