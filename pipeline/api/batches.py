@@ -44,6 +44,9 @@ class BatchPredictor:
     def _answers(self, rows: pa.Table) -> pa.Table:
         predictor = _loaded(self._id, self.model, self.device, self.threads)
         if len(rows):
+            if made := [name for name in predictor.series_columns if name not in rows.column_names]:
+                message = f"`{made[0]}` is made from the rows of one batch alone, so each batch must hold whole series"
+                warnings.warn(message, DataWarning, stacklevel=3)
             return predictor.predict(rows).to_arrow()
         with warnings.catch_warnings(action="ignore", category=DataWarning):  # an empty part is nothing unusual
             return predictor.predict(rows).to_arrow()

@@ -41,6 +41,12 @@ class Predictor:
         """The columns that it reads."""
         return list(self._reader.keys)
 
+    @property
+    def series_columns(self) -> list[str]:
+        """The windows and histories among `columns`. Rows that lack one get it from the other rows of the call."""
+        encoders = self._session.encoders.inputs.values()
+        return [column.name for encoder in encoders for column in encoder.columns if column.steps]
+
     def classes(self, output: str) -> tuple[str, ...]:
         """An output's class names, by id."""
         return {field.name: field.classes for field in self._engine.outputs}[output]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import warnings
 from pathlib import Path
 
 import pyarrow.csv
@@ -163,3 +164,21 @@ def test_the_server_takes_raw_rows(tmp_path):
             response = client.post("/forecast", json=request)
             assert response.status_code == status and said in response.json()["error"], response.text
         assert "/forecast" in client.get("/openapi.json").json()["paths"]
+
+
+def test_rows_are_dropped_as_in_training_by_a_column_that_no_input_reads(cli):
+    spec = NAIVE.replace("how: last", "how: mean") + "  drop_missing: checked\n"
+    write(spec, "t,y,checked\n1,10,yes\n2,900,\n3,30,yes\n")
+    assert [row["forecast"] for row in pipeline.forecast("spec.yaml", "history.csv")] == [20, 20]
+    without_column = [{"t": 1, "y": 10}, {"t": 2, "y": 50}]
+    assert [row["forecast"] for row in pipeline.forecast("spec.yaml", without_column)] == [30, 30]
+
+
+def test_a_batch_predictor_warns_that_its_windows_end_with_the_batch(cli):
+    write(NAIVE, "t,y\n1,10\n2,20\n")
+    predictor = pipeline.BatchPredictor("spec.yaml")
+    with pytest.warns(pipeline.DataWarning) as caught:
+        predictor(pyarrow.csv.read_csv("history.csv"))
+    assert any("`y.last_2` is made from the rows of one batch" in str(each.message) for each in caught)
+    with warnings.catch_warnings(action="error"):
+        assert predictor(pyarrow.table({"y.last_2": [[10, 20]]}))["forecast"].to_pylist() == [[20, 20]]
