@@ -1,13 +1,12 @@
 """The example specs that come with the package, and copying one."""
 
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from pipeline.api.starter.writing import refuse_existing
 from pipeline.compiler.spec import load_spec
 from pipeline.store.files import files_matching, staged
+from pipeline.store.portable import named_paths
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError, suggest
 
 _PACKAGE = Path(__file__).parents[2]
@@ -24,8 +23,7 @@ def copy_example(name: str, folder: str | Path = ".", force: bool = False) -> Pa
     if not (spec := examples().get(name.removesuffix(".yaml"))):
         raise PipelineError(Diagnostic(f"there is no example `{name}`", fix=suggest(name, examples(), most=100)))
     root = spec.parent
-    patterns = [text for text in _texts(load_spec(spec).resolved()) if text.startswith("data/")]
-    named = [path for pattern in patterns for path in root.glob(pattern)]
+    named = [path for each in named_paths(load_spec(spec)) for path in root.glob(str(each.relative_to(root)))]
     credits = [path for path in root.glob("data/*.md") if any(each.name in path.read_text("utf-8") for each in named)]
     files = [spec, *credits, *(file for path in named for file in files_matching(path) if file.is_file())]
     copies = {file: Path(folder, file.relative_to(root)) for file in files}
@@ -37,11 +35,3 @@ def copy_example(name: str, folder: str | Path = ".", force: bool = False) -> Pa
         with staged(copy) as draft:
             shutil.copyfile(file, draft)
     return copies[spec]
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
