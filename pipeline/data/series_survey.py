@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from pipeline.data.cells.dates import holds_dates, parse_dates, times
 from pipeline.data.chunk import Chunk
 from pipeline.data.errors import RowLog, error_subject, file_error
 from pipeline.data.files import find_files, read_chunks
-from pipeline.data.series import group_keys, usual_key
+from pipeline.data.series import TIME, group_keys, usual_key
 from pipeline.data.spellings import map_texts
 
 SURVEYED_ROWS = 500_000  # in which groups and gaps are looked for; all rows count for the span
@@ -39,7 +39,7 @@ def survey_series(
     """Find the series. By default the group is the fewest `candidates` with which no series has a time twice."""
     names = list(group if group is not None else candidates[:MOST_CANDIDATES])
     log, distinct, dates = RowLog(reading.bad_rows), set[float](), set[datetime | None]()
-    head_times, head_cells = list[np.ndarray](), list[list[pa.Array]]()
+    head = list[Chunk]()
 
     def read_times(rows: Chunk) -> np.ndarray:
         with error_subject(f"the time `{time}`"):
@@ -51,18 +51,15 @@ def survey_series(
         distinct.update(found.tolist())
         if holds_dates(chunk.cells[time], notation):
             dates.update(parse_dates(chunk.cells[time], notation)[0])
-        if sum(map(len, head_times)) < SURVEYED_ROWS:
-            head_times.append(found)
-            head_cells.append([map_texts(usual_key, group_keys(chunk, [name])) for name in names])
-    when = np.concatenate(head_times)
-    codes = {
-        name: pa.concat_arrays(parts).dictionary_encode().indices.to_numpy()
-        for name, parts in zip(names, zip(*head_cells, strict=True), strict=True)
-    }
+        if sum(map(len, head)) < SURVEYED_ROWS:
+            keys = {name: map_texts(usual_key, group_keys(chunk, [name])) for name in names}
+            head.append(replace(chunk, cells=keys | {TIME: pa.array(found)}))
+    rows = head[0].concat(*head[1:])
+    when = rows.cells[TIME].to_numpy()
     sizes = range(MOST_GROUP_COLUMNS + 1) if group is None else [len(names)]
     for size in sizes:
         for chosen in itertools.combinations(names, size):
-            ids = _series_ids([codes[name] for name in chosen], len(when))
+            ids = group_keys(rows, chosen).dictionary_encode().indices.to_numpy()
             order = np.lexsort([when, ids])
             gaps = np.diff(when[order])[np.diff(ids[order]) == 0]
             # A column of measurements also tells rows apart, but leaves series of a row or two.
@@ -71,13 +68,6 @@ def survey_series(
                 return SeriesGuess(list(chosen), _step(gaps, known), log.read, int(ids.max()) + 1, len(distinct), known)
     fix = "Name the columns that tell the series apart, with --group; or sum the rows of each step first."
     raise file_error(path, f"the rows do not form series in which each `{time}` occurs once", fix)
-
-
-def _series_ids(columns: Sequence[np.ndarray], rows: int) -> np.ndarray:
-    ids = np.zeros(rows, np.int64)
-    for codes in columns:
-        ids = np.unique(ids * rows + codes, return_inverse=True)[1]
-    return ids
 
 
 def _step(gaps: np.ndarray, dates: Sequence[datetime]) -> str | float | None:
