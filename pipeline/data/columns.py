@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from pipeline.compiler.schema.inputs import ImageOptions
@@ -71,7 +72,7 @@ class Column:
         """Its name in counts of missing and unknown values. A history repeats its source's, so it is counted apart."""
         return self.name if self.is_history else self.source
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 

@@ -4,7 +4,6 @@ import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from pipeline.data import Column, Encoders, Rows, read_rows
@@ -19,13 +18,8 @@ from pipeline.ir.values import LENGTH_SUFFIXES, Tensor, Value, from_ports
 from pipeline.runtime.cost import Cost
 from pipeline.runtime.forecasts import forecast_layout
 from pipeline.runtime.session import Session
-from pipeline.runtime.signature import LEAST_ONNXRUNTIME, READER_KEY, Field, Signature, TokenizedText
+from pipeline.runtime.signature import LEAST_ONNXRUNTIME, READER_KEY, Field, Signature, TokenizedText, column_key
 from pipeline.store.model import Model
-
-
-def _key(column: Column | Field) -> tuple[Any, ...]:
-    """A column's identity: columns with equal keys share their tensors."""
-    return column.name, column.kind, column.shape, column.lengths, column.valued, column.date, column.separator
 
 
 @dataclass(frozen=True)
@@ -56,31 +50,15 @@ class Interface:
     ) -> Iterator[Rows]:
         return read_rows(path, self.encoders, self.inputs, self.pairings, size, keep, limit, log)
 
-    def field(self, column: Column) -> Field:
-        return self._fields[_key(column)]
-
-    @cached_property
-    def _fields(self) -> dict[tuple[Any, ...], Field]:
-        return {_key(each): each for each in self.signature.inputs}
-
     def feed(self, columns: Mapping[Column, Value]) -> dict[str, Any]:
         """Raw columns by tensor name."""
         feed: dict[str, Any] = {}
         for column, value in columns.items():
-            tensors = [each for each in (value.data, value.counts, value.values, *value.lengths) if each is not None]
-            feed |= {each.name: tensor for each, tensor in zip(self.field(column).tensors, tensors, strict=True)}
+            feed |= self.signature.field_of(column).to_tensors(value)
         return feed
 
     def encode(self, ops: Any, feed: Mapping[str, Any]) -> dict[str, Value]:
         """The graph's inputs, from ONNX symbols or numpy arrays by tensor name."""
-
-        def raw(column: Column) -> Value:
-            field = self.field(column)
-            lengths = tuple(feed[field.stem + suffix] for suffix in LENGTH_SUFFIXES[: field.depth])
-            counts = feed[f"{field.stem}.counts"] if field.kind in ("sparse", "text") else None
-            values = feed[f"{field.stem}.values"] if field.valued else None
-            return Value(column.type, feed[field.data.name], lengths, counts, values)
-
         given = {} if ops is NUMPY else {each.input: each.ids.stem for each in self.signature.tokenized}
         values = {}
         for name in self.inputs:
@@ -88,7 +66,7 @@ class Interface:
             if name in given:
                 values[name] = from_ports(given[name], encoder.type, feed)
             else:
-                values[name] = encoder.input_value(ops, [raw(column) for column in encoder.columns])
+                values[name] = self.signature.encode(ops, encoder, feed)
         return values
 
 
@@ -99,8 +77,8 @@ def interface_of(model: Model, graph: Graph, target: str = "cpu", name: str | No
         Field.of(name, graph.type_of(name), encoders.class_names(model.graph, name)) for name in graph.outputs
     )
     columns = [column for name in inputs for column in encoders[name].columns]
-    fields = {_key(each): each for each in _input_fields(columns, outputs)}
-    fields_of = {name: [fields[_key(column)] for column in encoders[name].columns] for name in inputs}
+    fields = {column_key(each): each for each in _input_fields(columns, outputs)}
+    fields_of = {name: [fields[column_key(column)] for column in encoders[name].columns] for name in inputs}
     tokenized, read_by_graph = [], set[str]()
     for input in inputs:
         encoder, stems = encoders[input], tuple(field.stem for field in fields_of[input])
@@ -138,11 +116,11 @@ def _input_fields(columns: list[Column], outputs: Iterable[Field]) -> Iterator[F
     taken = {tensor.name for field in outputs for tensor in field.tensors}
     groups: dict[tuple[Any, ...], list[Column]] = {}
     for column in columns:
-        groups.setdefault(_key(column), []).append(column)
+        groups.setdefault(column_key(column), []).append(column)
     for (name, kind, shape, lengths, valued, date, separator), same in groups.items():
         closed = [each.choices for each in same if each.choices]
         choices = tuple(text for text in closed[0] if all(text in each for each in closed[1:])) if closed else ()
-        field = Field(name, kind, name, shape, lengths, valued, date=date, separator=separator, choices=choices)
+        field = Field(name, kind, shape, lengths, valued, date=date, separator=separator, choices=choices, stem=name)
         field = replace(field, optional=all(each.optional for each in same))
         stems = itertools.chain([name, f"{name}.{kind}"], (f"{name}.{kind}{number}" for number in itertools.count(2)))
         named = (replace(field, stem=stem) for stem in stems)

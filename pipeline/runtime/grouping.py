@@ -9,7 +9,6 @@ from pipeline.data.batch import offsets_of
 from pipeline.data.encoders.ops import NUMPY
 from pipeline.data.encoders.text import tokens
 from pipeline.ir.graph import Graph
-from pipeline.ir.values import Value
 from pipeline.runtime.cost import Cost
 from pipeline.runtime.packed import Arrays, join, sample_count, take
 from pipeline.runtime.session import Session
@@ -160,19 +159,13 @@ def _sizes_for(session: Session, feed: Arrays) -> SampleSizes:
 
 def _token_counts(session: Session, field: Field, feed: Arrays) -> np.ndarray:
     """The most tokens that any encoder makes of each text."""
-    octets, counts = feed[field.data.name], feed[f"{field.stem}.counts"]
-    most = np.ones_like(counts)
-    stems = {
-        each.name: each.stem for each in session.signature.inputs if (each.kind, each.depth) == ("text", field.depth)
-    }
+    most = np.ones_like(feed[f"{field.stem}.counts"])
     for encoder in session.encoders.inputs.values():
-        for column in encoder.columns:
-            if column.name != field.name or len(column.lengths) != field.depth:
-                continue
-            if encoder.declared.tokenizer:
-                subwords = session.encode_texts(encoder.name, [stems[each.name] for each in encoder.columns], feed)
-                most = np.maximum(most, subwords.lengths[-1])
-            elif encoder.declared.has_tokens:
-                found = tokens(NUMPY, Value(column.type, octets, counts=counts), encoder.declared)
-                most = np.maximum(most, np.asarray(found.counts))
+        if field not in map(session.signature.field_of, encoder.columns):
+            continue
+        if encoder.declared.tokenizer:
+            most = np.maximum(most, session.signature.encode(NUMPY, encoder, feed).lengths[-1])
+        elif encoder.declared.has_tokens:
+            found = tokens(NUMPY, field.from_tensors(feed), encoder.declared)
+            most = np.maximum(most, np.asarray(found.counts))
     return most

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from pipeline.data import Encoders
 from pipeline.data.encoders.ops import NUMPY
-from pipeline.ir.values import LENGTH_SUFFIXES, Value, to_ports
+from pipeline.ir.values import to_ports
 from pipeline.runtime.cost import Cost
 from pipeline.runtime.devices import CPU, CUDA, cuda_provider
 from pipeline.runtime.packed import Arrays
@@ -87,18 +87,10 @@ class Session:
         except FAILURES as error:
             raise RunError(str(error)) from None
 
-    def encode_texts(self, name: str, stems: Sequence[str], feed: Mapping[str, np.ndarray]) -> Value:
-        """What the encoder of the input `name` makes of these text fields."""
-        encoder, raw = self.encoders[name], []
-        for column, stem in zip(encoder.columns, stems, strict=True):
-            lengths = tuple(feed[stem + suffix] for suffix in LENGTH_SUFFIXES[: len(column.lengths)])
-            raw.append(Value(column.type, feed[f"{stem}.bytes"], lengths, feed[f"{stem}.counts"]))
-        return encoder.input_value(NUMPY, raw)
-
     def _with_token_ids(self, feed: Mapping[str, np.ndarray]) -> Arrays:
         arrays = dict(feed)
         for each in self.signature.tokenized:
-            arrays |= to_ports(each.ids.stem, self.encode_texts(each.input, each.texts, feed))
+            arrays |= to_ports(each.ids.stem, self.signature.encode(NUMPY, self.encoders[each.input], feed))
         return {name: arrays[name] for name in self.signature.graph_tensors}
 
     def run_bound(self, feed: Mapping[str, np.ndarray], names: Sequence[str]) -> list[np.ndarray]:

@@ -1,16 +1,16 @@
 """What an exported file takes and gives. It is stored in the file's metadata, and beside the file."""
 
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import TypeAdapter
 
-from pipeline.ir.types import Level, Type
-from pipeline.ir.values import LENGTH_SUFFIXES, ports
+from pipeline.data import Column, Encoder
+from pipeline.ir.types import Type
+from pipeline.ir.values import LENGTH_SUFFIXES, Value, ports
 from pipeline.runtime.cost import Cost
 from pipeline.runtime.forecasts import ForecastLayout
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
@@ -43,36 +43,23 @@ class Tier:
     counts: str  # the name of the one that counts each item's items in the next tier; empty in the last tier
 
 
-@dataclass(frozen=True)
-class Field:
-    """One key of a JSON row: an input, a raw column that an encoder reads, or an output."""
+@dataclass(frozen=True, kw_only=True)
+class Field(Column):
+    """One key of a JSON row, with the names of its tensors: a column that an encoder reads, or an output."""
 
-    name: str
-    kind: Literal["dense", "ids", "sparse", "number", "category", "text"]
     stem: str  # what its tensors' names begin with
-    shape: tuple[int, ...] = ()  # as in `Type`; a raw column has none
-    lengths: tuple[int | None, ...] = ()  # one for each sequence level: the length that it must have, if any
-    valued: bool = False
     scored: bool = False
-    optional: bool = False  # a raw column whose value may be missing
-    date: bool = False  # text in ISO 8601
-    separator: str = " "  # what joins a text that a JSON row gives as a list
-    choices: tuple[str, ...] = ()  # if any, the only values that a category may have
     classes: tuple[str, ...] = ()  # an output's class names, by id
 
     @classmethod
     def of(cls, name: str, type: Type, classes: Iterable[str] = ()) -> "Field":
         assert type.kind != "metric"
         shape, lengths = tuple(map(int, type.shape)), tuple(level.length for level in type.levels)
-        return cls(name, type.kind, name, shape, lengths, type.valued, type.scored, classes=tuple(classes))
+        return cls(name, type.kind, shape, lengths, type.valued, stem=name, scored=type.scored, classes=tuple(classes))
 
     @cached_property
     def depth(self) -> int:
         return len(self.lengths)
-
-    @cached_property
-    def size(self) -> int:
-        return math.prod(self.shape)
 
     @cached_property
     def class_name(self) -> str:
@@ -81,14 +68,9 @@ class Field:
 
     @cached_property
     def tensors(self) -> tuple[Tensor, ...]:
-        levels = tuple(Level(self.stem, axis) for axis in range(self.depth))
-        if self.kind in ("dense", "ids", "sparse"):
-            type = Type(self.kind, self.shape, levels, self.valued, scored=self.scored)
-        else:  # a raw column is packed as ids are, and text as a sparse row of bytes
-            type = Type("sparse" if self.kind == "text" else "ids", (), levels)
         data, *rest = (
             Tensor(port.name, "FP32" if port.dtype == "float" else "INT64", port.rows, port.shape)
-            for port in ports(self.stem, type)
+            for port in ports(self.stem, replace(self.type, scored=self.scored))
         )
         if self.kind == "text":
             data = Tensor(f"{self.stem}.bytes", "UINT8", data.axis)
@@ -110,6 +92,23 @@ class Field:
     @cached_property
     def data(self) -> Tensor:
         return self.tensors[0]
+
+    def to_tensors(self, value: Value) -> dict[str, Any]:
+        """An input's value, by tensor name."""
+        parts = [each for each in (value.data, value.counts, value.values, *value.lengths) if each is not None]
+        return {tensor.name: part for tensor, part in zip(self.tensors, parts, strict=True)}
+
+    def from_tensors(self, feed: Mapping[str, Any]) -> Value:
+        """An input's value, from numpy arrays or ONNX symbols by tensor name."""
+        lengths = tuple(feed[self.stem + suffix] for suffix in LENGTH_SUFFIXES[: self.depth])
+        counts = feed[f"{self.stem}.counts"] if self.kind in ("sparse", "text") else None
+        values = feed[f"{self.stem}.values"] if self.valued else None
+        return Value(self.type, feed[self.data.name], lengths, counts, values)
+
+
+def column_key(column: Column) -> tuple[Any, ...]:
+    """A column's identity: columns with equal keys share one field."""
+    return column.name, column.kind, column.shape, column.lengths, column.valued, column.date, column.separator
 
 
 @dataclass(frozen=True)
@@ -155,6 +154,17 @@ class Signature:
     @cached_property
     def row_keys(self) -> frozenset[str]:
         return frozenset(field.name for field in self.inputs)
+
+    @cached_property
+    def _inputs_by_key(self) -> dict[tuple[Any, ...], Field]:
+        return {column_key(field): field for field in self.inputs}
+
+    def field_of(self, column: Column) -> Field:
+        return self._inputs_by_key[column_key(column)]
+
+    def encode(self, ops: Any, encoder: Encoder, feed: Mapping[str, Any]) -> Value:
+        """What an encoder makes of its columns in `feed`, which has numpy arrays or ONNX symbols as `ops` does."""
+        return encoder.input_value(ops, [self.field_of(column).from_tensors(feed) for column in encoder.columns])
 
     def to_json(self) -> dict[str, Any]:
         """The signature as JSON, with each field's tensors and how a missing value is sent."""

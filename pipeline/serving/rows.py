@@ -17,7 +17,6 @@ from pipeline.compiler.schema.column_names import folded
 from pipeline.data.cells.dates import iso_date
 from pipeline.data.cells.packing import pack
 from pipeline.data.cells.scalars import cell_text, from_python
-from pipeline.data.columns import Column
 from pipeline.data.drift import ColumnCounts
 from pipeline.data.errors import AmbiguousCell, CellError
 from pipeline.data.files.json_lines import key_values, other_spellings
@@ -166,28 +165,17 @@ class _FieldReader:
             counts.add(rule.source, "missing", missing, total)
 
     def _as_cells(self, items: list[Any]) -> Arrays:
-        """Read the values as those of a JSON Lines file. The column has no `image`, so no request can name a path."""
+        """Read the values as those of a JSON Lines file. A field has no `image`, so no request can name a path."""
         field, notation = self.field, replace(self.notation, seen=Conventions())
         for number, item in enumerate(items, 1):
             if not is_lists_of_values(item, DEEPEST_LIST):
                 raise RequestError(f"row {number}: `{field.name}` cannot hold an object, or lists nested so deeply")
-        column = Column(
-            field.name,
-            field.kind,
-            field.shape,
-            field.lengths,
-            field.valued,
-            field.optional,
-            field.date,
-            separator=field.separator,
-        )
         try:
-            value = pack(from_python(items, notation), column, notation)
+            value = pack(from_python(items, notation), field, notation)
         except CellError as error:
             fix = "; send numbers as JSON numbers, and dates in ISO 8601" * isinstance(error, AmbiguousCell)
             raise RequestError(f"row {error.items[0] + 1}: `{field.name}` {error.message}{fix}") from None
-        tensors = [each for each in (value.data, value.counts, value.values, *value.lengths) if each is not None]
-        return {each.name: np.asarray(tensor) for each, tensor in zip(field.tensors, tensors, strict=True)}
+        return {name: np.asarray(tensor) for name, tensor in field.to_tensors(value).items()}
 
     def _typed(self, items: list[Any]) -> Arrays:
         """Pack values that have the right type already. Any other raises one of `MALFORMED`."""

@@ -112,7 +112,7 @@ def test_a_graph_that_gives_nan_is_caught(tmp_path, monkeypatch):
 @pytest.mark.parametrize(("found", "passes"), [(-np.inf, True), (-3e38, True), (np.inf, False), (np.nan, False)])
 def test_where_torch_gives_an_infinity_the_file_must_give_the_same(found, passes):
     got, want = ({"out": np.float32([[1, each]])} for each in (found, -np.inf))
-    assert (verify.distance(Field("out", "dense", "out", (2,)), got, want) == 0) == passes
+    assert (verify.distance(Field("out", "dense", (2,), stem="out"), got, want) == 0) == passes
 
 
 def test_verification_tries_other_batch_sizes_and_lengths(tmp_path, monkeypatch):

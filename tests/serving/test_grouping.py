@@ -27,7 +27,7 @@ outputs: [gist]
 
 
 def sizes_of(lengths):
-    return sample_sizes([Field("x", "ids", "x", (9,), (None,))], {"x.lengths": np.array(lengths)})
+    return sample_sizes([Field("x", "ids", (9,), (None,), stem="x")], {"x.lengths": np.array(lengths)})
 
 
 def text_feed(texts):
@@ -107,7 +107,7 @@ def test_a_group_stays_within_its_memory():
 
 
 def test_nested_sequences_and_sparse_rows_are_counted():
-    fields = [Field("x", "sparse", "x", (9,), (None, None))]
+    fields = [Field("x", "sparse", (9,), (None, None), stem="x")]
     counts = {"x.lengths": [2, 0, 1], "x.inner_lengths": [1, 3, 2], "x.counts": [1, 1, 1, 1, 5, 0]}
     sizes = sample_sizes(fields, {name: np.array(each) for name, each in counts.items()})
     assert sizes.alone(Cost(per_step=1)).tolist() == [6, 0, 2]

@@ -133,7 +133,7 @@ def test_kept_columns_come_out_as_they_went_in(raw, tmp_path):
 
 
 def test_no_two_columns_share_a_name(tmp_path):
-    field = Field("guess", "dense", "guess", (2,), classes=("class", "module"))
+    field = Field("guess", "dense", (2,), stem="guess", classes=("class", "module"))
     arrays = {"guess": np.float32([[0.75, 0.25]]), "guess.class": np.array(["class"], object)}
     Predictions([field], iter([AnswerBatch(arrays, {})])).write(tmp_path / "out.csv")
     assert (tmp_path / "out.csv").read_text() == '"guess.class.0","guess.module","guess.class"\n0.75,0.25,"class"\n'
