@@ -17,6 +17,7 @@ from pipeline.data.files.memory import Tables
 from pipeline.exporting.exporter import export_model
 from pipeline.exporting.options import ExportOptions
 from pipeline.exporting.report import ExportReport
+from pipeline.spawning import TrainingWorker, spawn_workers
 from pipeline.store.files import write_text
 from pipeline.store.folder import RunFolder, default_folder, locked
 from pipeline.store.mirror import mirrored
@@ -26,7 +27,6 @@ from pipeline.store.scores import Scores, aligned, score_rows
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.syntax.overrides import Overrides
 from pipeline.syntax.urls import as_path
-from pipeline.training.spawning import TrainingWorker, spawn_workers
 
 if TYPE_CHECKING:
     from pipeline.training.job import Job

@@ -10,6 +10,7 @@ from dataclasses import replace
 import torch
 import torch.distributed as dist
 
+from pipeline.spawning import TrainingWorker, loopback_variables
 from pipeline.store.folder import RunFolder
 from pipeline.store.portable import resolved_text
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
@@ -23,7 +24,6 @@ from pipeline.training.distributed import (
     new_process_group,
 )
 from pipeline.training.job import Job
-from pipeline.training.spawning import TrainingWorker, loopback_variables
 
 
 @contextmanager

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import torch
 
+from pipeline.spawning import TrainingWorker
 from pipeline.training.distributed import ProcessGroup
-from pipeline.training.spawning import TrainingWorker
 from tests.training.launching import WORKERS, torchrun
 from tests.training.project import ROWS, SPEC, after_steps, assert_same_run, metrics_of, weights_of
 

@@ -17,7 +17,7 @@ MOST_PROCESSES = 64
 
 
 class TrainingWorker:
-    """A process that runs `worker.py`. It ends when its standard input closes, so none outlives the main process."""
+    """A process that runs `training/worker.py`. It ends when its input closes, so none outlives the main process."""
 
     def __init__(self, rank: int, folder: Path) -> None:
         self.rank, self.folder = rank, folder
