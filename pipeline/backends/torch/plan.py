@@ -46,11 +46,11 @@ class Plan:
         parts = self._run(ops, inputs, weights).rows_of(self.graph.outputs)
         return ops.run(torch.sum, ops.concat(parts) if parts[1:] else parts[0])
 
-    def _run(self, ops: TorchOps, inputs: Mapping[str, Tensor], weights: Mapping[Names, Tensor]) -> "_Values":
+    def _run(self, ops: TorchOps, inputs: Mapping[str, Tensor], weights: Mapping[Names, Tensor]) -> "StackedValues":
         given = {name: from_ports(name, type, inputs) for name, type in self.graph.inputs.items()}
         for name, value in given.items():
             _check_layout(ops, name, value)
-        known, stored = _Values(ops, given), _Weights(ops, weights)
+        known, stored = StackedValues(ops, given), StackedWeights(ops, weights)
         samples = sample_count(ops, next(iter(given.values()))) if given else None
         for group in self.groups:
             result = group.run(ops, known, stored)
@@ -74,7 +74,7 @@ def _require_total(name: str, counts: Tensor, items: int) -> None:
         raise ValueError(f"the lengths or counts of `{name}` are negative, or do not add up to its {items} items")
 
 
-class _Weights(dict[str, Tensor]):
+class StackedWeights(dict[str, Tensor]):
     """Weights by name, from stored tensors that may each stack several."""
 
     def __init__(self, ops: TorchOps, stored: Mapping[Names, Tensor]) -> None:
@@ -96,7 +96,7 @@ class _Weights(dict[str, Tensor]):
         return self.ops.run(torch.stack, [self[name] for name in names])
 
 
-class _Values(dict[str, Value]):
+class StackedValues(dict[str, Value]):
     """Values by name. A stack is cut up only if something needs its members one by one."""
 
     def __init__(self, ops: TorchOps, inputs: Mapping[str, Value]) -> None:
@@ -157,7 +157,7 @@ class SiblingGroup:
         stored = zip(*(node.parameters.values() for node in members), strict=True)
         self.weights = {column[0]: column for column in stored}
 
-    def run(self, ops: TorchOps, known: _Values, weights: _Weights) -> Value:
+    def run(self, ops: TorchOps, known: StackedValues, weights: StackedWeights) -> Value:
         ops.towers = len(self.names)
         if ops.towers == 1:
             result = known[self.first.name] = run_node(self.first, ops, known, weights)

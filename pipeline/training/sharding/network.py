@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from pipeline.backends.torch.module import Network, fill_initial_rows
 from pipeline.backends.torch.ops import TorchOps
-from pipeline.backends.torch.plan import Names, Plan, SiblingGroup, _Values, _Weights
+from pipeline.backends.torch.plan import Names, Plan, SiblingGroup, StackedValues, StackedWeights
 from pipeline.backends.torch.recording import RecordingOps
 from pipeline.backends.torch.symbols import NeedsValues
 from pipeline.compiler.schema.train import Train
@@ -163,7 +163,7 @@ class _GatheringLayer(SiblingGroup):
         super().__init__([node])
         self._with_whole = with_whole
 
-    def run(self, ops: TorchOps, known: _Values, weights: _Weights) -> Value:
+    def run(self, ops: TorchOps, known: StackedValues, weights: StackedWeights) -> Value:
         if isinstance(ops, RecordingOps):
             raise NeedsValues("FSDP gathers weights between the layers")
         run_layer, name = super().run, self.first.name
