@@ -8,7 +8,6 @@ from pathlib import Path
 from timeit import timeit
 
 import numpy as np
-import torch
 
 from pipeline.backends.torch.module import Network
 from pipeline.data import Rows, read_rows, sample_rows
@@ -16,13 +15,13 @@ from pipeline.exporting.interface import Interface
 from pipeline.exporting.report import MetricChanges, OutputChange, Speed
 from pipeline.exporting.trials import TrialBatch, rows_wanted
 from pipeline.ir.graph import Graph
-from pipeline.ir.objectives import Metric
 from pipeline.runtime.grouping import run_by_length
 from pipeline.runtime.packed import Arrays, split
 from pipeline.runtime.session import Session
 from pipeline.runtime.signature import Field
 from pipeline.store.model import Model
 from pipeline.syntax.diagnostics import PipelineError
+from pipeline.training.evaluation import score
 
 SCORED_BATCHES = 32  # metrics are taken on this many times the rows that a file is verified on
 TIMED_SECONDS, FEWEST_ROUNDS, MOST_ROUNDS = 0.5, 3, 50
@@ -56,30 +55,22 @@ def compare_metrics(
     model: Model, interface: Interface, full: Session, narrow: Session, data: Path | None
 ) -> MetricChanges | None:
     """The spec's loss and metrics on each file's answers. None if none reads an output, or no rows have labels."""
-    graph = _scoring_graph(model.graph, [field.name for field in interface.signature.outputs])
+    outputs = [field.name for field in interface.signature.outputs]
+    cut = model.graph.with_inputs(outputs)
+    graph = cut.select(name for name in (*cut.losses, *cut.metrics) if cut.ancestors([name]).intersection(outputs))
     if not graph.outputs:
         return None
-    needed = model.graph.select([*graph.outputs, *(field.name for field in interface.signature.outputs)])
-    network = Network(graph, model.weights).eval()
+    needed = model.graph.select([*graph.outputs, *outputs])
+    network = Network(graph, model.weights)
     try:
         rows, source = _labelled_rows(model, needed, data, SCORED_BATCHES * rows_wanted(interface.signature))
         columns = [column for name in interface.inputs for column in interface.encoders[name].columns]
         feed = interface.feed({column: rows.columns[column] for column in columns})
-        batches = [rows.batch.arrays | run_by_length(session, feed) for session in (full, narrow)]
-        before, after = (_figures(network, batch, rows.batch.samples) for batch in batches)
+        answers = [rows.batch.arrays | run_by_length(session, feed) for session in (full, narrow)]
+        before, after = (score(network, [replace(rows.batch, arrays=each)], model.spec.train) for each in answers)
     except (PipelineError, StopIteration):
         return None
-    return MetricChanges(rows.batch.samples, source, before, after)
-
-
-def _scoring_graph(graph: Graph, outputs: list[str]) -> Graph:
-    """The losses and metrics that read these layers, which become inputs."""
-    cut = replace(
-        graph,
-        inputs={**graph.inputs, **{name: graph.type_of(name) for name in outputs}},
-        nodes={name: node for name, node in graph.nodes.items() if name not in outputs},
-    )
-    return cut.select(name for name in (*cut.losses, *cut.metrics) if cut.ancestors([name]).intersection(outputs))
+    return MetricChanges(rows.batch.samples, source, before.figures, after.figures)
 
 
 def _labelled_rows(model: Model, graph: Graph, data: Path | None, count: int) -> tuple[Rows, str]:
@@ -89,17 +80,3 @@ def _labelled_rows(model: Model, graph: Graph, data: Path | None, count: int) ->
     if data is None:
         return sample_rows(spec, model.encoders, graph, count), "the training files"
     return next(read_rows(data, model.encoders, graph.inputs, graph.pairings, count, limit=count)), data.name
-
-
-@torch.no_grad()
-def _figures(network: Network, batch: Arrays, samples: int) -> dict[str, float]:
-    graph = network.graph
-    read = {name for metric in graph.metrics for name in graph.nodes[metric].reads}
-    computed = network.compute(batch, [*graph.losses, *read])
-    values = {name: value.map(torch.Tensor.numpy) for name, value in computed.items()}
-    figures = {"loss": sum(values[name].data.sum() for name in graph.losses) / samples} if graph.losses else {}
-    for name, node in graph.nodes.items():
-        if isinstance(metric := node.layer, Metric):
-            result = metric.result(metric.tally(**metric.bind(values)))
-            figures |= {f"{name}.{key}": result[key] for key in result} if isinstance(result, dict) else {name: result}
-    return {name: float(value) for name, value in figures.items()}

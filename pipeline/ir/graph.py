@@ -1,6 +1,6 @@
 """The typed graph that the checker makes, and running it on any backend."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from pipeline.ir.node import Node
@@ -85,6 +85,11 @@ class Graph:
                 if each.layer in nodes and (each.through is None or each.through in nodes[each.layer].layer.within)
             ),
         )
+
+    def with_inputs(self, layers: Collection[str]) -> "Graph":
+        """The graph in which these layers' values are given, and not computed."""
+        inputs = {**self.inputs, **{name: self.type_of(name) for name in layers}}
+        return replace(self, inputs=inputs, nodes={name: self.nodes[name] for name in self.nodes if name not in layers})
 
     def for_inference(self, outputs: Iterable[str] | None = None) -> "Graph":
         """`select` for names that a user gave; by default, the spec's outputs."""

@@ -1,6 +1,8 @@
 """Fits the `calibrate` and `threshold` layers of a trained network, on rows that it has not learned from."""
 
+import math
 from collections.abc import Callable
+from itertools import islice
 
 import numpy as np
 import torch
@@ -13,7 +15,7 @@ from pipeline.layers.calibration import LARGEST_LOGIT, FittedAfterTraining, Thre
 from pipeline.layers.classes import class_id
 from pipeline.layers.losses import TINY
 from pipeline.syntax.diagnostics import Diagnostic
-from pipeline.training.evaluation import BATCH_SIZE, eval_mode, host_values
+from pipeline.training.evaluation import BATCH_SIZE, collect_values
 
 MOST_ROWS = 200_000
 MOST_VALUES = 4_000_000
@@ -49,14 +51,9 @@ def _inputs_and_labels(network: Network, rows: Dataset, layer: FittedAfterTraini
     """The layer's input as [rows, size], and its labels. Of very many rows, a random part."""
     size = network.graph.type_of(layer.input).size
     most = min(MOST_ROWS, max(BATCH_SIZE, MOST_VALUES // size))
-    scores, labels = [], []
-    with eval_mode(network):
-        for batch in rows.batches(BATCH_SIZE, seed=0 if rows.rows > most else None):
-            scores.append(host_values(network, batch.arrays, [layer.input])[layer.input].data.reshape(-1, size))
-            labels.append(batch.arrays[layer.label])
-            if len(labels) * BATCH_SIZE >= most:
-                break
-    return np.concatenate(scores), np.concatenate(labels)
+    batches = rows.batches(BATCH_SIZE, seed=0 if rows.rows > most else None)
+    found = collect_values(network, islice(batches, math.ceil(most / BATCH_SIZE)), [layer.input, layer.label])
+    return found[layer.input].reshape(-1, size), found[layer.label]
 
 
 def _fit_scaling(scores: np.ndarray, labels: np.ndarray) -> tuple[dict[str, torch.Tensor], str]:

@@ -18,15 +18,15 @@ from pipeline.ir.layer import Weights
 from pipeline.ir.node import Computation, Node
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref
-from pipeline.ir.sparse import densify
+from pipeline.ir.samples import take_samples
 from pipeline.ir.types import dense
-from pipeline.ir.values import Value, to_ports
+from pipeline.ir.values import Value
 from pipeline.layers.elementwise import Activate
 from pipeline.layers.members import Ensemble
 from pipeline.store.scores import Scores
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 from pipeline.training.distributed import ProcessGroup
-from pipeline.training.evaluation import BATCH_SIZE, eval_mode, evaluation_graph, host_values
+from pipeline.training.evaluation import BATCH_SIZE, collect_values, eval_mode, evaluation_graph
 
 FOLD = Ref("(fold)")  # an input of the training rows: [members], 1 for the member that does not learn from the row
 OUT_OF_FOLD = "out_of_fold"  # beside `validation` and `test`, among the scores of a run
@@ -55,15 +55,9 @@ class MemberLosses(Computation):
         answers = ops.reshape(ops.concat([each.data for each in groups], 1), [-1, size])
         activated = Activate.model_construct(act=self.act).finish(ops, Value(dense(size), answers))
         rows = ops.arange(ops.size(groups[0].data) * copies) // copies
-        repeated = {key: _take_rows(ops, each, rows) for key, each in zip(self.keys, others, strict=True)}
+        repeated = {key: take_samples(ops, each, rows) for key, each in zip(self.keys, others, strict=True)}
         losses = self.loss.forward(ops, {}, input=activated, **repeated)
         return groups[0].with_data(ops.reshape(losses.data, [-1, len(groups), members]))
-
-
-def _take_rows(ops: Ops, value: Value, rows: Tensor) -> Value:
-    if value.type.kind == "sparse":
-        value = Value(dense(value.type.size), densify(ops, value))
-    return value.with_data(ops.gather(value.data, rows))
 
 
 class InFoldLoss(Computation):
@@ -193,12 +187,11 @@ class CrossValidation:
 
     def _fit_shares(self, network: Network, rows: Dataset, shares: str) -> np.ndarray:
         """Minimise the out-of-fold loss, in a graph whose inputs are the members' answers."""
-        graph = self.out_of_fold_graph()
-        nodes = {name: graph.nodes[name] for name in (self.node.name, *graph.losses)}
-        inputs = {name: graph.type_of(name) for node in nodes.values() for name in node.reads if name not in nodes}
+        graph = self.out_of_fold_graph().with_inputs(self.groups).select(self.graph.losses)
         learned = replace(graph.parameters[shares], statistic=False)
-        mixer = Network(Graph(inputs, nodes, (), {shares: learned}), optimize=False)
-        answers = _first_values(network, rows, list(inputs))
+        mixer = Network(replace(graph, parameters={shares: learned}), optimize=False)
+        most = min(MOST_ROWS, MOST_VALUES // sum(each.size for each in graph.inputs.values()))
+        answers = collect_values(network, islice(rows.batches(BATCH_SIZE), 1 + most // BATCH_SIZE), list(graph.inputs))
         # Adam's small steps leave the shares near equal where the loss hardly tells the groups apart.
         optimizer = torch.optim.Adam(mixer.parameters(), SHARE_RATE)
         for _ in range(SHARE_STEPS if self.groups[1:] else 0):
@@ -214,16 +207,3 @@ class CrossValidation:
             kept = f"steps {int(steps.min()):,} to {int(steps.max()):,}"
             lines.append(f"  {group}: share {share:.2f}, loss {errors.mean():.5g}, {kept}")
         return "\n".join(lines)
-
-
-def _first_values(network: Network, rows: Dataset, names: list[str]) -> dict[str, np.ndarray]:
-    """The named values of the first rows, by port."""
-    width = sum(network.graph.type_of(name).size for name in names)
-    batches = 1 + min(MOST_ROWS, MOST_VALUES // width) // BATCH_SIZE
-    parts: dict[str, list[np.ndarray]] = {}
-    with eval_mode(network):
-        for batch in islice(rows.batches(BATCH_SIZE), batches):
-            for name, value in host_values(network, batch.arrays, names).items():
-                for port, array in to_ports(name, value).items():
-                    parts.setdefault(port, []).append(array)
-    return {port: np.concatenate(each) for port, each in parts.items()}

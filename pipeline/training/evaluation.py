@@ -1,11 +1,13 @@
 """Losses and metrics over a data set."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
 
 from pipeline.backends.torch.module import Network
@@ -42,6 +44,16 @@ def eval_mode(network: Network) -> Iterator[None]:
 def host_values(network: Network, batch: Mapping[str, Any], names: Iterable[str]) -> dict[str, Value]:
     """The named values, as numpy arrays."""
     return {name: value.map(lambda each: each.cpu().numpy()) for name, value in network.compute(batch, names).items()}
+
+
+def collect_values(network: Network, batches: Iterable[Batch], names: Sequence[str]) -> dict[str, np.ndarray]:
+    """The named values of all these batches, by port."""
+    parts = defaultdict[str, list[np.ndarray]](list)
+    with eval_mode(network):
+        for batch in batches:
+            for port, tensor in network(batch.arrays, names).items():
+                parts[port].append(tensor.cpu().numpy())
+    return {port: np.concatenate(each) for port, each in parts.items()}
 
 
 @dataclass

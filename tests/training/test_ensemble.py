@@ -109,3 +109,12 @@ def test_a_wrong_ensemble_is_refused(old, new, message):
     spec = parse_spec(SPEC.replace("layers:", extra).replace(old, new))
     with pytest.raises(PipelineError, match=message):
         check_training(spec, check(spec))
+
+
+def test_a_sparse_label_trains_as_the_same_label_does_dense(run):
+    rows = [{"row": row, "x": [X[row]], "y": [float(Y[row] > 0)], "bag": [0] * int(Y[row] > 0)} for row in range(60)]
+    write_rows("train.jsonl", rows)
+    run("dense")
+    run("sparse", "inputs.y={type: sparse, size: 1, from: bag}")
+    for name, wanted in weights_of("dense").items():
+        np.testing.assert_allclose(weights_of("sparse")[name], wanted, atol=1e-6)
