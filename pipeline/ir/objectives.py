@@ -108,8 +108,11 @@ class Metric(Layer):
         raise NotImplementedError
 
     def result(self, tally: Any) -> float | dict[str, float]:
-        """The figure, NaN where it is undefined. Several are reported as `LAYER.KEY`."""
-        raise NotImplementedError
+        """The figure, NaN where it is undefined. Several are reported as `LAYER.KEY`.
+
+        By default it is a mean: the first of two totals, over the second.
+        """
+        return ratio(*tally.totals)
 
     def infer(self, scope: Scope, /, *_: Any, **types: Any) -> Type:
         self.check(scope, **types)

@@ -92,15 +92,12 @@ class Accuracy(ClassificationMetric, op="accuracy", goal="max"):
         weight = self.row_weights(label if label.counts is None else input, sample_weight)
         return Tally([weight @ right, weight.sum()])
 
-    def result(self, tally: Tally) -> float:
-        return ratio(*tally.totals)
-
 
 class ErrorRate(Accuracy, op="error_rate", goal="min"):
     """The share of wrong answers."""
 
     def result(self, tally: Tally) -> float:
-        return 1 - super().result(tally)
+        return 1 - ratio(*tally.totals)
 
 
 class PrecisionRecall(ClassificationMetric, op="precision_recall", goal="max"):
@@ -263,9 +260,6 @@ class Brier(WeightedMetric, op="brier", goal="min"):
             error[np.arange(len(error)), label.data] -= 1
         return Tally([weight @ (error**2).sum(1), weight.sum()])
 
-    def result(self, tally: Tally) -> float:
-        return ratio(*tally.totals)
-
 
 class Mean(WeightedMetric, op="mean", goal="max"):
     """The mean, over all rows, of each row's sum."""
@@ -279,9 +273,6 @@ class Mean(WeightedMetric, op="mean", goal="max"):
     def tally(self, input: Value, sample_weight: Value | None = None) -> Tally:
         weight = self.row_weights(input, sample_weight)
         return Tally([weight @ (input.data if input.type.kind == "ids" else table(input).sum(1)), weight.sum()])
-
-    def result(self, tally: Tally) -> float:
-        return ratio(*tally.totals)
 
 
 class RegressionError(WeightedMetric, op="regression_error", goal="min"):

@@ -41,9 +41,6 @@ class Ndcg(Metric, op="ndcg", goal="max"):
         found, ideal = dcg(input.data.reshape(-1)), dcg(gains)
         return Tally([(found[ideal > 0] / ideal[ideal > 0]).sum(), (ideal > 0).sum()])
 
-    def result(self, tally: Tally) -> float:
-        return ratio(*tally.totals)
-
 
 class RowTally(Tally):
     """Every row so far, for a metric that compares rows of different batches, such as those of one query."""
