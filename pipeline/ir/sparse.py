@@ -72,15 +72,6 @@ def dense_part_rows(ops: Ops, value: Value, table: Tensor) -> list[tuple[Tensor,
     ]
 
 
-def moments_by_lookup(ops: Ops, ids: Tensor, counts: Tensor, values: Tensor | None, table: Tensor) -> list[Tensor]:
-    """`Ops.sparse_moments` from plain operations."""
-    terms = ops.lookup(table, ids)
-    if values is not None:
-        terms = terms * ops.unsqueeze(values, 1)
-    squares = ops.reduce("sum", terms * terms, 1, keep=True)
-    return [ops.segment_reduce("sum", each, counts) for each in (terms, squares)]
-
-
 def project(ops: Ops, value: Value, weight: Tensor, bias: Tensor | None = None, act: Fused | None = None) -> Tensor:
     """`act(row @ weight + bias)` for any kind of row."""
     if value.type.kind == "dense":

@@ -13,6 +13,7 @@ from pipeline.ir.layer import Activated, Weights
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref, Size
 from pipeline.ir.parameters import Bias
+from pipeline.ir.samples import take_samples
 from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, spans, starts, take_rows, to_padded
 from pipeline.ir.traits import PURE
@@ -80,7 +81,7 @@ class TopSteps(SequenceLayer, op="top_steps", traits=PURE):
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         outer, lengths = self.sequences(ops, input)
         scores, _ = to_padded(ops, ops.reshape(ops.stop_gradient(input.data), [-1]), lengths, fill=-math.inf)
-        # onnxruntime's TopK cannot take a table with no rows, so there is always one more.
+        # onnxruntime's TopK cannot take a table with no rows, and no pass guards it within a search. So add one.
         padded = ops.pad(ops.pad(scores, 0, self.k, 1, -math.inf), 0, 1)
         places = ops.slice(ops.top_k(padded, self.k)[1], 0, ops.size(lengths))
         found = ops.where(ops.arange(self.k) < ops.unsqueeze(lengths, 1), places, -1)
@@ -104,11 +105,8 @@ class PickSteps(Activated, op="pick_steps", traits=PURE):
         lengths, wanted = input.lengths[0], read_positions(ops, positions)
         kept = (wanted >= 0) & (wanted < ops.unsqueeze(lengths, 1))
         picked = masked_select(ops, wanted + ops.unsqueeze(starts(ops, lengths), 1), kept)
-        if input.type.depth == 1:
-            return take_rows(ops, input, picked, count_per_row(ops, kept))
-        first, inner = (ops.gather(each, picked) for each in (starts(ops, input.lengths[1]), input.lengths[1]))
-        scores = None if input.scores is None else ops.gather(input.scores, picked)
-        return replace(take_rows(ops, input, spans(ops, first, inner), count_per_row(ops, kept), inner), scores=scores)
+        taken = take_samples(ops, input.with_lengths(*input.lengths[1:]), picked)  # with each step as a sample
+        return taken.with_lengths(count_per_row(ops, kept), *taken.lengths)
 
 
 class SliceSteps(SequenceLayer, op="slice_steps", traits=PURE):

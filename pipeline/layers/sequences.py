@@ -9,18 +9,7 @@ from pipeline.ir.ops import Ops
 from pipeline.ir.options import Ref, Size
 from pipeline.ir.parameters import Bias
 from pipeline.ir.scope import Scope
-from pipeline.ir.segments import (
-    flat,
-    gather_or_zero,
-    positions,
-    repeat_rows,
-    row_count,
-    shaped,
-    spread,
-    starts,
-    steps_per_sample,
-    take_rows,
-)
+from pipeline.ir.segments import flat, positions, repeat_rows, row_count, shaped, spread, steps_per_sample, take_rows
 from pipeline.ir.sizes import divisible
 from pipeline.ir.traits import PURE, STACKABLE
 from pipeline.ir.types import Level, Type, dense
@@ -76,14 +65,11 @@ def declare_bias(scope: Scope, type: Type, bias: Bias) -> None:
 
 def pool_rows(ops: Ops, how: Pooling, x: Tensor, lengths: Tensor) -> Tensor:
     """Pool [steps, size] to [sequences, size]."""
-    if how in ("first", "last"):
-        rows = starts(ops, lengths) if how == "first" else ops.cumsum(lengths) - 1
-        return gather_or_zero(ops, x, rows, lengths > 0)
-    pooled = ops.segment_reduce("max" if how == "max" else "sum", x, lengths)
-    if how in ("max", "sum"):
-        return pooled
+    if how not in ("mean", "sqrt"):
+        return ops.segment_reduce(how, x, lengths)
+    total = ops.segment_reduce("sum", x, lengths)
     count = ops.unsqueeze(ops.cast(ops.maximum(lengths, 1), "float"), 1)
-    return pooled / (count if how == "mean" else ops.apply("sqrt", count))
+    return total / (count if how == "mean" else ops.apply("sqrt", count))
 
 
 class ToSequence(Activated, op="to_sequence", traits=PURE):

@@ -18,7 +18,7 @@ from pipeline.ir.ops import Ops
 from pipeline.ir.ops.network import Entries, NetworkOps, SegmentReduction
 from pipeline.ir.ops.tensors import Fused
 from pipeline.ir.segments import gather_or_zero, starts
-from pipeline.ir.sparse import interleaved, moments_by_lookup
+from pipeline.ir.sparse import interleaved
 from pipeline.syntax.diagnostics import PipelineError
 
 
@@ -40,10 +40,9 @@ class TorchNetworkOps(TorchTensorOps, NetworkOps):
         return self.on_device(_embedding_bag, table, ids, starts(cast(Ops, self), counts), values)
 
     def sparse_moments(self, ids: Tensor, counts: Tensor, values: Tensor | None, table: Tensor) -> Sequence[Tensor]:
-        if not (self.optimize and self.dtype == torch.float32):
-            return moments_by_lookup(cast(Ops, self), ids, counts, values, table)
+        sums = _sparse_sums if self.optimize and self.dtype == torch.float32 else sparse_sums_by_torch
         table, ids = self._rows_in_use(table, ids)
-        return self.unpack(self.on_device(_sparse_sums, table, ids, counts, values), 2)
+        return self.unpack(self.on_device(sums, table, ids, counts, values), 2)
 
     def _rows_in_use(self, table: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
         """For a table with a sparse gradient, a small dense table of the rows that the ids use, and ids into that."""

@@ -27,7 +27,7 @@ def _terms(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) ->
 
 
 def sparse_sums_by_torch(table: Tensor, ids: Tensor, counts: Tensor, values: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The CUDA form, which also serves small batches on the CPU."""
+    """The CUDA form, which also serves small batches and other types on the CPU."""
     terms, owners = _terms(table, ids, counts, values)
     squares = (terms * terms).sum(1, keepdim=True)
     totals = terms.new_zeros(counts.shape[0], terms.shape[1]).index_add_(0, owners, terms)
