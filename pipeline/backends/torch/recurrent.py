@@ -176,7 +176,7 @@ def _cudnn_works(cell: Cell, directions: int, device: torch.device) -> bool:
 
 def fits_cudnn(node: Node) -> bool:
     layer, roles = recurrent_layer(node), {role.rpartition(".")[2] for role in node.parameters}
-    return bool(layer and cudnn.mode_of(layer.cell) and "input_weight" in roles and roles.issubset(CUDNN_ROLES))
+    return bool(layer and cudnn.mode_of(layer.formula) and "input_weight" in roles and roles.issubset(CUDNN_ROLES))
 
 
 def flatten_cudnn_weights(nodes: Iterable[Node], tensors: Mapping[str, Tensor]) -> None:
@@ -189,5 +189,5 @@ def flatten_cudnn_weights(nodes: Iterable[Node], tensors: Mapping[str, Tensor]) 
         names = [roles[role] for roles in directions for role in CUDNN_ROLES if role in roles]
         is_own = len(set(names)) == len(names) and free.issuperset(names)  # a shared weight can lie in only one buffer
         if layer and is_own and gpu_kernels_are_on(tensors[names[0]].device):
-            cudnn.flatten_weights([tensors[name] for name in names], cudnn.mode_of(layer.cell), len(directions))
+            cudnn.flatten_weights([tensors[name] for name in names], cudnn.mode_of(layer.formula), len(directions))
             free.difference_update(names)

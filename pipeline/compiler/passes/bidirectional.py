@@ -26,7 +26,7 @@ class Bidirectional(Computation):
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         x, first = self.recurrent.operands(ops, weights_of(DIRECTIONS[0], weights), input)
         _, second = self.recurrent.operands(ops, weights_of(DIRECTIONS[1], weights), input)
-        states = ops.recur_bidirectional(self.recurrent.cell, x, steps_per_sample(ops, input), first, second)
+        states = ops.recur_bidirectional(self.recurrent.formula, x, steps_per_sample(ops, input), first, second)
         parts = {direction: input.with_data(each) for direction, each in zip(DIRECTIONS, states, strict=True)}
         return replace(parts["forward"], parts=parts)
 
@@ -67,7 +67,7 @@ def fuse_directions(graph: Graph, candidates: Iterable[Node]) -> Graph:
     found: dict[Hashable, dict[bool, Node]] = {}
     for node in candidates:
         if (layer := recurrent_layer(node)) and graph.type_of(layer.input).kind == "dense":
-            found.setdefault((layer.input, layer.cell, tuple(node.parameters)), {})[layer.reverse] = node
+            found.setdefault((layer.input, layer.formula, tuple(node.parameters)), {})[layer.reverse] = node
     pair_of = {node.name: pair for pair in found.values() if len(pair) == 2 for node in pair.values()}
     nodes: dict[str, Node] = {}
     for name, node in graph.nodes.items():

@@ -31,7 +31,7 @@ class FinalState(Computation):
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
         layer, lengths = self.recurrent, steps_per_sample(ops, input)
         x, cell_weights = layer.operands(ops, weights, input)
-        return Value(input.type, ops.recur(layer.cell, x, lengths, cell_weights, layer.reverse, final=True))
+        return Value(input.type, ops.recur(layer.formula, x, lengths, cell_weights, layer.reverse, final=True))
 
     def finish(self, ops: Ops, value: Value) -> Value:
         # Dropout and gradient clipping work element by element, so they can follow the choice of a step.
