@@ -126,7 +126,7 @@ class Checker:
         producer = {inner: name for name, each in written.items() for inner, _ in declared_names(each.tree)}
         producer = {name: each for name, each in producer.items() if name not in types}
         producer |= {name: name for name in written}
-        reads = {name: [str(ref) for _, ref in layer.references()] for name, layer in layers.items()}
+        reads = {name: layer.names_read() for name, layer in layers.items()}
         sized = {name: _size_sources(written[name]) for name in layers}
 
         def on_cycle(names: list[str]) -> None:
@@ -196,7 +196,7 @@ class Checker:
     def add(self, own_name: str, layer: Layer, tree: Tree) -> None:
         inner = layer.inner if isinstance(layer, Nested) else {}
         scope = Scope(own_name, layer, tree, self.context, partial(self.check_inner, inner))
-        types, reads = self.context.types, [str(ref) for _, ref in layer.references()]
+        types, reads = self.context.types, layer.names_read()
         for name in reads:
             if types[name].kind == "metric":
                 message = f"reads `{name}`, but a metric has no value for a row"
@@ -209,8 +209,9 @@ class Checker:
         for parameter in scope.parameters.values():
             self.declare(scope, parameter)
         roles = {role: parameter.name for role, parameter in scope.parameters.items()}
-        unique = tuple(dict.fromkeys(reads))
-        node = Node(scope.name, scope.layer, type, roles, unique, scope.tree.head, tuple(scope.paired))
+        node = Node(
+            scope.name, scope.layer, type, roles, scope.layer.names_read(), scope.tree.head, tuple(scope.paired)
+        )
         for each in [scope.layer.narrowed(node, {each.name for each in scope.followers}), *scope.followers]:
             types[each.name], self.context.nodes[each.name] = each.type, each
         self.pairings += scope.pairings

@@ -70,6 +70,10 @@ class Computation(Options):
                 if isinstance(each, Ref):
                     yield field, each
 
+    def names_read(self) -> tuple[str, ...]:
+        """The values that it reads, each once."""
+        return tuple(dict.fromkeys(str(ref) for _, ref in self.references()))
+
     def bind(self, known: Mapping[str, Bound]) -> dict[str, Bound | list[Bound]]:
         """The keyword arguments of `infer` or `forward`."""
         bound: dict[str, Bound | list[Bound]] = {}

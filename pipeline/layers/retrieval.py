@@ -1,11 +1,9 @@
 """Retrieval: losses that train a query's vector to match its item's, and layers that search all items."""
 
 import math
-from collections.abc import Collection
 from dataclasses import replace
 
 from pipeline.ir.layer import Layer, Weights
-from pipeline.ir.node import Node
 from pipeline.ir.objectives import Loss
 from pipeline.ir.ops import Ops
 from pipeline.ir.options import NonNegative, Positive, Ref, Size
@@ -163,9 +161,6 @@ class ItemScores(Layer, op="item_scores", traits=Traits(has_state=True)):
         scope.parameter("has_vector", [id.size], None, ZEROS, statistic=True)
         scope.layer = self.model_copy(update={"items": items.name, "id": id.name})  # plain names are not read
         return replace(dense(id.size), id_spaces=id.id_spaces)
-
-    def narrowed(self, node: Node, needed: Collection[str]) -> Node:
-        return replace(node, reads=tuple(dict.fromkeys(str(name) for _, name in self.references())))
 
     def forward(self, ops: Ops, weights: Weights, input: Value, exclude: Value | None = None, **_: Value) -> Value:
         has_vector = weights["has_vector"]

@@ -175,8 +175,7 @@ class LoopLayer(Nested):
         """Its node, reading and storing only what its body needs."""
         boots = {role: node.parameters[role] for role in map(_boot_role, self.body.memories) if role in node.parameters}
         parameters = {name: name for name in self.body.graph.parameters} | boots
-        reads = tuple(dict.fromkeys(str(ref) for _, ref in self.references()))
-        return replace(node, layer=self, reads=reads, parameters=parameters)
+        return replace(node, layer=self, reads=self.names_read(), parameters=parameters)
 
     def size_of(self, name: str, known: Mapping[str, Type], seen: Collection[str] = ()) -> int | None:
         """A value's size, as far as the spec says it before the layers are checked. `seen` stops circles."""

@@ -72,12 +72,11 @@ def split_products(node: Node, known_by: Mapping[str, str]) -> list[Node]:
         for role in roles:
             del left[role]
         part = Products.model_construct(input=refs, terms=terms, plus=sums, last=last)
-        return Node(name, part, type, roles, tuple(dict.fromkeys(map(str, refs + sums))), node.at)
+        return Node(name, part, type, roles, part.names_read(), node.at)
 
     ahead = [products(f"{node.name} {when}", terms, []) for when, terms in groups.items()]
     if isinstance(layer, FullyConnected):
         return [*ahead, products(node.name, waiting, ahead, layer)]
     gates = products(f"{node.name} gates", waiting, ahead)
     cell = layer.model_copy(update={"input": [Ref(gates.name)], "projected": True})
-    reads = tuple(dict.fromkeys(str(ref) for _, ref in cell.references()))
-    return [*ahead, gates, replace(node, layer=cell, parameters=left, reads=reads)]
+    return [*ahead, gates, replace(node, layer=cell, parameters=left, reads=cell.names_read())]

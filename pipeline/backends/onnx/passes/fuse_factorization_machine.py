@@ -99,9 +99,8 @@ def _take_linear_term(machine: Node, nodes: dict[str, Node], private: set[str]) 
     for linear in (nodes[each] for each in terms if each in nodes and only_added(machine)):
         layer = linear.layer
         if isinstance(layer, FullyConnected) and layer.input == list(machine.reads) and only_added(linear):
-            rest = [each for each in terms if each != linear.name]
-            reads = tuple(each for each in total.reads if each != linear.name)
-            nodes[total.name] = replace(total, layer=total.layer.model_copy(update={"input": rest}), reads=reads)
+            rest = total.layer.model_copy(update={"input": [each for each in terms if each != linear.name]})
+            nodes[total.name] = replace(total, layer=rest, reads=rest.names_read())
             return linear
     return None
 
