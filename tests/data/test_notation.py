@@ -232,3 +232,21 @@ def test_a_spreadsheet(load, tmp_path):
     assert loaded.encoders["code"].names == ("007", "7")
     with pytest.raises(PipelineError, match=r"a\.xlsx:5: error: row 2: input `x` has a missing value"):
         load("x: {type: dense, size: 1}", "train: a.xlsx")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("rows.csv", 'x,y\n"[1,2]",0\n,0\nNA,0\n"[3,null]",0\n'),
+        ("rows.jsonl", [{"x": x} for x in ([1, 2], None, None, [3, None])]),
+    ],
+)
+def test_a_vector_that_is_missing_as_a_whole_is_filled(write, load, name, content):
+    write(name, content)
+    loaded = load("x: {type: dense, size: 2, fill: -1}", f"train: {name}")
+    assert loaded.values("x") == [[1, 2], [-1, -1], [-1, -1], [3, -1]]
+    write("empty.jsonl", [{"x": None}])
+    assert load("x: {type: dense, size: 2, fill: -1}", "train: empty.jsonl").values("x") == [[-1, -1]]
+    write("short.jsonl", [{"x": None}, {"x": [1]}])
+    with pytest.raises(PipelineError, match="row 2: .* should have 2 values"):
+        load("x: {type: dense, size: 2, fill: -1}", "train: short.jsonl")

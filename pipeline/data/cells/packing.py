@@ -9,7 +9,7 @@ from pipeline.data.batch import offsets_of
 from pipeline.data.cells.dates import iso_texts
 from pipeline.data.cells.images import pixels
 from pipeline.data.cells.lists import are_lists, holds_lists, is_list, items_of, written_list
-from pipeline.data.cells.numbers import numbers
+from pipeline.data.cells.numbers import is_missing, numbers
 from pipeline.data.cells.scalars import cell_text, is_text, texts, to_mask, trimmed, words
 from pipeline.data.columns import Column
 from pipeline.data.errors import in_lists, quoted, refuse_any
@@ -92,6 +92,11 @@ def _dense_rows(array: pa.Array, column: Column, notation: Notation) -> Value:
 def _vectors(array: pa.Array, column: Column, notation: Notation) -> np.ndarray:
     """[rows, size]. A row's numbers may be flat, or nested in any way that agrees with its shape."""
     rows, levels = len(array), list[np.ndarray]()
+    if column.optional and not column.image and not (present := ~is_missing(array, notation)).all():
+        found = np.full((rows, column.size), np.nan, np.float32)
+        with in_lists(present):
+            found[present] = _vectors(array.filter(present), column, notation)
+        return found
     while holds_lists(array) or (not levels and column.size > 1):
         with in_lists(*levels):
             counts, array = items_of(array)
