@@ -18,6 +18,7 @@ from pipeline.data.spellings import HashSpellings, Spellings
 MarkRole = Literal["decimal", "thousands"]
 DateOrder = Literal["day first", "month first"]
 OTHER_MARK = {".": ",", ",": "."}
+DURATION_UNITS = {"s", "ms", "us", "ns"}  # in which Arrow stores a duration
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Conventions:
     decimal_marks: set[str] = field(default_factory=set)
     thousands_marks: set[str] = field(default_factory=set)
     date_orders: set[DateOrder] = field(default_factory=set)
-    units: set[str] = field(default_factory=set)  # currencies, and `%`
+    units: set[str] = field(default_factory=set)  # currencies, `%`, and `DURATION_UNITS`
 
     def update(self, other: "Conventions") -> None:
         for key, found in vars(other).items():
@@ -106,7 +107,9 @@ class Notation:
         if ("%" in expected) != ("%" in self.seen.units):
             where = "in the training data and not here" if "%" in expected else "here and not in the training data"
             yield f"the column `{name}` has percent signs {where}; 12.5% is read as 0.125"
-        currencies = sorted((expected | self.seen.units) - {"%"})
+        for unit in self.seen.units & DURATION_UNITS:
+            yield f"the column `{name}` has durations, read in {unit}; tables differ in that, so convert it to numbers"
+        currencies = sorted((expected | self.seen.units) - {"%"} - DURATION_UNITS)
         if len(currencies) > 1 and self.seen.units:
             yield f"the column `{name}` mixes the currencies {' and '.join(currencies)}, which are not converted"
 

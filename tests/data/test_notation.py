@@ -248,5 +248,13 @@ def test_a_vector_that_is_missing_as_a_whole_is_filled(write, load, name, conten
     write("empty.jsonl", [{"x": None}])
     assert load("x: {type: dense, size: 2, fill: -1}", "train: empty.jsonl").values("x") == [[-1, -1]]
     write("short.jsonl", [{"x": None}, {"x": [1]}])
-    with pytest.raises(PipelineError, match="row 2: .* should have 2 values"):
+    with pytest.raises(PipelineError, match=r"row 2: .* should have 2 values"):
         load("x: {type: dense, size: 2, fill: -1}", "train: short.jsonl")
+
+
+@pytest.mark.parametrize("unit", ["us", "ns"])
+def test_a_duration_is_read_in_the_unit_of_its_table_with_a_warning(tmp_path, load, unit):
+    pq.write_table(pa.table({"x": pa.array([1, 2], pa.duration(unit))}), tmp_path / "rows.parquet")
+    loaded = load("x: {type: dense, from: [x]}", "train: rows.parquet")
+    assert loaded.values("x") == [[1], [2]]
+    assert [f"`x` has durations, read in {unit}" in each.message for each in loaded.splits.warnings] == [True]

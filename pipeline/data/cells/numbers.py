@@ -43,6 +43,8 @@ def numbers(array: pa.Array, notation: Notation) -> np.ndarray:
     elif pa.types.is_decimal(array.type):
         array = array.cast(pa.string()).cast(pa.float64())  # by way of text, it is rounded as a CSV cell is
     elif not is_numeric(array):
+        if pa.types.is_duration(array.type):
+            notation.seen.units.add(array.type.unit)
         array = _parse(words(array, notation), notation)
     found = array.to_numpy(zero_copy_only=False)
     marks = notation.missing_numbers
