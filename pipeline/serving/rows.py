@@ -82,7 +82,11 @@ class RowReader:
         encoders, fields = session.encoders, session.signature.inputs
         reading = encoders.reading.model_copy(update={"format": "jsonl", "bad_rows": 0})
         rules = {field.name: encoders.rules.get(field.name) or ColumnRule(field.name) for field in fields}
-        self.readers = [_FieldReader(field, Notation(reading, rules[field.name])) for field in fields]
+        counted_as = {column.name: column.counted_as for each in encoders.inputs.values() for column in each.columns}
+        self.readers = [
+            _FieldReader(field, Notation(reading, rules[field.name]), counted_as.get(field.name, field.name))
+            for field in fields
+        ]
         self.keys, self.profile = rules.keys(), encoders.profile
 
     def pack(self, rows: list[Any]) -> Arrays:
@@ -136,6 +140,7 @@ def _letters(key: str) -> str:
 class _FieldReader:
     field: Field
     notation: Notation
+    counted_as: str  # its name in the counts of flagged values
 
     def read(self, items: list[Any]) -> Arrays:
         try:
@@ -144,25 +149,25 @@ class _FieldReader:
             return self._as_cells(items)
 
     def count(self, arrays: Arrays, counts: ColumnCounts) -> None:
-        field, rule = self.field, self.notation.rule
+        field, name, spellings = self.field, self.counted_as, self.notation.rule.categories
         data = arrays[field.data.name]
-        if field.kind in ("number", "dense") and (rule.source, "out_of_range") not in counts.counts:
-            counts.add_numbers(rule.source, data)
+        if field.kind in ("number", "dense") and (name, "out_of_range") not in counts.counts:
+            counts.add_numbers(name, data)
         if not field.optional:
             return
         if field.kind == "category":
             words = data.tolist()
             missing, total = words.count(""), len(words)
-            if rule.categories:
-                unknown = sum(word not in rule.categories.known for word in words if word)
-                counts.add(rule.source, "unknown", unknown, total - missing)
+            if spellings:
+                unknown = sum(word not in spellings.known for word in words if word)
+                counts.add(name, "unknown", unknown, total - missing)
         elif field.kind == "text":
             sizes = arrays[f"{field.stem}.counts"].tolist()
             missing, total = sizes.count(0), len(sizes)
         else:
             missing, total = int(np.count_nonzero(data != data)), data.size
-        if (rule.source, "missing") not in counts.counts:  # a column that is read in two ways is counted once
-            counts.add(rule.source, "missing", missing, total)
+        if (name, "missing") not in counts.counts:  # a column that is read in two ways is counted once
+            counts.add(name, "missing", missing, total)
 
     def _as_cells(self, items: list[Any]) -> Arrays:
         """Read the values as those of a JSON Lines file. A field has no `image`, so no request can name a path."""

@@ -121,6 +121,21 @@ def test_a_request_is_bounded_by_the_work_that_it_asks_for(tmp_path):
     assert response.status_code == 413 and "--max-memory" in response.json()["error"]
 
 
+def test_unknown_values_of_a_history_are_counted_apart_as_in_training(tmp_path):
+    spec = """
+    inputs:
+      item: {type: ids, vocabulary: words.txt}
+      past: {type: ids, from: item, vocabulary: words.txt, history: 3}
+    layers: {a: {op: embedding, input: item, size: 1}, b: {op: embedding, input: past, size: 1}}
+    data: {train: rows.jsonl, series: {time: t, group: user}}
+    """
+    (tmp_path / "words.txt").write_text("a")
+    write_model(tmp_path, spec, [{"item": "a", "user": 1, "t": t} for t in range(3)])
+    service = Service(open_session(tmp_path / "spec.yaml", "cpu"), "m", Limits())
+    response = post(service, "/predict", {"item": "a", "item.history": ["b", "a", "c"]})
+    assert response.headers["pipeline-unknown"] == "item.history=2"
+
+
 def test_an_image_with_channels_last_is_refused_and_a_path_is_not_opened(tmp_path):
     spec = "inputs: {x: {type: dense, shape: [3, 2, 2], image: true}}\nlayers: {y: {op: fc, input: x, size: 1}}\n"
     write_model(tmp_path, spec, [{"x": [0] * 12}])
