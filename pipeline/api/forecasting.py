@@ -4,17 +4,13 @@ import math
 from pathlib import Path
 from typing import Literal
 
-import pyarrow as pa
-
 from pipeline.api.arguments import require_positive
 from pipeline.api.engines import load_source, open_engine, torch_engine, unused_overrides
-from pipeline.compiler.schema.data import Reading
 from pipeline.data import open_splits
-from pipeline.data.cells.dates import times
-from pipeline.data.errors import CellError, RowLog
+from pipeline.data.cells.dates import start_time
+from pipeline.data.errors import RowLog
 from pipeline.data.files import find_sources
 from pipeline.data.files.memory import Tables, source_of
-from pipeline.data.notation import ColumnRule, Notation
 from pipeline.data.reader import Reader
 from pipeline.data.splits import files_of, held_out_starts
 from pipeline.data.time_steps import usual_season
@@ -83,7 +79,7 @@ def backtest(
     source = files_of(spec, "test" if has_test_files else "train") if data is None else find_sources(source_of(data))
     test_start = _test_start(loaded)
     if start is not None:
-        first = _time(start, spec.data.reading)
+        first = start_time(start, spec.data.reading)
         if test_start is not None and first < test_start:
             log.warn("the backtest starts before the test rows, and scores on steps seen in training are too good")
     elif test_start is None and not (has_test_files and data is None):
@@ -105,17 +101,10 @@ def _test_start(model: Model) -> float | None:
     if not (rule := spec.data.held_out.get("test")) or not rule.time:
         return None
     if rule.start is not None and (not trained or trained.test_rule.get("start") == rule.start):
-        return _time(rule.start, spec.data.reading)
+        return start_time(rule.start, spec.data.reading)
     try:
         if trained:
             trained.verify(spec, open_splits(spec, model.encoders, model.graph.for_inference()).train)
         return held_out_starts(spec, Reader(model.encoders, ()), None)["test"]
     except PipelineError:  # the training rows are gone, or have changed
         return None
-
-
-def _time(written: str | float, reading: Reading) -> float:
-    try:
-        return times(pa.array([written]), Notation(reading, ColumnRule("start")))[0]
-    except CellError as error:
-        raise PipelineError(Diagnostic(f"`start` {error.message}", fix="Write it as in 2024-01-31.")) from None

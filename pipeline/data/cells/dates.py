@@ -10,11 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipeline.compiler.schema.data import Reading
 from pipeline.data.cells.numbers import are_numerals, numbers
 from pipeline.data.cells.scalars import MISSING, is_numeric, is_text, words
 from pipeline.data.errors import AmbiguousCell, CellError, quoted, refuse_any
-from pipeline.data.notation import DateOrder, Notation
+from pipeline.data.notation import ColumnRule, DateOrder, Notation
 from pipeline.data.spellings import text_bytes
+from pipeline.syntax.diagnostics import Diagnostic, Location, PipelineError
 
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H:%M:%S %Z", " %H:%M:%S %z", " %I:%M %p", " %I:%M:%S %p")
 _PLAIN_DAYS = (
@@ -175,6 +177,14 @@ def times(array: pa.Array, notation: Notation) -> np.ndarray:
         found = np.array([seconds(date) if date else np.nan for date in dates], np.float64)[index]
     refuse_any(~np.isfinite(found), lambda _: "is missing", "To leave such rows out, list it in `data.drop_missing`.")
     return found
+
+
+def start_time(written: str | float, reading: Reading, at: Location | None = None) -> float:
+    """The `start` of a split or of a backtest, in the units of `times`."""
+    try:
+        return times(pa.array([written]), Notation(reading, ColumnRule("start")))[0]
+    except CellError as error:
+        raise PipelineError(Diagnostic(f"`start` {error.message}", at, fix="Write it as in 2024-01-31.")) from None
 
 
 def holds_dates(array: pa.Array, notation: Notation) -> bool:
