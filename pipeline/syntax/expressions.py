@@ -24,14 +24,25 @@ def _whole(number: float) -> float:
     return int(number) if number.is_integer() else number
 
 
+def _divide(a: float, b: float) -> float:
+    rough = a / b
+    return a // b if isinstance(a + b, int) and a % b == 0 else _whole(rough)
+
+
+def _power(a: float, b: float) -> float:
+    """Whole numbers stay exact, which a float's 53 bits would not."""
+    rough = math.pow(a, b)  # it refuses at once what is too large to compute
+    return a**b if isinstance(a + b, int) and b >= 0 else _whole(rough)
+
+
 ARITHMETIC: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
-    ast.Div: lambda a, b: _whole(a / b),
+    ast.Div: _divide,
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
-    ast.Pow: lambda a, b: _whole(math.pow(a, b)),
+    ast.Pow: _power,
 }
 OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
@@ -79,6 +90,9 @@ def compute(text: str, lookup: Callable[[str], Any], at: Location) -> Any:
                 return OPERATORS[type(op)](value(operand))
             case ast.Compare(left, [op], [right]) if type(op) in OPERATORS:
                 return OPERATORS[type(op)](value(left), value(right))
+            case ast.BoolOp(_, [*_, ast.Constant(value=last)]) if not isinstance(last, bool):
+                fix = f"To choose a value, write:  A if CONDITION else {last!r}"
+                refuse(f"`and` and `or` give true or false, and never `{last!r}`", at, fix)
             case ast.BoolOp(op, operands):
                 return (all if isinstance(op, ast.And) else any)(value(each) for each in operands)
             case ast.IfExp(test, then, otherwise):

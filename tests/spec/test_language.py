@@ -144,3 +144,16 @@ def test_a_file_that_cannot_be_read_says_why(cli):
     assert "missing.yaml" in cli("check", "missing.yaml", code=1).err
     Path("spec.yaml").write_bytes(b"#" * 20_000_001)
     assert "at most 20 MB" in cli("check", "spec.yaml", code=1).err
+
+
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [("3 ** 37", 3**37), ("(3 ** 37) / 3", 3**36), ("2 ** -2", 0.25), ("9 ** 0.5", 3), ("7 / 2", 3.5), ("1 / 0.5", 2)],
+)
+def test_whole_numbers_are_exact(expression, value):
+    assert parse_spec(SPEC + f"description: is $({expression})\n").document.description == f"is {value}"
+
+
+def test_or_does_not_pass_for_a_default():
+    with pytest.raises(PipelineError, match="give true or false, and never"):
+        parse_spec(SPEC, ["train.optimizer.learning_rate=$(hidden or 0.001)"])
