@@ -1,6 +1,7 @@
 """Recurrent layers. The defaults are torch's and cuDNN's."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 from pipeline.ir.layer import Hidden, Weights
@@ -13,7 +14,7 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.segments import flat, steps_per_sample
 from pipeline.ir.sizes import same_size
 from pipeline.ir.sparse import project
-from pipeline.ir.traits import STACKABLE_WITH_WEIGHTS
+from pipeline.ir.traits import STACKABLE_WITH_WEIGHTS, Traits
 from pipeline.ir.types import Type, dense
 from pipeline.ir.values import Tensor, Value
 
@@ -179,6 +180,10 @@ class Gru(Recurrent, GruGates, op="gru", traits=STACKABLE_WITH_WEIGHTS):
 
     split_weight: bool = False
     """The values of `weight` are two matrices, one after the other: that of the two gates, then the candidate's."""
+
+    @property
+    def traits(self) -> Traits:
+        return replace(super().traits, stacks_weights=False) if self.split_weight else super().traits
 
     def recurrent_matrix(self, ops: Ops, stored: Tensor) -> Tensor:
         if not self.split_weight:

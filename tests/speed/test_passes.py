@@ -88,3 +88,19 @@ def test_batch_norm_is_folded_for_inference(options):
     assert_close(
         on_torch(folded, folded_weights)(rows)["out"], on_torch(graph, weights, optimize=False)(rows)["out"], 1e-5
     )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "op: gru, split_weight: true",
+        "op: gru, projected: true, gate_order: urc, in_gate_order: [weight, bias]",
+        "op: lstm, peepholes: true, gate_order: cifo, in_gate_order: [input_weight, weight]",
+        "op: fc, weight: {transposed: true}",
+    ],
+)
+def test_siblings_may_store_their_weights_in_any_layout(options):
+    layer = f"{{{options}, input: xs, size: 2}}"
+    graph = graph_of(f"a: {layer}\nb: {layer}\nout: {{op: add, input: [a, b]}}")
+    weights, rows = random_weights(graph), random_rows(graph, 3, np.random.default_rng(0))
+    assert_close(on_torch(graph, weights)(rows)["out"], on_torch(graph, weights, optimize=False)(rows)["out"])
