@@ -15,6 +15,7 @@ from pipeline.layers.classes import ClassChoice, class_id, require_class
 from pipeline.layers.losses import check_label, is_binary, require_probabilities
 
 DEFAULT_THRESHOLD = 0.5  # of two classes it picks the better, whether the scores are probabilities or not
+ROUNDING = 1e-12  # the relative error of a long sum in float64
 
 
 def table(value: Value) -> np.ndarray:
@@ -295,7 +296,8 @@ class RegressionError(WeightedMetric, op="regression_error", goal="min"):
 
     def result(self, tally: Tally) -> dict[str, float]:
         count, squared, absolute, true, true_squared = tally.totals
-        variation = (true_squared - true**2 / np.maximum(count, 1e-300)).sum()
+        variations = true_squared - true**2 / np.maximum(count, 1e-300)
+        variation = variations[variations > true_squared * ROUNDING].sum()  # a constant label has none
         return {
             "rmse": math.sqrt(ratio(squared.sum(), count.sum())),
             "mae": ratio(absolute.sum(), count.sum()),

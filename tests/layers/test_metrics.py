@@ -85,3 +85,9 @@ train: {epochs: 20, optimizer: {name: adam, learning_rate: 0.3}}
     cli("run", "spec.yaml", "--out", "run")
     scores = json.loads(cli("evaluate", "run", "--data", "rows.csv", "--json").out)
     assert scores["loss"] < 0.1 and scores["metrics"]["hits"] == 0.5
+
+
+@pytest.mark.parametrize("label", [0.1, 3.7, 1234.56])
+def test_a_constant_label_has_no_r2(label):
+    rows = [{"x": [1.0] * 6, "y": [label] * 6}] * 1000
+    assert np.isnan(measure("{op: regression_error, input: x, label: y}", rows, 77)["r2"])
