@@ -40,7 +40,10 @@ class ChunkF1(Metric, op="chunk_f1", goal="max"):
     """Predicted tags, as ids."""
     label: Ref
     tags: OneOrMore[str]
-    """The name of each id: `O` for outside, or `B-`, `I-`, `E-` (or `L-`) or `S-` (or `U-`) and a type."""
+    """The name of each id: `O` for outside, or `B-`, `I-`, `E-` (or `L-`) or `S-` (or `U-`) and a type.
+
+    Where the label's classes have these names, they may come in any order.
+    """
 
     def check(self, scope: Scope, input: Type, label: Type) -> None:
         _require_id_sequences(scope, input, label)
@@ -49,7 +52,10 @@ class ChunkF1(Metric, op="chunk_f1", goal="max"):
             if tag != OUTSIDE and not _TAG.fullmatch(tag):
                 fix = f"Write `I-{tag}` if each run of it is a chunk, or `{OUTSIDE}` if it is in none."
                 raise scope.problem(f"cannot tell what place the tag `{tag}` has in a chunk", option="tags", fix=fix)
-        if not same_size(len(self.tags), label.size):
+        names = label.class_names or ()
+        if any(tag != OUTSIDE and tag in names and names.index(tag) != id for id, tag in enumerate(self.tags)):
+            scope.layer = self.model_copy(update={"tags": [name if name in self.tags else OUTSIDE for name in names]})
+        elif not same_size(len(self.tags), label.size):
             message = f"names {len(self.tags)} tags, but `{label.name}` has {label.size}; unnamed ids count as outside"
             scope.warn(message, label, option="tags", fix="Use one list as `tags` here and as the label's `classes`.")
 

@@ -160,6 +160,13 @@ def test_chunk_f1(said, true, right, said_chunks, true_chunks):
     assert [got["precision"], got["recall"], got["f1"]] == pytest.approx(wanted)
 
 
+def test_chunk_f1_matches_tags_to_classes_by_name():
+    inputs = INPUTS.replace("size: 9", "classes: [B-a, I-a, O]")  # as `classes: auto` sorts them
+    rows = [{"said": [0, 1, 2, 0, 2], "true_": [0, 1, 2, 2, 2]}]
+    got = measure(inputs + "  out: {op: chunk_f1, input: said, label: true_, tags: [O, B-a, I-a]}", rows)
+    assert (got["precision"], got["recall"]) == (0.5, 1)
+
+
 @functools.cache
 def levenshtein(a, b):
     if not a or not b:
