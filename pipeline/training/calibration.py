@@ -105,6 +105,9 @@ def _fit_threshold(layer: Threshold, label: Type, scores: np.ndarray, labels: np
     best = int(merit.argmax())
     # Halfway to the next score, so that rounding moves no row across it.
     cut = -sign * (negated[best] + np.append(negated, negated[-1] + 1)[best + 1]) / 2
+    # Two neighbouring floats have none between them, and a score is class 1 only if it is above the cut.
+    if np.float32(cut) > cut and np.float32(cut) in scores:
+        cut = np.nextafter(np.float32(cut), np.float32(-np.inf))
     name = f"`{label.class_names[positive]}`" if label.class_names else f"class {positive}"
     rule = f"{name} where its probability is above {max(0, cut if positive else 1 - cut):.4f}"
     return float(cut), f"{rule}, for precision {precision[best]:.3f} and recall {recall[best]:.3f}", is_reached

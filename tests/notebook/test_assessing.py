@@ -135,6 +135,13 @@ def test_no_other_cut_is_better(positive, aim):
     assert merit(cut) == pytest.approx(max(merit(each / 12 + 0.01) for each in range(12)))
 
 
+@pytest.mark.parametrize("positive", [0, 1])
+def test_a_cut_parts_saturated_probabilities(positive):
+    chances, labels = np.array([1 - 2**-24, 1], "f"), np.array([0, 1])
+    cut, _, _ = _fit_threshold(Threshold(input="p", label="y", positive=positive), Type("ids", (2,)), chances, labels)
+    assert (chances > np.float32(cut)).tolist() == [False, True]
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
