@@ -106,7 +106,7 @@ def verify(
     A near tie can flip an argmax or a beam, and some networks magnify rounding. So a row that differs passes if
     torch's own answer for it moves as far when the weights move by a tenth of the tolerance.
     """
-    random_layers = {name for name, node in graph.nodes.items() if node.layer.is_random}
+    random_layers = {name for name, node in graph.nodes.items() if node.layer.traits.random_at_inference}
     random = [name for name in graph.outputs if random_layers and random_layers & graph.ancestors([name])]
     result = Verification([replace(each, classes=()) for each in session.signature.outputs if each.name not in random])
     reference, unstable = Reference(graph, weights), 0
