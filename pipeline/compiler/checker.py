@@ -63,7 +63,10 @@ def check(
     parameters = checker.parameters
     if start := RULES.get(spec.document.init):
         parameters = {name: start(each) for name, each in parameters.items()}
-    graph = Graph(inputs, checker.context.nodes, outputs, parameters, tuple(checker.pairings), warnings)
+    nodes = checker.context.nodes
+    for name in checker.context.logits.keys() & nodes.keys():
+        nodes[name] = replace(nodes[name], type=replace(nodes[name].type, logits_of=checker.context.logits[name]))
+    graph = Graph(inputs, nodes, outputs, parameters, tuple(checker.pairings), warnings)
     graph = with_weight_settings(spec, graph)
     if not listed_outputs:
         graph = with_default_outputs(graph)
@@ -281,6 +284,9 @@ def _check_shared_options(scope: Scope, result: Type) -> None:
             fix = "Move it to the layer that reads this one."
             message = f"gives {kind} rows, to which `{option}` does not apply"
             raise scope.problem(message, option=option, fix=fix, code=f"gives-{kind}")
+    if act in ("softmax", "log_softmax") and result.size == 1:
+        fix = "For the probability of a yes, use `act: sigmoid`."
+        scope.warn(f"has a {act} over one value, which is the same for every row", option="act", fix=fix)
     if act == "sequence_softmax" and not result.depth:
         fix = "For a softmax over the values of one row, use `act: softmax`."
         raise scope.problem("has no steps for a `sequence_softmax` to run over", option="act", fix=fix, code="no-steps")

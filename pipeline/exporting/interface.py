@@ -104,11 +104,13 @@ def interface_of(model: Model, graph: Graph, target: str = "cpu", name: str | No
 
 
 def class_ids(ops: Ops, value: Value) -> Tensor:
-    """The likeliest class of each row. A single value is the probability of the second of two."""
+    """The likeliest class of each row. A single value is the score of the second of two."""
     if value.type.kind != "dense":
         return value.data
     rows = flat(ops, value)
-    return ops.argmax(rows, 1) if value.type.size > 1 else ops.cast(ops.squeeze(rows, 1) > 0.5, "int")
+    if value.type.size > 1:
+        return ops.argmax(rows, 1)
+    return ops.cast(ops.squeeze(rows, 1) > value.type.threshold, "int")
 
 
 def _input_fields(columns: list[Column], outputs: Iterable[Field]) -> Iterator[Field]:

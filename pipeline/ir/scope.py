@@ -27,6 +27,7 @@ class Context:
     nodes: MutableMapping[str, Node] = field(default_factory=dict)
     declared_at: dict[str, Location] = field(default_factory=dict)  # of inputs
     tables: dict[str, Type] = field(default_factory=dict)  # by parameter: the first ids that pick its rows
+    logits: dict[str, str] = field(default_factory=dict)  # each `Type.logits_of`, by the name of the value
     _roots: dict[str, str] = field(default_factory=dict, init=False)  # the answers of `root` so far
 
     def root(self, name: str) -> str:

@@ -42,6 +42,7 @@ class Type:
     id_spaces: tuple[IdSpace, ...] = field(default=(), compare=False)  # of ids from encoders; several after a concat
     unknown_ids: tuple[int, ...] = field(default=(), compare=False)  # the ids that stand for any unknown word
     class_names: tuple[str, ...] | None = field(default=(), compare=False)  # of an input; None until they are fitted
+    logits_of: str | None = None  # `sigmoid` or `softmax`, if a loss takes it as raw scores; set by the checker, last
 
     @property
     def size(self) -> int:
@@ -50,6 +51,11 @@ class Type:
     @property
     def depth(self) -> int:
         return len(self.levels)
+
+    @property
+    def threshold(self) -> float:
+        """The score above which a yes-or-no answer is yes."""
+        return 0.0 if self.logits_of == "sigmoid" else 0.5
 
     def with_levels(self, levels: tuple[Level, ...]) -> "Type":
         return replace(self, levels=levels)

@@ -16,6 +16,7 @@ from pipeline.ir.values import Tensor, Value
 from pipeline.layers.linear import FullyConnected, hidden_activation, is_transposed
 
 TINY = 1e-37  # keeps the logarithm of a probability that has underflowed finite
+GOING_NEGATIVE = ("log_softmax", "log", "tanh", "scaled_tanh", "softsign", "gelu", "gelu_tanh", "silu", "leaky_relu")
 
 
 def check_label(scope: Scope, input: Type, label: Type, *, binary: bool = False) -> tuple[Level, ...]:
@@ -51,10 +52,13 @@ def safe_log(ops: Ops, x: Tensor) -> Tensor:
 
 def require_probabilities(scope: Scope, input: Type, act: str, alternative: str = "") -> None:
     """Refuse an `fc` whose activation cannot give probabilities. `act` is the one that would."""
+    fix = f"Give `{input.name}` `act: {act}`{alternative}."
     if given := hidden_activation(scope.producer(input)):
         message = f"needs probabilities, but the activation of `{input.name}` is {given}"
-        fix = f"Give `{input.name}` `act: {act}`{alternative}."
         raise scope.problem(message, input, fix=fix, code="needs-probabilities", activation=act)
+    if isinstance(producer := scope.producer(input), Activated) and producer.act in GOING_NEGATIVE:
+        message = f"needs probabilities, but the {producer.act} of `{input.name}` gives negative values"
+        scope.warn(message, input, fix=fix)
 
 
 class Likelihood(Loss):
@@ -65,10 +69,15 @@ class Likelihood(Loss):
     """True if the input holds raw scores. False takes it as probabilities, whatever its activation."""
 
     def require_probabilities(self, scope: Scope, input: Type, act: str) -> None:
-        producer = scope.producer(input)
+        given = producer.act if isinstance(producer := scope.producer(input), Activated) else None
         if self.logits is None:
             require_probabilities(scope, input, act, ", or set `logits: true` here")
-        if self.logits and isinstance(producer, Activated) and producer.act == act:
+            if (given, act) == ("sigmoid", "softmax"):
+                message = f"needs probabilities that sum to 1, and the sigmoid of `{input.name}` can make them all 1"
+                scope.warn(message, input, fix=f"Give `{input.name}` `act: softmax`.")
+        if self.logits:
+            scope.context.logits[input.name] = act
+        if self.logits and given == act:
             message = f"has `logits: true`, but `{input.name}` already applies a {act}"
             raise scope.problem(message, input, option="logits", fix="Leave out `logits`.")
 
@@ -227,6 +236,7 @@ class Hinge(Loss, op="hinge", traits=PURE):
     """`huber` is squared down to a margin of -1, and `-4 * margin` below."""
 
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
+        scope.context.logits[input.name] = "sigmoid"  # its sign is the answer
         return check_label(scope, input, label, binary=True)
 
     def cost(self, ops: Ops, weights: Weights, input: Value, label: Value) -> Value:

@@ -28,6 +28,14 @@ def table(value: Value) -> np.ndarray:
     return found
 
 
+def class_scores(value: Value) -> np.ndarray:
+    """[rows, size]: scores that compare between rows. A softmax's logits do so only once they are normalised."""
+    scores = table(value)
+    if value.type.logits_of != "softmax":
+        return scores
+    return scores - np.logaddexp.reduce(scores, 1, np.float64, keepdims=True)
+
+
 def known_ids(label: Value) -> np.ndarray:
     """A label's ids, with -1, which no prediction equals, for each unknown word."""
     return np.where(np.isin(label.data, label.type.unknown_ids), -1, label.data)
@@ -48,7 +56,10 @@ class ClassificationMetric(WeightedMetric):
     """Scores for each class, one probability of class 1, or ids."""
     label: Ref
     threshold: float = DEFAULT_THRESHOLD
-    """The score above which a yes-or-no answer is yes. Of two classes, it is compared with the score of class 1."""
+    """The score above which a yes-or-no answer is yes. Of two classes, it is compared with the score of class 1.
+
+    For the raw scores of a `hinge`, or of a yes-or-no loss with `logits: true`, the default is 0.
+    """
 
     def check(self, scope: Scope, input: Type, label: Type) -> tuple[Level, ...]:
         if input.kind == "ids" or (label.kind == "ids" and not at_least(2, input.size)):
@@ -58,13 +69,15 @@ class ClassificationMetric(WeightedMetric):
             return scope.same_steps(input, label)
         return check_label(scope, input, label, binary=True)
 
+    def is_yes(self, input: Value) -> np.ndarray:
+        return table(input) > (self.threshold if "threshold" in self.model_fields_set else input.type.threshold)
+
     def predicted_class(self, input: Value) -> np.ndarray:
         if input.type.kind == "ids":
             return input.data
-        scores = table(input)
         if input.type.size == 1 or (input.type.size == 2 and self.threshold != DEFAULT_THRESHOLD):
-            return (scores[:, -1] > self.threshold).astype(np.int64)
-        return scores.argmax(1)
+            return self.is_yes(input)[:, -1].astype(np.int64)
+        return table(input).argmax(1)
 
 
 class Accuracy(ClassificationMetric, op="accuracy", goal="max"):
@@ -84,7 +97,7 @@ class Accuracy(ClassificationMetric, op="accuracy", goal="max"):
         if label.type.kind != "ids":
             true = table(label) > 0.5
             is_unknown = true & ~_known_classes(label.type.size, label)
-            right = (((table(input) > self.threshold) == true) & ~is_unknown).mean(1)
+            right = ((self.is_yes(input) == true) & ~is_unknown).mean(1)
         elif self.top_k == 1 or input.type.kind == "ids" or is_binary(input.type, label.type):
             right = self.predicted_class(input) == known_ids(label)
         else:
@@ -123,7 +136,7 @@ class PrecisionRecall(ClassificationMetric, op="precision_recall", goal="max"):
             hits = np.bincount(best, weight * (best == label.data), classes)
             predicted, true = np.bincount(best, weight, classes), np.bincount(label.data, weight, classes)
         else:
-            is_predicted, is_true = table(input) > self.threshold, table(label) > 0.5
+            is_predicted, is_true = self.is_yes(input), table(label) > 0.5
             hits, predicted, true = weight @ (is_predicted & is_true), weight @ is_predicted, weight @ is_true
         is_known = _known_classes(classes, label)
         totals = np.array([hits * is_known, predicted, true, is_known])
@@ -152,7 +165,7 @@ class ScoreTally(Tally):
     MOST_SCORES = 2**20
 
     def __init__(self, scores: np.ndarray, weights: np.ndarray) -> None:
-        self.parts = [(scores, weights)]  # [n] float32 and [n, 2]
+        self.parts = [(scores, weights)]  # [n] and [n, 2]
         self.size = len(scores)
 
     def merge(self, other: Self) -> None:
@@ -194,7 +207,7 @@ class Auc(WeightedMetric, op="auc", goal="max"):
 
     def tally(self, input: Value, label: Value, sample_weight: Value | None = None) -> ScoreTally:
         positive, weight = label.data.reshape(-1) > 0.5, self.row_weights(input, sample_weight)
-        return ScoreTally(table(input)[:, -1].copy(), np.stack([weight * ~positive, weight * positive], 1))
+        return ScoreTally(class_scores(input)[:, -1].copy(), np.stack([weight * ~positive, weight * positive], 1))
 
     def result(self, tally: ScoreTally) -> float:
         negatives, positives = tally.compact().T
@@ -223,7 +236,7 @@ class PrAuc(WeightedMetric, op="pr_auc", goal="max"):
         return check_label(scope, input, label, binary=True)
 
     def tally(self, input: Value, label: Value, sample_weight: Value | None = None) -> ScoreTally:
-        scores, weight = table(input), self.row_weights(input, sample_weight)
+        scores, weight = class_scores(input), self.row_weights(input, sample_weight)
         if label.type.kind == "dense":
             wanted, positive = 1, label.data.reshape(-1) > 0.5
         else:

@@ -9,7 +9,7 @@ from pipeline.ir.options import Ref, Size
 from pipeline.ir.scope import Scope
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Value
-from pipeline.layers.metrics import known_ids, table
+from pipeline.layers.metrics import class_scores, known_ids
 from pipeline.layers.ranking import check_grades
 from pipeline.layers.selection import require_scores
 from pipeline.layers.sequence_metrics import sample_of_each_step
@@ -82,7 +82,7 @@ class PairOrder(WeightedMetric, op="pair_order", goal="max"):
     def tally(
         self, input: Value, label: Value, query: Value | None = None, sample_weight: Value | None = None
     ) -> Tally:
-        scores, grades = table(input)[:, -1], label.data.reshape(-1)
+        scores, grades = class_scores(input)[:, -1], label.data.reshape(-1)
         columns = scores, grades, self.row_weights(input, sample_weight)
         if query:
             is_known = known_ids(query) >= 0  # unknown queries share an id, but are not one query

@@ -8,7 +8,7 @@ from pipeline.ir.scope import Scope
 from pipeline.ir.types import Level, Type
 from pipeline.ir.values import Value
 from pipeline.layers.losses import check_label
-from pipeline.layers.metrics import known_ids, require_binary_label, table
+from pipeline.layers.metrics import class_scores, known_ids, require_binary_label, table
 from pipeline.layers.ranking_metrics import RowTally
 
 
@@ -67,7 +67,7 @@ class GroupAuc(WeightedMetric, op="group_auc", goal="max"):
 
     def tally(self, input: Value, label: Value, group: Value, sample_weight: Value | None = None) -> RowTally:
         is_positive, weight = label.data.reshape(-1) > 0.5, self.row_weights(input, sample_weight)
-        columns = group.data, table(input)[:, -1], weight * is_positive, weight * ~is_positive
+        columns = group.data, class_scores(input)[:, -1], weight * is_positive, weight * ~is_positive
         is_known = known_ids(group) >= 0
         return RowTally(*(column[is_known] for column in columns))
 

@@ -9,7 +9,7 @@ import pytest
 from pipeline import parse
 from pipeline.compiler.checker import check
 from pipeline.ir.values import Value
-from tests.support.engines import measure
+from tests.support.engines import graph_of, measure
 
 TWO_CLASSES = "inputs:\n  p: {type: dense, size: 2}\n  y: {type: ids, size: 2}\nlayers:\n  out: "
 INPUTS = """
@@ -91,3 +91,51 @@ train: {epochs: 20, optimizer: {name: adam, learning_rate: 0.3}}
 def test_a_constant_label_has_no_r2(label):
     rows = [{"x": [1.0] * 6, "y": [label] * 6}] * 1000
     assert np.isnan(measure("{op: regression_error, input: x, label: y}", rows, 77)["r2"])
+
+
+def scored_as_given(size, loss, metric, scores, labels):
+    """A metric on a layer that passes on the scores, and that the loss reads too."""
+    text = f"""
+inputs:
+  given: {{type: dense, size: {size}}}
+  y: {{type: ids, size: 2}}
+layers:
+  raw: {{op: scale, input: given}}
+  cost: {{{loss}, input: raw, label: y}}
+  out: {{{metric}, input: raw, label: y}}"""
+    return measure(text, [{"given": row, "y": label} for row, label in zip(scores, labels, strict=True)])
+
+
+@pytest.mark.parametrize(
+    ("loss", "metric", "want"),
+    [
+        ("op: binary_cross_entropy, logits: true", "op: accuracy", 1),
+        ("op: focal_loss, logits: true", "op: error_rate", 0),
+        ("op: hinge", "op: accuracy", 1),
+        ("op: hinge", "op: accuracy, threshold: 0.5", 0.5),
+        ("op: squared_error", "op: accuracy", 0.5),
+    ],
+)
+def test_a_raw_score_says_yes_above_zero(loss, metric, want):
+    assert scored_as_given(1, loss, metric, [[0.2], [-0.2]], [1, 0]) == want
+
+
+@pytest.mark.parametrize("metric", ["op: auc", "op: pr_auc"])
+def test_logits_rank_rows_as_their_softmax_does(metric):
+    assert scored_as_given(2, "op: cross_entropy, logits: true", metric, [[-5, -4], [9, 3]], [1, 0]) == 1
+
+
+@pytest.mark.parametrize(
+    ("act", "size", "loss", "said"),
+    [
+        ("log_softmax", 6, "op: cross_entropy, label: id", "gives negative values"),
+        ("gelu", 1, "op: binary_cross_entropy, label: flag", "gives negative values"),
+        ("sigmoid", 6, "op: cross_entropy, label: id", "can make them all 1"),
+        ("softmax", 1, "op: binary_cross_entropy, label: flag", "the same for every row"),
+        ("log_softmax", 6, "op: cross_entropy, label: id, logits: true", None),
+        ("sigmoid", 6, "op: binary_cross_entropy, label: bag", None),
+    ],
+)
+def test_an_activation_that_cannot_give_the_probabilities_is_warned_of(act, size, loss, said):
+    graph = graph_of(f"p: {{op: fc, input: x, size: {size}, act: {act}}}\nout: {{{loss}, input: p}}")
+    assert [said in each.message for each in graph.warnings] == [True] * bool(said)

@@ -59,6 +59,19 @@ def test_a_file_alone_predicts_from_raw_columns_and_names_the_class(raw):
     assert [row["guess.class"] for row in answers] == [MOODS[row["guess"].index(max(row["guess"]))] for row in answers]
 
 
+@pytest.mark.parametrize("engine", ["torch", "onnx"])
+def test_a_raw_score_names_the_second_class_above_zero(cli, tmp_path, engine):
+    (tmp_path / "spec.yaml").write_text("""
+inputs: {x: {type: dense, size: 1}, y: {type: ids, classes: [stays, leaves]}}
+layers:
+  raw: {op: scale, input: x}
+  cost: {op: binary_cross_entropy, input: raw, label: y, logits: true}
+""")
+    data = write_rows(tmp_path / "rows.jsonl", [{"x": [0.2]}, {"x": [-0.2]}])
+    out = cli("predict", tmp_path / "spec.yaml", "--data", data, "--engine", engine).out
+    assert [json.loads(line)["raw.class"] for line in out.splitlines()] == ["leaves", "stays"]
+
+
 def test_parquet_holds_the_same_as_json_lines(plain, tmp_path, monkeypatch):
     monkeypatch.setattr("pipeline.serving.predictions.ROW_GROUP", 1)
     assert predict(plain.path, plain.data, batch_size=5).write(tmp_path / "out.parquet") == 12
