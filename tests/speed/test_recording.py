@@ -13,11 +13,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import pipeline
+from pipeline.backends.torch.device import choose_device
 from pipeline.backends.torch.module import Network
 from pipeline.backends.torch.precision import matmul_precision
 from pipeline.data.prefetch import prefetch
 from pipeline.ir.layer import Layer
 from pipeline.ir.options import Ref
+from pipeline.syntax.diagnostics import PipelineError
 from tests.layers.test_every_layer import EXAMPLES
 from tests.support.engines import example_rows, graph_of, random_weights
 from tests.support.rows import pack, random_rows
@@ -203,3 +205,8 @@ def test_what_a_step_of_each_example_asks_of_a_device(name, most):
         module.loss(batch).backward()
     assert all(each.grad.is_meta for each in module.parameters())
     assert 10 < work.launches <= most and 1 <= work.copies <= 3
+
+
+def test_a_device_that_torch_does_not_know_is_refused():
+    with pytest.raises(PipelineError, match="auto, cpu or cuda, not `gpu`"):
+        choose_device("gpu")

@@ -12,4 +12,7 @@ def choose_device(name: str) -> torch.device:
     if name.startswith("cuda") and not torch.cuda.is_available():
         cause = "torch finds no GPU" if torch.version.cuda else f"this build of torch ({torch.__version__}) has no CUDA"
         raise PipelineError(Diagnostic(f"cannot use `--device cuda`: {cause}", fix="Use `--device cpu` or `auto`."))
-    return torch.device(name)
+    try:
+        return torch.device(name)
+    except RuntimeError:
+        raise PipelineError(f"the device must be auto, cpu or cuda, not `{name}`") from None
