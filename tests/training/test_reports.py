@@ -56,3 +56,10 @@ def test_tensorboard_has_each_step_once_after_a_resume(run):
     assert [each.step for each in logs.Scalars("train/loss")] == [7, 14, 21]
     wanted = [each["validation"]["metrics"]["accuracy"] for each in history]
     assert [each.value for each in logs.Scalars("validation/accuracy")] == pytest.approx(wanted)
+
+
+def test_a_confusion_table_cuts_where_the_metrics_do():
+    def confusion(*scores):
+        return plots(Answers("guess", "label", np.array(scores)[:, None], np.array([0, 1]), False), "ab")[-1]
+
+    assert confusion(0.2, 1.1) == confusion(0.2, 0.9)  # as `squared_error` may overshoot

@@ -27,6 +27,7 @@ class Answers:
     predicted: np.ndarray  # [rows, width]
     true: np.ndarray  # ids [rows], or [rows, width]
     is_multi_label: bool
+    threshold: float = 0.5  # of a yes-or-no answer
 
 
 def _comparable(predicted: Type, true: Type) -> bool:
@@ -63,7 +64,14 @@ def collect_answers(network: Network, rows: Dataset) -> tuple[list[Answers], int
                 break
     joined = {name: np.concatenate(parts) for name, parts in columns.items() if parts}
     found = [
-        Answers(predicted, true, joined[predicted], joined[true], op == "binary_cross_entropy")
+        Answers(
+            predicted,
+            true,
+            joined[predicted],
+            joined[true],
+            is_multi_label=op == "binary_cross_entropy",
+            threshold=network.graph.type_of(predicted).threshold,
+        )
         for (predicted, true), op in compared.items()
         if joined
     ]
@@ -78,10 +86,8 @@ def plots(answers: Answers, class_names: Sequence[str]) -> list[str]:
         return _residuals(predicted.ravel(), true.ravel())
     if true.ndim == 2:
         predicted, true, class_names = predicted.reshape(-1, 1), (true.ravel() > 0.5).astype(np.int64), ("no", "yes")
-    if predicted.shape[1] > 1:
-        guess = predicted.argmax(1)
-    else:
-        guess = (predicted[:, 0] > (0.5 if is_probability else 0)).astype(np.int64)
+    is_yes = predicted[:, 0] > answers.threshold
+    guess = predicted.argmax(1) if predicted.shape[1] > 1 else is_yes.astype(np.int64)
     confusion = _confusion(guess, true, class_names)
     if predicted.shape[1] > 2:
         confidence, is_right = predicted.max(1), guess == true
