@@ -285,7 +285,7 @@ def _check_shared_options(scope: Scope, result: Type) -> None:
             message = f"gives {kind} rows, to which `{option}` does not apply"
             raise scope.problem(message, option=option, fix=fix, code=f"gives-{kind}")
     if act in ("softmax", "log_softmax") and result.size == 1:
-        fix = "For the probability of a yes, use `act: sigmoid`."
+        fix = "Use `act: sigmoid` or, to weigh steps, `act: sequence_softmax`."
         scope.warn(f"has a {act} over one value, which is the same for every row", option="act", fix=fix)
     if act == "sequence_softmax" and not result.depth:
         fix = "For a softmax over the values of one row, use `act: softmax`."

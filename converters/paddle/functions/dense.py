@@ -16,7 +16,6 @@ from converters.paddle.network.attributes import (
     Linear,
     ParamAttr,
     ParamAttrs,
-    Softmax,
     Tanh,
 )
 from converters.paddle.network.layer import VECTOR_KINDS, Layer, Repeated, current, need, placeholder, record
@@ -73,9 +72,6 @@ def fc_layer(
     layer_attr: ExtraAttr | None = None,
 ) -> Layer:
     inputs = listed(input)
-    if size == 1 and isinstance(act, Softmax):
-        sigmoid, over_steps = spelled("SigmoidActivation"), spelled("SequenceSoftmaxActivation")
-        notes.warn("a softmax of one value is always 1", f"Use {sigmoid} or, to weigh steps, {over_steps}.")
     for each in inputs:
         need(each, VECTOR_KINDS)
     weights = declare_matrices(name, inputs, param_attr, size)
