@@ -39,9 +39,7 @@ class Baseline:
     def __init__(self, graph: Graph, train: Train) -> None:
         self.train, self.types = train, {name: graph.type_of(name) for name in [*graph.inputs, *graph.nodes]}
         self.predictions = _predictions(graph)
-        nodes = {name: node for name, node in graph.nodes.items() if name not in self.predictions}
-        constants = {name: self.types[name] for name in self.predictions}
-        cut = replace(graph, inputs={**graph.inputs, **constants}, nodes=nodes)
+        cut = graph.with_inputs(self.predictions)
 
         def is_scored(name: str) -> bool:
             needed = cut.select([name])
