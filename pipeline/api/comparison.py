@@ -31,9 +31,10 @@ class Comparison:
         """False if the runs are known to have been scored on different rows."""
         sources = {json.dumps([each.data, each.limit]) for each in self.records if each}
         split_keys = [key for key in self.differences if key.startswith(("data.validation", "data.test"))]
-        # These differ too where `drop_missing` or a longer window leaves rows out.
-        counts = [set(self.scores.get(f"{split} rows", ())) - {None} for split in ("out_of_fold", "validation", "test")]
-        return all(len(each) <= 1 for each in (sources, *counts)) and all(map(self._differs_only_in_paths, split_keys))
+        for split in ("out_of_fold", "validation", "test"):
+            if len(set(self.scores.get(f"{split} rows", ())) - {None}) > 1:  # as when a longer window leaves rows out
+                return False
+        return len(sources) <= 1 and all(map(self._differs_only_in_paths, split_keys))
 
     def _differs_only_in_paths(self, split_key: str) -> bool:
         """Whether each run names files for the split. The same file may be in two places."""

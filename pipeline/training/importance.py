@@ -34,7 +34,7 @@ def feature_columns(graph: Graph, encoders: Encoders, scored: Graph) -> dict[str
 
 def raw_batch(rows: Rows) -> Batch:
     """The raw columns as a batch, whose ports are named after each column's `repr`."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for column, value in rows.columns.items():
         arrays |= to_ports(repr(column), replace(value, type=column.type))
     return Batch(arrays, rows.batch.samples, layout_of({repr(column): column.type for column in rows.columns}))
