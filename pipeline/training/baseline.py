@@ -67,7 +67,11 @@ class Baseline:
                     arrays |= to_ports(name, Value(self.types[name], data, label.lengths))
                 yield replace(batch, arrays=arrays)
 
-        return score(self.network, answered(), self.train)
+        scores = score(self.network, answered(), self.train)
+        for name in self.graph.metrics:
+            if scores.metrics.get(f"{name}.recall") == 0:  # the metric gives a precision of 1 for no answers at all
+                del scores.metrics[f"{name}.precision"]
+        return scores
 
     def _labels(self, batch: Batch) -> dict[str, Value]:
         with eval_mode(self.label_network):

@@ -25,6 +25,7 @@ def test_the_baseline_answers_the_shares_of_the_classes(scores):
     entropy = -SHARE * np.log(SHARE) - (1 - SHARE) * np.log(1 - SHARE)
     expected = {"loss": entropy, "accuracy": 1 - SHARE, "brier": SHARE * (1 - SHARE), "found.recall": 0}
     assert {name: scores.baseline.figures[name] for name in expected} == pytest.approx(expected, 1e-5)
+    assert "found.precision" not in scores.baseline.figures
 
 
 @pytest.mark.parametrize(
