@@ -195,7 +195,8 @@ class ForecastSampler:
             message = f"the model needs {names} for {offsets[-1]} steps ahead, and {series} has no row for step "
             message += f"{offsets[step]}" if time is None else f"{offsets[step]}, at {time}"
             fix = (
-                f"Add a row for each future step with `{self.target}` empty, or give those rows apart, as `future`. "
+                f"Add a row for each future step with `{self.target}` empty, or give those rows with `--future` "
+                "(`future` in Python and over HTTP). "
                 "Future rows without the series' column hold for every series."
             )
             raise PipelineError(Diagnostic(message, table.chunk.problem(origin[0], "").at, fix=fix, code="no-future"))

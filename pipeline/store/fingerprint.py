@@ -48,6 +48,6 @@ class Fingerprint:
         # Such a rule looks at each row's own cells, so no order of the rows can move one across the split.
         is_by_content = now.test_rule == self.test_rule and {"group", "where", "start"} & self.test_rule.keys()
         if is_by_content or now.files != self.files:
-            return [Diagnostic(f"{message}, so these are not the run's own test rows", at, severity="warning")]
+            return [Diagnostic(f"{message}, so these may not be the run's own test rows", at, severity="warning")]
         fix = "Restore the data as it was, or name a file of unseen rows with `--data`."
         raise PipelineError(Diagnostic(f"{message}, so the test rows may now include training rows", at, fix=fix))

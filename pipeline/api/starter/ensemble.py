@@ -23,7 +23,7 @@ _COUNTED = {"vocabulary": {"min_count": 2, "max_size": MOST_IDS}}
 _NON_NUMERIC: dict[str, InputTemplate] = {
     "category": ("categories", "sparse", _COUNTED, "Rare, new and missing values share an id."),
     "date": ("date", "dense", _RANKED, "A date after the last training row counts as the time of that row."),
-    "text": ("words", "sparse", {"tokenize": "words", **_COUNTED}, "In any order."),
+    "text": ("words", "sparse", {"tokenize": "words", **_COUNTED}, "A bag of words."),
     "tags": ("tags", "sparse", _COUNTED, "Several values in a cell."),
     "vector": ("vector", "dense", _SCALED, ""),
 }

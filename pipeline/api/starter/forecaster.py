@@ -173,7 +173,7 @@ def _lines(table: SurveyedTable, plan: _Plan) -> Iterator[str]:
     yield from (_window_input(name, declared) for name, declared, _ in inputs)
     known = [(f"{name}_ahead", declared) for name, declared, is_known in inputs if is_known]
     if known:
-        yield "  # What is known ahead. A forecast needs these columns for its future steps, but for the time."
+        yield "  # Known in advance. A forecast needs the future values of these columns; it works out the dates."
     yield from (_window_input(name, declared, ahead=True) for name, declared in known)
     if group:
         yield from entries({"series": {"type": "sparse", "from": list(map(escape_dots, group)), "vocabulary": "auto"}})

@@ -87,7 +87,7 @@ def fine_tuning(table: SurveyedTable, encoder: PretrainedEncoder) -> Iterator[st
     yield dump({"imports": escaped(encoder.path("spec.yaml"))})
     yield "vars: {hidden: 128, dropout: 0.1}  # to try others: --set hidden=256\n\ninputs:"
     columns = [escape_dots(guess.column) for guess in encoded]
-    yield from entries(encoder.reading(columns), "Read as the pretrained model's own were.")
+    yield from entries(encoder.reading(columns), "Preprocessed as the pretrained model expects.")
     for key, comment, declared in features:
         yield from entries({key: declared}, comment)
     yield from table.target_input()

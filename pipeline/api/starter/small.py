@@ -13,7 +13,7 @@ INPUTS: dict[str, InputTemplate] = {
     "amount": ("amounts", "dense", {"log": True, **_SCALED}, "Numbers with long tails, as logarithms."),
     "category": ("categories", "sparse", _COUNTED, "Rare, new and missing values share an id."),
     "date": ("date", "sparse", {}, ""),
-    "text": ("words", "sparse", {"tokenize": "words", **_COUNTED}, "In any order. For an LSTM, use a sequence of ids."),
+    "text": ("words", "sparse", {"tokenize": "words", **_COUNTED}, "A bag of words. An LSTM needs a sequence of ids."),
     "tags": ("tags", "sparse", _COUNTED, "Several values in a cell."),
     "vector": ("vector", "dense", _SCALED, ""),
     "pairs": ("features", "sparse", {"values": True}, "Every id must be below `size`."),

@@ -68,8 +68,7 @@ def vectors(
     layer: Annotated[str | None, typer.Option(help="Which `item_scores` layer, if there are several.")] = None,
 ) -> None:
     """Write the name and the vector of each item of a retrieval model."""
-    count = pipeline.item_vectors(model, layer).write(out)
-    print(f"Wrote {count:,} items to {as_path(out)}.", file=sys.stderr)
+    _write_file(pipeline.item_vectors(model, layer), out, "item")
 
 
 def _write_answers(answers: "Predictions", out: Path | None) -> None:
@@ -77,4 +76,9 @@ def _write_answers(answers: "Predictions", out: Path | None) -> None:
     if out is None or out == Path("-"):
         sys.stdout.writelines(line.decode() for line in answers.json_lines())
     else:
-        print(f"Wrote {answers.write(out):,} rows to {as_path(out)}.", file=sys.stderr)
+        _write_file(answers, out, "row")
+
+
+def _write_file(answers: "Predictions", out: Path, noun: str) -> None:
+    count = answers.write(out)
+    print(f"Wrote {count:,} {noun}{'s' * (count != 1)} to {as_path(out)}.", file=sys.stderr)
