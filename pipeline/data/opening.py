@@ -23,7 +23,7 @@ from pipeline.data.errors import RowLog, file_error, listing, quoted
 from pipeline.data.files import find_sources
 from pipeline.data.files.memory import DataSource, source_of
 from pipeline.data.reader import Reader, Rows
-from pipeline.data.shares.passes import converted_rows
+from pipeline.data.shares.passes import converted_rows, current_readers
 from pipeline.data.shares.tasks import Chunks, RemoteBlocks, Results
 from pipeline.data.splits import SPLITS, files_of, no_training_rows
 from pipeline.data.spool import Spool
@@ -92,7 +92,7 @@ def open_splits(spec: Spec, encoders: Encoders, graph: Graph, limit: int | None 
         statistics = _STATISTICS.dump_python((profile, tuple(profilers["test"].against(profile).drift())), mode="json")
         return {"bad_rows": log.bad, "warnings": [_stored(each) for each in log.close()], "statistics": statistics}
 
-    if cache := Cache.of(spec, encoders, limit, list(graph.inputs), graph.pairings):
+    if cache := Cache.of(spec, encoders, limit, list(graph.inputs), graph.pairings, current_readers().cuts_text):
         spools, report = cache.rows(graph.inputs, encode)
     else:
         spools = {split: Spool(graph.inputs) for split in SPLITS}

@@ -61,22 +61,25 @@ class Reader:
         paths: Sequence[DataSource | FilePart],
         log: RowLog,
         limit: int | None,
-        also: Iterable[str] = (),
+        also: Sequence[str] = (),
         every_row: bool = False,
         last: Mapping[str, int] | None = None,
+        with_inputs: bool = True,
     ) -> Iterator[Chunk]:
         """Read the inputs' columns, and those in `also`. With `every_row`, as to predict, no row is left out.
 
         `last` has, by split, how many events to mark at the end of each series.
+        Without `with_inputs`, the inputs' columns are not read, but still tell the header from a title.
         """
         dropped = [] if every_row else [unescape_dots(name) for name in self.reading.drop_missing or ()]
         series = self.reading.series if last else self._series(paths[0])
         names = [column.source if series else column.name for column in self.columns]
         names += [series.time, *(series.group or ())] if series else []
-        names = list(dict.fromkeys([*names, *also, *dropped]))
+        expected = tuple(dict.fromkeys([*names, *also, *dropped]))
+        names = list(expected if with_inputs else dict.fromkeys([*also, *dropped]))
 
         def read(log: RowLog) -> Iterator[Chunk]:
-            tables = (self._table(path, tuple(names)) for path in paths)
+            tables = (self._table(path, expected) for path in paths)
             return _first_rows(read_chunks(tables, self.reading, names, log), limit)
 
         chunks = (_with_values_in(dropped, chunk, log) for chunk in read(log))

@@ -90,11 +90,12 @@ def _times(chunk: Chunk, rule: Split) -> np.ndarray:
         return times(chunk.cells[rule.time or ""], chunk.notation(rule.time or ""))
 
 
-def held_out_starts(
-    spec: Spec, reader: Reader, limit: int | None, sampled_times: Callable[[Split], Reservoir] | None = None
-) -> dict[str, float]:
+def held_out_starts(spec: Spec, reader: Reader, limit: int | None) -> dict[str, float]:
+    return starts_of_splits(spec, partial(_sampled_times, spec, Reader(reader.encoders, ()), limit))
+
+
+def starts_of_splits(spec: Spec, sampled_times: Callable[[Split], Reservoir]) -> dict[str, float]:
     """The first held-out time of each split that is by time. Validation comes just before test."""
-    sampled_times = sampled_times or partial(_sampled_times, spec, Reader(reader.encoders, ()), limit)
     starts: dict[str, float] = {}
     rules = spec.data.held_out
     for name, rule in rules.items():

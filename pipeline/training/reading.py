@@ -1,7 +1,7 @@
 """How the processes of a run read the data: each reads its parts of the files, and keeps their training rows."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +13,8 @@ import torch.distributed as dist
 from pipeline.compiler.spec import Spec
 from pipeline.data import Dataset, Encoders, Splits, open_splits
 from pipeline.data.shares.local import local_helpers
-from pipeline.data.shares.passes import Readers, can_share
-from pipeline.data.shares.tasks import Order, Outcome, PartReader
+from pipeline.data.shares.passes import Helper, Readers, Reply, can_share
+from pipeline.data.shares.tasks import Order, PartReader
 from pipeline.data.splits import SPLITS, files_of
 from pipeline.data.spool import Spool
 from pipeline.ir.graph import Graph
@@ -27,13 +27,12 @@ T = TypeVar("T")
 PIECE_BYTES = 16 << 20  # of a file, in one message
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Peer:
     """Another process of the group. To the main process, it is a `Helper`."""
 
     rank: int
     process_group: ProcessGroup
-    is_busy: bool = False
 
     def send(self, value: Any) -> None:
         dist.send_object_list([value], self.rank, self.process_group.waiting_group)
@@ -45,10 +44,8 @@ class _Peer:
 
     def start(self, order: Order) -> None:
         self.send(order)
-        self.is_busy = True
 
-    def finish(self) -> tuple[Outcome, IO[bytes]]:
-        self.is_busy = False
+    def finish(self) -> Reply:
         return self.receive(), _received_file(self.receive)
 
 
@@ -109,27 +106,30 @@ class SharedReading:
             raise order
 
     def _dismiss(self, error: PipelineError | None) -> None:
+        self.readers.wait()
         for peer in self.peers:
-            if peer.is_busy:
-                peer.finish()[1].close()
             peer.send(error)
 
 
 @contextmanager
 def shared_reading(spec: Spec, limit: int | None, process_group: ProcessGroup) -> Iterator[SharedReading]:
-    """A single process gets helpers on its machine's other cores."""
+    """The helpers are the other processes. A single process gets helpers on its machine's other cores."""
+    own = PartReader(rank=process_group.rank)
+    peers = [_Peer(rank, process_group) for rank in range(process_group.size) if rank != process_group.rank]
+    if not can_share(spec, limit):
+        yield SharedReading(process_group, Readers(own), peers)
+        return
+    paths = process_group.broadcast_object(_files(spec) if process_group.is_main else None)
     with ExitStack() as cleanup:
-        folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="pipeline-reading-")))
-        peers = [_Peer(rank, process_group) for rank in range(process_group.size) if rank != process_group.rank]
-        helpers: list[Any] = []
-        if can_share(spec, limit) and (paths := process_group.broadcast_object(_files(spec, process_group))):
-            if not peers:
-                helpers = cleanup.enter_context(local_helpers(spec, folder))
-            else:
-                sees_all = all(isinstance(path, ObjectPath) or path.is_file() for path in paths)
-                by_rank = process_group.all_gather_object(sees_all)
-                helpers = [peer for peer in peers if by_rank[peer.rank]]
-        yield SharedReading(process_group, Readers(PartReader(folder, process_group.rank), helpers), peers)
+        helpers: Sequence[Helper]
+        if peers:
+            sizes = process_group.all_gather_object([_local_size(path) for path in paths])
+            helpers = [peer for peer in peers if sizes[peer.rank] == sizes[process_group.main_rank]]
+        else:
+            helpers = cleanup.enter_context(local_helpers(spec))
+        if (peers or helpers) and any(isinstance(path, ObjectPath) for path in paths):
+            own.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="pipeline-reading-")))
+        yield SharedReading(process_group, Readers(own, helpers), peers)
 
 
 def _block_index(splits: Splits, rank: int) -> np.ndarray:
@@ -142,9 +142,13 @@ def _block_index(splits: Splits, rank: int) -> np.ndarray:
     return np.concatenate([*pieces, own[taken:]])
 
 
-def _files(spec: Spec, process_group: ProcessGroup) -> list[Path]:
-    """The data files, as the main process names them."""
-    return [path for split in SPLITS for path in files_of(spec, split)] if process_group.is_main else []
+def _files(spec: Spec) -> list[Path]:
+    return [path for split in SPLITS for path in files_of(spec, split)]
+
+
+def _local_size(path: Path) -> int | None:
+    """Another machine may lack the file, or have another under its name."""
+    return path.stat().st_size if not isinstance(path, ObjectPath) and path.is_file() else None
 
 
 def _send_file(file: IO[bytes], send: Callable[[bytes], object]) -> None:

@@ -2,8 +2,11 @@
 
 import io
 import json
+import pickle
+import shutil
 from itertools import chain
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +15,7 @@ from pyarrow import csv, parquet
 
 from pipeline.compiler.spec import parse_spec
 from pipeline.data import fit_encoders, open_splits
+from pipeline.data.cells import dates
 from pipeline.data.files import text
 from pipeline.data.shares import local, pages, passes
 from pipeline.data.shares.passes import Readers
@@ -51,11 +55,36 @@ def files(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.fixture(scope="module")
-def helper(tmp_path_factory):
-    helper = local.LocalHelper(tmp_path_factory.mktemp("helper"))
-    yield helper
-    helper.end()
+class InProcessHelper:
+    """It gets and gives copies, as a process does, and counts the parts that it has read without an error."""
+
+    def __init__(self):
+        self.reader, self.orders, self.parts_read = PartReader(), [], 0
+
+    def start(self, order):
+        assert not self.orders
+        self.orders.append(pickle.dumps(order))
+
+    def finish(self):
+        outcome = self.reader.run(pickle.loads(self.orders.pop()), file := io.BytesIO())
+        self.parts_read += bool(outcome)
+        file.seek(0)
+        return outcome, file
+
+
+@pytest.fixture
+def helper():
+    return InProcessHelper()
+
+
+class RecordingReader(PartReader):
+    def __init__(self):
+        super().__init__()
+        self.parts = []
+
+    def results(self, task, part, log):
+        self.parts.append(part)
+        return super().results(task, part, log)
 
 
 def cut_into(monkeypatch, part_bytes):
@@ -63,9 +92,9 @@ def cut_into(monkeypatch, part_bytes):
     monkeypatch.setattr(text, "LEAST_CHUNKS", 0)
 
 
-def read(folder, overrides, helpers, spec=SPEC):
+def read(folder, overrides, helpers, spec=SPEC, own=None):
     spec = parse_spec(spec, overrides, folder)
-    with Readers(PartReader(folder), helpers).in_use():
+    with Readers(own or PartReader(), helpers).in_use():
         encoders = fit_encoders(spec)
         splits = open_splits(spec, encoders, fitted_graph(spec, encoders))
     rows = [
@@ -83,18 +112,28 @@ def read(folder, overrides, helpers, spec=SPEC):
     ],
 )
 def test_uneven_shares_give_the_encoders_rows_and_messages_of_one_process(files, helper, overrides):
-    before = helper._tasks
     np.testing.assert_equal(read(files, overrides, [helper]), read(files, overrides, []))
-    assert helper._tasks >= before + 4
+    assert helper.parts_read >= 4
+
+
+def test_a_local_process_reads_its_parts_and_leaves_no_files(files, monkeypatch):
+    monkeypatch.setattr(local, "HELPER_BYTES", 1)
+    monkeypatch.setattr(local.pa, "cpu_count", lambda: 2)
+    monkeypatch.setattr(local.os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
+    with local.local_helpers(parse_spec(SPEC, folder=files)) as [helper]:
+        shared = read(files, [], [helper], own=(own := RecordingReader()))
+    assert {part.path.stem for part in own.parts} == {"part-0", "part-2", "part-4", "test-0"}
+    assert not helper._folder.exists()
+    np.testing.assert_equal(shared, read(files, [], []))
 
 
 def assert_parts_read_as_the_whole(monkeypatch, helper, folder, overrides, spec=SPEC, part_bytes=900):
     """Sums are rounded otherwise in parts, so the rows are compared with the whole file's up to that."""
     _, whole_rows, *whole = read(folder, overrides, [], spec)
     cut_into(monkeypatch, part_bytes)
-    alone, before = read(folder, overrides, [], spec), helper._tasks
+    alone = read(folder, overrides, [], spec)
     np.testing.assert_equal(read(folder, overrides, [helper], spec), alone)
-    assert helper._tasks >= before + 4
+    assert helper.parts_read >= 2
     assert alone[2:4] == tuple(whole[:2])
     for ours, theirs in zip(chain(*alone[1]), chain(*whole_rows), strict=True):
         for port, array in theirs.items():
@@ -153,21 +192,61 @@ def test_too_many_bad_rows_in_all_parts_together_end_the_reading_as_in_one_proce
     assert messages[0] == messages[1]
 
 
+def test_a_title_as_wide_as_the_header_does_not_shift_a_helpers_split(files, helper, monkeypatch):
+    (files / "all.csv").write_text("Sales,,,,,\n" + (files / "part-3.csv").read_text())
+    spec = SPEC.replace(", drop_missing: label", "")  # so that counting the rows needs no column
+    assert_parts_read_as_the_whole(monkeypatch, helper, files, ["data.train=all.csv"], spec)
+
+
+def test_the_first_error_in_the_files_is_reported_though_counting_meets_a_later_one(files, helper):
+    (files / "part-0.csv").write_text("a,b,city,user,day,label\noops,2,c1,u1,5,0\n")
+    (files / "part-1.csv").write_text('a,b,city,user,day,label\n1,2,"c1,u1,5,0\n')
+    with pytest.raises(PipelineError, match=r"part-0\.csv:2.*oops"):
+        read(files, ["data.bad_rows=0"], [helper])
+
+
+def test_a_column_of_wrong_times_is_refused_at_its_first_row(files, monkeypatch):
+    rows = [f"1,2,c1,u1,day {row},0" for row in range(100)]
+    (files / "all.csv").write_text("\n".join(["a,b,city,user,day,label", *rows]))
+    monkeypatch.setattr(dates, "parse_date", parse_date := Mock(return_value=None))
+    with pytest.raises(PipelineError, match=r"all\.csv:2.*should be a date"):
+        read(files, ["data.train=all.csv", "data.bad_rows=0", "data.test={fraction: 0.1, time: day}"], [])
+    assert parse_date.call_count == 1
+
+
+def test_a_helper_names_the_true_line_of_a_wrong_row_in_parts_that_were_not_counted(files, helper, monkeypatch):
+    header, *rows = (files / "part-3.csv").read_text().splitlines()
+    rows[40:40], rows[80:80] = ["1,2"], ["1,2"]
+    (files / "all.csv").write_text("\n".join([header, *rows[7:]]))
+    assert_parts_read_as_the_whole(monkeypatch, helper, files, ["data.train=all.csv", "data.validation=test-0.csv"])
+
+
+def test_a_helper_expects_the_notation_that_the_start_of_the_data_shows(files, helper, monkeypatch):
+    rows = [f"{row},5;1;c1;u1;5;{row % 2}" for row in range(60)]
+    (files / "all.csv").write_text("\n".join(["a;b;city;user;day;label", *rows]))
+    cut_into(monkeypatch, 500)
+    read(files, ["data.train=all.csv", "data.test=0.1"], [helper], own=(own := RecordingReader()))
+    assert [part.start for part in own.parts] == [0, 0, 0]  # the first of the two parts, in each pass
+
+
 def test_three_processes_get_their_shards_of_the_batches_of_one_and_keep_a_third_each(files):
     assert torchrun(3, WORKERS / "spread_rows.py").stdout.count("all agree") == 3
 
 
 def test_a_run_that_began_before_text_files_had_parts_resumes_in_its_own_order(cli, files, monkeypatch):
+    spec = SPEC.replace("standardize: true", "log: true").replace("bad_rows:", "cache: cache, bad_rows:")
+    (files / "spec.yaml").write_text(spec.replace("fill: median", "fill: 0"))  # so that the parts change no encoder
     monkeypatch.setattr("pipeline.data.dataset.RESIDENT_BYTES", 0)  # so that the order depends on the parts
     monkeypatch.setattr("pipeline.data.dataset.WINDOW_BYTES", 4000)
     cli("run", "spec.yaml", "--out", "unbroken")
     with monkeypatch.context() as patch:
         patch.setattr("pipeline.training.job.CUTS_TEXT", "an entry that is not read")
         cli("run", "spec.yaml", "--out", "old", *sets("train.epochs=1"))
+    shutil.rmtree("cache")
     cut_into(monkeypatch, 900)
+    cli("run", "spec.yaml", "--out", "new")  # it fills the cache with other blocks
     cli("run", "spec.yaml", "--out", "old", "--resume")
     assert_same_run("old", "unbroken")
-    cli("run", "spec.yaml", "--out", "new")
     assert metrics_of("new") != metrics_of("unbroken")
 
 
@@ -190,8 +269,6 @@ def test_a_page_cache_fetches_each_byte_once(tmp_path):
 def test_a_helpers_wrong_row_is_reported_at_its_line(files, helper):
     (files / "part-0.csv").write_text("a,b,city,user,day,label\n1,2,c1,u1,5,0\n")
     messages = []
-    (files / "part-3.csv").unlink()  # so that the error leaves the helper with no task
-    (files / "part-4.csv").unlink()
     for helpers in ([helper], []):
         with pytest.raises(PipelineError, match=r"part-1\.csv:6") as error:
             read(files, ["data.bad_rows=0"], helpers)

@@ -2,19 +2,19 @@
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 import pyarrow as pa
 
 from pipeline.compiler.spec import Spec
-from pipeline.data.shares.passes import parts_of
-from pipeline.data.shares.tasks import Order, Outcome, PartReader
+from pipeline.data.shares.passes import Reply, parts_of
+from pipeline.data.shares.tasks import Order, PartReader
 from pipeline.data.splits import files_of
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
 
@@ -23,10 +23,10 @@ MOST_PROCESSES = 16  # about as many as the main process can keep up with
 
 
 class LocalHelper:
-    """It ends by itself when its standard input closes, so it does not outlive the main process."""
+    """A process that reads parts. It ends by itself when its standard input closes, and so with the main process."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = Path(tempfile.mkdtemp(dir=folder))
+    def __init__(self) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="pipeline-reading-"))
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, self._folder],
             stdin=subprocess.PIPE,
@@ -44,7 +44,7 @@ class LocalHelper:
             self._process.stdin.write(os.fsencode(self._result.name) + b"\n")
             self._process.stdin.flush()
 
-    def finish(self) -> tuple[Outcome, IO[bytes]]:
+    def finish(self) -> Reply:
         assert self._process.stdout
         try:
             return pickle.load(self._process.stdout), self._result.open("rb")
@@ -61,10 +61,11 @@ class LocalHelper:
         self._process.kill()
         with suppress(BrokenPipeError):
             self._process.communicate()
+        shutil.rmtree(self._folder, ignore_errors=True)
 
 
 @contextmanager
-def local_helpers(spec: Spec, folder: Path) -> Iterator[list[LocalHelper]]:
+def local_helpers(spec: Spec) -> Iterator[list[LocalHelper]]:
     """One for each further core, as far as the training files are large enough, and have parts."""
     paths = files_of(spec, "train")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else pa.cpu_count()
@@ -75,7 +76,7 @@ def local_helpers(spec: Spec, folder: Path) -> Iterator[list[LocalHelper]]:
     with ExitStack() as cleanup:
         helpers = []
         for _ in range(count - 1):
-            helpers.append(LocalHelper(folder))
+            helpers.append(LocalHelper())
             cleanup.callback(helpers[-1].end)
         yield helpers
 
@@ -95,3 +96,4 @@ def _serve(folder: Path) -> None:
 if __name__ == "__main__":
     with suppress(BrokenPipeError):  # the main process was killed
         _serve(Path(sys.argv[1]))
+    shutil.rmtree(sys.argv[1], ignore_errors=True)

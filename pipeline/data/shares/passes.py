@@ -3,9 +3,8 @@
 import pickle
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
@@ -14,6 +13,7 @@ from typing import IO, Protocol
 
 from pipeline.compiler.schema.data import Split
 from pipeline.compiler.spec import Spec
+from pipeline.data.encoders import Encoders
 from pipeline.data.encoders.statistics import Reservoir
 from pipeline.data.errors import RowLog
 from pipeline.data.files import open_table
@@ -21,10 +21,13 @@ from pipeline.data.files.parts import Cursor, FilePart
 from pipeline.data.files.text import TextTable
 from pipeline.data.reader import Reader
 from pipeline.data.shares.tasks import Chunks, Convert, Order, Outcome, PartReader, Results, Task
-from pipeline.data.splits import files_of, held_out_starts, split_training_files, valid_times
+from pipeline.data.splits import files_of, starts_of_splits, valid_times
+from pipeline.syntax.diagnostics import PipelineError
 
 PART_BYTES = 4 << 20  # the least size that a file is cut into
 MOST_PARTS = 1024  # past this many, parts grow, so that the main process has few statistics to merge
+
+Reply = tuple[Outcome | None, IO[bytes]]  # what `PartReader.run` returns, and the file that it writes
 
 
 class Helper(Protocol):
@@ -32,94 +35,115 @@ class Helper(Protocol):
 
     def start(self, order: Order) -> None: ...
 
-    def finish(self) -> tuple[Outcome, IO[bytes]]:
-        """Wait for what its `PartReader.run` returns and writes."""
+    def finish(self) -> Reply:
+        """Wait until it has read the part."""
 
 
 @dataclass
 class Readers:
     """This process and its helpers. Part `i` goes to reader `i % count` in every pass, and reader 0 is this one."""
 
-    own: PartReader
+    own: PartReader = field(default_factory=PartReader)
     helpers: Sequence[Helper] = ()
     cuts_text: bool = True  # false keeps the row order of a run that began before text files had parts
-    _parts: dict[str, list[FilePart]] = field(default_factory=dict)  # with their cursors, if they had to be counted
-    _starts: dict[str, dict[str, float]] = field(default_factory=dict)
+    _busy: deque[Helper] = field(default_factory=deque)  # in the order of their parts
+    _parts: dict[str, list[FilePart]] = field(default_factory=dict)  # by split, with their cursors in the last pass
+    _starts: dict[str, float] | None = None
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Within it, `converted_rows` shares its work."""
+        """Within it, `converted_rows` shares its work. All passes must be over one spec's data, with one limit."""
         token = _READERS.set(self)
         try:
             yield
         finally:
             _READERS.reset(token)
 
+    def wait(self) -> None:
+        """Wait for the helpers that an error has left busy."""
+        while self._busy:
+            self._busy.popleft().finish()[1].close()
+
     def convert(self, spec: Spec, task: Task, log: RowLog) -> Results:
-        """Run a task on all parts of its split. What the parts must know first is found once, for all passes."""
-        paths, counter = files_of(spec, task.split), Reader(task.reader.encoders, ())
-        key = repr([paths, task.rules])
-        if key not in self._parts:
-            parts = parts_of(spec, paths, self.cuts_text)
-            sampled_times = partial(self._sampled_times, counter, parts)
-            starts = held_out_starts(spec, counter, None, sampled_times) if task.rules else {}
-            by_position = any(not (rule.is_by_time or rule.where or rule.group) for rule in task.rules.values())
-            if self.helpers and len(parts) > 1 and (by_position or any(part.start for part in parts)):
-                parts = self._counted(Task(counter, _nothing, task.split, task.rules, starts, caches=True), parts)
-            self._parts[key], self._starts[key] = parts, starts
-        return self._results(replace(task, starts=self._starts[key]), self._parts[key], log)
+        """Run a task on all files of its split."""
+        if not can_share(spec, task.limit):
+            return task.run(files_of(spec, task.split), Cursor(), log)
+        if task.split not in self._parts:
+            self._parts[task.split] = parts_of(spec, files_of(spec, task.split), self.cuts_text)
+        parts = self._parts[task.split]
+        is_counted = len(parts) == 1 or parts[-1].cursor.positions
+        if self.helpers and _splits_by_position(task) and not is_counted:
+            self._count(task, parts)
+        return self._results(task, parts, log)
 
-    def _sampled_times(self, reader: Reader, parts: list[FilePart], rule: Split) -> Reservoir:
-        task = Task(reader, partial(_times, rule), columns=[rule.time or ""], caches=bool(self.helpers))
-        sample = Reservoir(1)
-        for _, times in self._results(task, parts, RowLog(task.budget)):
-            sample.add(times)
-        return sample
+    def held_out_starts(self, spec: Spec, encoders: Encoders, limit: int | None) -> dict[str, float]:
+        """The first held-out time of each split that is by time."""
 
-    def _counted(self, task: Task, parts: list[FilePart]) -> list[FilePart]:
-        """The parts with their true cursors. Wrong rows are reported by the pass that follows."""
-        counted: list[FilePart] = []
-        deque(self._results(task, parts, RowLog(task.budget), counted), maxlen=0)
-        return counted
+        def sampled_times(rule: Split) -> Reservoir:
+            task = Task(Reader(encoders, ()), partial(_times, rule), columns=[rule.time or ""], limit=limit)
+            sample, log = Reservoir(1), RowLog(spec.data.bad_rows)
+            for _, times in self.convert(spec, replace(task, budget=log.budget, caches=True), log):
+                sample.add(times)
+            return sample
 
-    def _results(
-        self, task: Task, parts: list[FilePart], log: RowLog, counted: list[FilePart] | None = None
-    ) -> Results:
-        """A helper starts before the earlier parts are done, so its cursor is a guess.
+        if self._starts is None:
+            self._starts = starts_of_splits(spec, sampled_times)
+        return self._starts
 
-        If that turns out wrong, or the part fails, this process reads the part itself.
-        """
-        count, cursor = len(self.helpers) + 1, Cursor()
-        pickled = task.pickled() if self.helpers and parts[1:] else None
-        guesses: dict[int, Cursor] = {}
+    def _count(self, task: Task, parts: list[FilePart]) -> None:
+        """A quick pass that finds the parts' cursors, without which a helper cannot split its rows."""
+        counting = replace(task, convert=_nothing, only_counts=True, caches=True)
+        with suppress(PipelineError):  # the pass that follows reports it, or an earlier error
+            deque(self._results(counting, parts, RowLog(task.budget)), maxlen=0)
 
-        def start(index: int) -> None:
-            if index < len(parts):
-                part = parts[index]
-                guesses[index] = replace(part.cursor, seen=deepcopy(cursor.seen) if part.start else {})
-                order = Order(replace(part, cursor=guesses[index]), pickled if index < count else None)
-                self.helpers[index % count - 1].start(order)
-
-        for index in range(1, count):
-            start(index)
-        for index, part in enumerate(parts):
-            outcome, file = self.helpers[index % count - 1].finish() if index % count else (None, None)
-            if file:
-                start(index + count)
+    def _results(self, task: Task, parts: list[FilePart], log: RowLog) -> Results:
+        """The results of all parts, in order. This process reads again a part that a helper got wrong."""
+        cursor = Cursor()
+        for index, reply in enumerate(self._replies(task, parts, cursor)):
+            part = parts[index]
             if not part.start:
-                cursor = Cursor(positions=cursor.positions)
-            if counted is not None:
-                counted.append(replace(part, cursor=deepcopy(cursor)))
-            with file or nullcontext():
-                if file and outcome and guesses[index].reads_as(cursor) and log.allows(log.bad + outcome[1].bad):
-                    cursor.advance(guesses.pop(index), outcome[0])
-                    log.merge(outcome[1])
+                cursor.start_file()
+            if self.helpers:
+                parts[index] = replace(part, cursor=cursor.with_seen({}))
+            match reply:
+                case Outcome() as outcome, file if outcome.is_valid(task, cursor, log):
+                    cursor.advance(outcome.start, outcome.end)
+                    log.merge(outcome.log)
                     yield from iter(partial(pickle.load, file), None)
-                else:
+                case _:
                     yield from self.own.results(task, replace(part, cursor=cursor), log)
+
+    def _replies(self, task: Task, parts: list[FilePart], cursor: Cursor) -> Iterator[Reply | None]:
+        """For each part, its helper's reply, or None if it is this process's. `cursor` moves on meanwhile."""
+
+        def start(helper: Helper, part: FilePart, pickled_task: bytes | None = None) -> None:
+            seen = (cursor.seen or task.conventions) if part.start else {}
+            helper.start(Order(replace(part, cursor=part.cursor.with_seen(seen)), pickled_task))
+            self._busy.append(helper)
+
+        self.wait()
+        count = len(self.helpers) + 1
+        pickled_task = task.pickled() if self.helpers and parts[1:] else None
+        for helper, part in zip(self.helpers, parts[1:], strict=False):
+            start(helper, part, pickled_task)
+        for index in range(len(parts)):
+            if index % count == 0:
+                yield None
+                continue
+            helper = self._busy.popleft()
+            outcome, file = helper.finish()
+            with file:
+                if index + count < len(parts):
+                    start(helper, parts[index + count])
+                yield outcome, file
 
 
 _READERS: ContextVar[Readers | None] = ContextVar("readers", default=None)
+
+
+def current_readers() -> Readers:
+    """Those that are in use, or else this process alone."""
+    return _READERS.get() or Readers()
 
 
 def parts_of(spec: Spec, paths: Sequence[Path], cuts_text: bool = True) -> list[FilePart]:
@@ -131,6 +155,10 @@ def parts_of(spec: Spec, paths: Sequence[Path], cuts_text: bool = True) -> list[
         cuts = table.cuts(part_bytes) if table and (cuts_text or not isinstance(table, TextTable)) else []
         parts += [FilePart(path, start or 0, stop) for start, stop in pairwise([None, *cuts, None])]
     return parts
+
+
+def _splits_by_position(task: Task) -> bool:
+    return any(not (rule.is_by_time or rule.where or rule.group) for rule in task.rules.values())
 
 
 def _nothing(reader: Reader, chunks: Chunks, log: RowLog) -> Results:
@@ -147,14 +175,13 @@ def can_share(spec: Spec, limit: int | None) -> bool:
     return limit is None and not spec.data.series
 
 
-def converted_rows(spec: Spec, split: str, reader: Reader, convert: Convert, log: RowLog, limit: int | None) -> Results:
-    """What `convert` gives for each part of a split's files, in file order."""
-    if not (paths := files_of(spec, split)):
+def converted_rows(
+    spec: Spec, split: str, reader: Reader, convert: Convert, log: RowLog, limit: int | None, also: Sequence[str] = ()
+) -> Results:
+    """What `convert` gives for each part of a split's files, in file order. The chunks have the columns `also` too."""
+    if not files_of(spec, split):
         return iter(())
-    if can_share(spec, limit):
-        rules = spec.data.held_out if split == "train" else {}
-        readers = _READERS.get() or Readers(PartReader(Path()))
-        return readers.convert(spec, Task(reader, convert, split, rules, budget=log.budget), log)
+    readers, task = current_readers(), Task(reader, convert, split, columns=also, budget=log.budget, limit=limit)
     if split == "train":
-        return convert(reader, split_training_files(spec, reader, log, limit), log)
-    return convert(reader, ((split, chunk) for chunk in reader.chunks(paths, log, limit)), log)
+        task = replace(task, rules=spec.data.held_out, starts=readers.held_out_starts(spec, reader.encoders, limit))
+    return readers.convert(spec, task, log)

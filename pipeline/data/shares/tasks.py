@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -12,9 +13,10 @@ from pipeline.compiler.schema.data import Split
 from pipeline.data.batch import Batch
 from pipeline.data.chunk import Chunk
 from pipeline.data.encoders import Encoders
-from pipeline.data.errors import RowLog
+from pipeline.data.errors import EXAMPLES, RowLog
 from pipeline.data.files.parts import Cursor, FilePart
 from pipeline.data.folds import RandomSplit
+from pipeline.data.notation import Conventions
 from pipeline.data.reader import Reader
 from pipeline.data.shares.pages import PageCache
 from pipeline.data.splits import split_chunks
@@ -25,12 +27,11 @@ from pipeline.syntax.urls import ObjectPath
 Chunks = Iterator[tuple[str, Chunk]]  # each with the name of its split
 Results = Iterator[tuple[str, Any]]  # likewise
 Convert = Callable[[Reader, Chunks, RowLog], Results]  # a function of a module, so that it can be pickled
-Outcome = tuple[Cursor, RowLog] | None  # after a helper has read a part; None if that failed
 
 
 @dataclass(frozen=True)
 class Task:
-    """What a pass does with each part: read it, split its rows and convert them."""
+    """What a pass does with a split's files: read them, split their rows and convert those."""
 
     reader: Reader
     convert: Convert
@@ -38,16 +39,26 @@ class Task:
     rules: Mapping[str, Split] = field(default_factory=dict)
     starts: Mapping[str, float] = field(default_factory=dict)  # of the rules that are by time
     columns: Sequence[str] = ()  # to read beside the inputs' and the rules'
-    budget: float | None = float("inf")  # of bad rows
+    budget: float | None = None  # of bad rows
+    limit: int | None = None
+    only_counts: bool = False  # it reads none of the inputs, and only the cursors are wanted
     caches: bool = False  # whether to keep on disk what an object store sends
 
-    def run(self, part: FilePart, log: RowLog) -> Results:
+    def run(self, sources: Sequence[Path | FilePart], cursor: Cursor, log: RowLog) -> Results:
         columns = [*self.columns, *(name for rule in self.rules.values() for name in rule.columns)]
-        random = {name: RandomSplit(name, rule, part.cursor.positions.get(name)) for name, rule in self.rules.items()}
-        part.cursor.positions = {name: each.seen for name, each in random.items()}
-        chunks = split_chunks(self.reader.chunks([part], log, None, columns), self.rules, self.starts, random, log)
-        named = ((self.split if split == "train" else split, chunk) for split, chunk in chunks)
+        last = {name: rule.last for name, rule in self.rules.items() if rule.last}
+        random = {name: RandomSplit(name, rule, cursor.positions.get(name)) for name, rule in self.rules.items()}
+        cursor.positions = {name: each.seen for name, each in random.items()}
+        chunks = self.reader.chunks(sources, log, self.limit, columns, last=last, with_inputs=not self.only_counts)
+        splits = split_chunks(chunks, self.rules, self.starts, random, log)
+        named = ((self.split if split == "train" else split, chunk) for split, chunk in splits)
         return self.convert(self.reader, named, log)
+
+    @property
+    def conventions(self) -> dict[str, Conventions]:
+        """What the start of the data has shown of the columns that it reads."""
+        names = set() if self.only_counts else {column.name for column in self.reader.columns}
+        return {name: each for name, each in self.reader.encoders.conventions.items() if name in names}
 
     def pickled(self) -> bytes:
         reader = self.reader.encoders.to_json(), list(self.reader.inputs), self.reader.pairings
@@ -69,6 +80,26 @@ class Order:
 
 
 @dataclass(frozen=True)
+class Outcome:
+    """How a helper has read a part. It started before the earlier parts were done, so `start` was a guess."""
+
+    start: Cursor
+    end: Cursor
+    log: RowLog
+
+    def is_valid(self, task: Task, cursor: Cursor, log: RowLog) -> bool:
+        """Whether the part gives the same from its true cursor, after the log of the earlier parts."""
+        adds_example = self.log.examples and len(log.examples) < EXAMPLES
+        names_a_row = adds_example or self.log.first_dropped.keys() - log.first_dropped.keys()
+        return (
+            self.start.reads_as(cursor)
+            and (self.start.splits_as(cursor) or task.only_counts)
+            and (self.start.numbers_as(cursor) or not names_a_row)
+            and log.allows(log.bad + self.log.bad)
+        )
+
+
+@dataclass(frozen=True)
 class RemoteBlocks:
     """Training rows that stay in the spool of the process that encoded them."""
 
@@ -77,28 +108,28 @@ class RemoteBlocks:
 
 
 class PartReader:
-    """Reads one process's parts. With a `spool`, it keeps their encoded training rows."""
+    """Reads one process's parts. A `spool` keeps their encoded training rows, and a `folder` what a store sends."""
 
     _task: Task
 
-    def __init__(self, folder: Path, rank: int = 0) -> None:
+    def __init__(self, folder: Path | None = None, rank: int = 0) -> None:
         self.folder, self.rank = folder, rank
         self.spool: Spool | None = None
         self._caches: dict[str, PageCache] = {}
 
     def results(self, task: Task, part: FilePart, log: RowLog) -> Results:
-        if isinstance(path := part.path, ObjectPath):
+        if self.folder and isinstance(path := part.path, ObjectPath):
             if task.caches and str(path) not in self._caches:
                 self._caches[str(path)] = PageCache(path.open_native(), self.folder / f"object-{len(self._caches)}")
             if cache := self._caches.get(str(path)):
                 path.open_cached = cache.open
-        return task.run(part, log)
+        return task.run([part], part.cursor, log)
 
-    def run(self, order: Order, file: IO[bytes]) -> Outcome:
+    def run(self, order: Order, file: IO[bytes]) -> Outcome | None:
         """Pickle the part's results into the file. The main process reads a part that fails again, to report it."""
         if order.task:
             self._task = Task.unpickled(order.task)
-        log = RowLog(self._task.budget)
+        start, log = deepcopy(order.part.cursor), RowLog(self._task.budget)
         try:
             for split, result in self.results(self._task, order.part, log):
                 if self.spool and split == "train" and isinstance(result, Batch):
@@ -108,4 +139,4 @@ class PartReader:
             return None
         pickle.dump(None, file)
         file.flush()
-        return order.part.cursor, log
+        return Outcome(start, order.part.cursor, log)
