@@ -75,8 +75,8 @@ class Session:
     def encoders(self) -> Encoders:
         return Encoders.from_json(json.loads(self.metadata[READER_KEY])["encoders"], plugins=False)
 
-    def __call__(self, feed: Mapping[str, np.ndarray], outputs: Sequence[str] | None = None) -> Arrays:
-        names = outputs or self.output_names
+    def __call__(self, feed: Mapping[str, np.ndarray]) -> Arrays:
+        names = self.output_names
         if self.signature.tokenized:
             feed = self._with_token_ids(feed)
         try:

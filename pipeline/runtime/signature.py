@@ -152,10 +152,6 @@ class Signature:
         return {tensor.name: tensor for field in self.outputs for tensor in field.tensors}
 
     @cached_property
-    def row_keys(self) -> frozenset[str]:
-        return frozenset(field.name for field in self.inputs)
-
-    @cached_property
     def _inputs_by_key(self) -> dict[tuple[Any, ...], Field]:
         return {column_key(field): field for field in self.inputs}
 

@@ -121,7 +121,7 @@ class Service:
 
     async def predict(self, request: Request) -> Response:
         given = parse_json(await self.body(request))
-        is_wrapped = type(given) is dict and "rows" in given and "rows" not in self.signature.row_keys
+        is_wrapped = type(given) is dict and "rows" in given and "rows" not in self.reader.keys
         is_one_row = type(given) is dict and not is_wrapped
         rows = given["rows"] if is_wrapped else [given] if is_one_row else given
         if type(rows) is not list:

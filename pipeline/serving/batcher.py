@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from pipeline.runtime.answers import to_rows
 from pipeline.runtime.grouping import excessive_cost, run_by_length
-from pipeline.runtime.packed import Arrays, join, split
+from pipeline.runtime.packed import Arrays, join, sample_count, split
 from pipeline.runtime.session import RunError, Session
 from pipeline.runtime.signature import Field
 from pipeline.serving.limits import Limits, RequestError
 from pipeline.serving.metrics import Metrics
-from pipeline.serving.validation import Extent, validate
+from pipeline.serving.validation import validate
 
 MERGED_STEPS = 65_536  # so that one long sequence does not have a whole batch padded to its length
 
@@ -55,7 +55,8 @@ class Answer(NamedTuple):
 @dataclass(slots=True)
 class _QueuedRequest:
     arrays: Arrays
-    extent: Extent
+    samples: int
+    length: int  # of a sample, on average, in its longest tensor: steps, sparse entries or bytes of text
     answer: "asyncio.Future[Answer]"
 
 
@@ -75,23 +76,25 @@ class Batcher:
             raise RequestError(f"the server is busy: {self.limits.queue:,} requests are waiting (--max-queue)", 503)
 
     def submit(self, arrays: Arrays) -> "asyncio.Future[Answer]":
-        extent = validate(self.session.signature, arrays, self.limits)
+        validate(self.session.signature, arrays, self.limits)
         if reason := excessive_cost(self.session, arrays, self.limits.memory, self.limits.work):
             raise RequestError(reason, 413)
         self.require_room()
         loop = asyncio.get_running_loop()
-        request = _QueuedRequest(arrays, extent, loop.create_future())
+        samples = sample_count(self.session.signature.inputs[0], arrays)
+        length = max(map(len, arrays.values())) // samples
+        request = _QueuedRequest(arrays, samples, length, loop.create_future())
         self.waiting.append(request)
         if self.worker is None or self.worker.done():
             self.worker = loop.create_task(self._work())
         return request.answer
 
     def _next_batch(self) -> list[_QueuedRequest]:
-        requests = [self.waiting.popleft()]
-        extent = requests[0].extent
+        requests: list[_QueuedRequest] = []
+        samples = longest = 0
         while self.waiting:
-            extent = extent.joined(self.waiting[0].extent)
-            if extent.samples > self.most_rows or extent.padded_steps > MERGED_STEPS:
+            samples, longest = samples + self.waiting[0].samples, max(longest, self.waiting[0].length)
+            if requests and (samples > self.most_rows or samples * longest > MERGED_STEPS):
                 break
             requests.append(self.waiting.popleft())
         return requests
@@ -114,7 +117,7 @@ class Batcher:
             requests[0].answer.set_exception(RequestError(error.reason, 422) if isinstance(error, RunError) else error)
 
     def _run(self, requests: list[_QueuedRequest]) -> _Outputs:
-        samples = [request.extent.samples for request in requests]
+        samples = [request.samples for request in requests]
         self.metrics.batch_rows.observe(sum(samples))
         arrays = run_by_length(self.session, join([request.arrays for request in requests]))
         return _Outputs(self.session.signature.outputs, arrays, samples)

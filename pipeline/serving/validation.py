@@ -3,7 +3,6 @@
 import re
 from datetime import datetime
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,30 +15,15 @@ from pipeline.serving.rows import describe
 DATE = re.compile(rb"\d{4}-\d\d-\d\d($|[T ]\d\d:\d\d)")
 
 
-class Extent(NamedTuple):
-    """How much work a batch is."""
-
-    samples: int = 0
-    sequences: int = 0
-    longest: int = 0
-
-    @property
-    def padded_steps(self) -> int:
-        return self.sequences * self.longest
-
-    def joined(self, other: "Extent") -> "Extent":
-        return Extent(self.samples + other.samples, self.sequences + other.sequences, max(self.longest, other.longest))
-
-
 def require_row_count(count: int, limits: Limits) -> None:
     if count > limits.rows:
         raise RequestError(f"the request has {count:,} rows, and the limit is {limits.rows:,} (--max-rows)", 413)
 
 
-def validate(signature: Signature, arrays: Arrays, limits: Limits) -> Extent:
+def validate(signature: Signature, arrays: Arrays, limits: Limits) -> None:
     """Check lengths, limits and values. `arrays` has every input tensor, with its datatype and fixed axes."""
     first = signature.inputs[0]
-    samples, sequences, longest = sample_count(first, arrays), 0, 0
+    samples = sample_count(first, arrays)
     require_row_count(samples, limits)
     if not samples:
         raise RequestError("the request has no rows")
@@ -51,22 +35,19 @@ def validate(signature: Signature, arrays: Arrays, limits: Limits) -> Extent:
                     raise RequestError(f"`{tensor.name}` has {len(arrays[tensor.name])} items, but {source}")
             if tier.counts:
                 counts = arrays[tier.counts].tolist()  # Python's integers cannot overflow
-                most = _check_counts(field, level, counts, arrays, limits)
-                if most:
-                    sequences, longest = max(sequences, items), max(longest, most)
+                _check_counts(field, level, counts, arrays, limits)
                 items = sum(counts)
                 source = f"`{tier.counts}` adds up to {items}"
         _check_values(field, arrays)
     for a, b in signature.equal_lengths:
         if arrays[a].tobytes() != arrays[b].tobytes():
             raise RequestError(f"`{a}` and `{b}` must be equal, because their sequences meet step by step")
-    return Extent(samples, sequences, longest)
 
 
-def _check_counts(field: Field, level: int, counts: list[int], arrays: Arrays, limits: Limits) -> int:
-    """Check one level's lengths. Returns the longest, in steps or bytes."""
+def _check_counts(field: Field, level: int, counts: list[int], arrays: Arrays, limits: Limits) -> None:
+    """Check one level's lengths."""
     if not counts:
-        return 0
+        return
     least, most = min(counts), max(counts)
     if least < 0:
         raise _wrong(field, arrays, level, counts.index(least), f"has a length of {least}")
@@ -74,7 +55,7 @@ def _check_counts(field: Field, level: int, counts: list[int], arrays: Arrays, l
         odd = most if least == fixed else least
         raise _wrong(field, arrays, level, counts.index(odd), f"has {odd} steps, and must have {fixed}")
     if level == field.depth and field.kind == "sparse":
-        return 0
+        return
     unit = "steps" if level < field.depth else "bytes"
     if most > limits.length:
         what = f"has {most:,} {unit}, and the limit is {limits.length:,} (--max-length)"
@@ -83,7 +64,6 @@ def _check_counts(field: Field, level: int, counts: list[int], arrays: Arrays, l
         size = f"{len(counts):,} sequences of up to {most:,} {unit}"
         message = f"`{field.name}` has {size}, and the limit on the product is {limits.steps:,} (--max-steps)"
         raise RequestError(message, 413)
-    return most
 
 
 def _check_values(field: Field, arrays: Arrays) -> None:

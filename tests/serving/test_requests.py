@@ -240,6 +240,15 @@ def test_requests_are_merged_and_each_gets_its_own_answer(plain, batch, mixes_ro
     assert max(session.sizes) == largest
 
 
+def test_a_long_sequence_is_not_merged_with_short_ones(plain, monkeypatch):
+    monkeypatch.setattr("pipeline.serving.batcher.MERGED_STEPS", 150)
+    short = plain.rows[0] | {"id": 1, "bag": [], "amounts": [], "words": [1], "marks": [[0, 0]], "text": [[1]]}
+    long = short | {"words": [1] * 100, "marks": [[0, 0]] * 100}
+    session = Watched(plain.path)
+    post_all(Service(session, "m", Limits(length=100)), [short] * 3 + [long] + [short] * 4)
+    assert session.sizes == [3, 1, 4]
+
+
 def test_one_bad_request_does_not_fail_its_neighbours(plain):
     session, rows = Watched(plain.path), plain.rows
     bodies = [*rows[:5], rows[0] | {"id": 13}, rows[0] | {"id": 99}, *rows[5:]]
