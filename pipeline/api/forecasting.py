@@ -12,7 +12,8 @@ from pipeline.data.errors import RowLog
 from pipeline.data.files import find_sources
 from pipeline.data.files.memory import Tables, source_of
 from pipeline.data.reader import Reader
-from pipeline.data.splits import files_of, held_out_starts
+from pipeline.data.shares.passes import Readers
+from pipeline.data.splits import files_of
 from pipeline.data.time_steps import usual_season
 from pipeline.exporting.interface import Interface
 from pipeline.serving.backtests import Backtest, run_backtest
@@ -105,6 +106,6 @@ def _test_start(model: Model) -> float | None:
     try:
         if trained:
             trained.verify(spec, open_splits(spec, model.encoders, model.graph.for_inference()).train)
-        return held_out_starts(spec, Reader(model.encoders, ()), None)["test"]
+        return Readers().held_out_starts(spec, model.encoders, None)["test"]
     except PipelineError:  # the training rows are gone, or have changed
         return None

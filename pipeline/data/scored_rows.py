@@ -12,7 +12,8 @@ from pipeline.data.encoders import Encoders
 from pipeline.data.errors import RowLog
 from pipeline.data.files.memory import DataSource
 from pipeline.data.reader import Reader, Rows
-from pipeline.data.splits import files_of, split_training_files
+from pipeline.data.shares.passes import converted_rows
+from pipeline.data.splits import files_of
 from pipeline.ir.graph import Graph
 
 FILE, ROW = "(file)", "(row)"  # columns that can be kept: the path of a row's file, and its number there from 1
@@ -34,7 +35,7 @@ def rows_of_split(
     if split != "train" and split not in spec.data.held_out:
         return rows_of_files(files_of(spec, split), encoders, graph, keep, limit)
     reader, log = Reader(encoders, graph.inputs, graph.pairings), RowLog(spec.data.bad_rows)
-    chunks = split_training_files(spec, reader, log, limit, also=_in_files(keep))
+    chunks = converted_rows(spec, "train", reader, lambda _, chunks, log: chunks, log, limit, also=_in_files(keep))
     return _rows(reader, (chunk for name, chunk in chunks if name == split), log, keep)
 
 
