@@ -104,9 +104,8 @@ def _fold_rule(spec: Spec, stratify: Any, group: Any) -> dict[str, Any]:
         stratify = None if group else next((each.stratify for each in rules if each.stratify), None)
     elif own_group and not group:
         message = f"the spec splits by `{', '.join(own_group)}`, but stratified folds have such groups on both sides"
-        print_to_stderr(
-            Diagnostic(message, fix="For scores on new groups, leave out `--stratify`.", severity="warning")
-        )
+        fix = "For scores on new groups, leave out `--stratify`."
+        print_to_stderr(Diagnostic(message, fix=fix, severity="warning"))
     if not group and any(each.is_by_time for each in rules):
         message = "the spec splits its rows by time, and random folds would train on the future of what they score"
         raise PipelineError(Diagnostic(message, spec.locate("data"), fix="To keep periods whole, give `--group`."))
