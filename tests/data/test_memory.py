@@ -79,6 +79,7 @@ def test_a_table_is_read_as_the_file_is(encode, table):
         (pd.DataFrame(ROWS).assign(price=[1, "dear", 3]), "the table: error: row 2: .*`dear`"),
         (pd.DataFrame(ROWS).drop(columns="city"), "has no column `city`"),
         (pd.concat([pd.DataFrame(ROWS)] * 2, axis=1), "are both called"),
+        ([{}, {}], "the rows have no columns"),
         (np.zeros((2, 2)), "cannot read rows from this ndarray"),
         (pd.Series([1, 2]), "cannot read (this Series as a table|rows from this Series)"),  # pandas 3, and pandas 2
     ],

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pipeline.compiler.schema.column_names import folded
 from pipeline.data.cells.scalars import UNCONVERTIBLE, from_python
 from pipeline.data.chunk import Chunk, File
-from pipeline.data.errors import RowLog
+from pipeline.data.errors import RowLog, file_error
 from pipeline.data.files.json_lines import key_values, other_spellings
 from pipeline.data.files.parquet import decoded
 from pipeline.data.files.table import Table
@@ -140,6 +140,8 @@ class MemoryTable(Table):
         super().__init__(file, expected)
 
     def _header(self, expected: Sequence[str]) -> list[str]:
+        if self.frame.rows and not self.frame.names:
+            raise file_error(self.path, "the rows have no columns")
         return self.frame.names if self.frame.rows else list(expected)
 
     def _chunks(self, positions: dict[str, int], log: RowLog) -> Iterator[Chunk]:
