@@ -41,17 +41,19 @@ class Spool:
         weakref.finalize(self, _discard, self.file)
         self._written = [np.zeros((0, 1 + len(self._ports)), np.int64) if blocks is None else blocks]
         self.finish()
-        self.block_count = len(self.blocks)
+        self.block_count, self._size = len(self.blocks), int(self._offsets[-1])
 
     def add(self, batch: Batch) -> np.ndarray:
         """Gives the new blocks' rows of `index`."""
         size = math.ceil(batch.samples / max(1, round(batch.nbytes / BLOCK_BYTES)))
         blocks = [batch.slice(start, start + size) for start in range(0, batch.samples, size)]
         try:
+            self.file.seek(self._size)  # past it may be the remains of a write that failed
             for block in blocks:
                 for port, dtype in zip(self.layout, self._dtypes, strict=True):
                     self.file.write(np.ascontiguousarray(block.arrays[port], dtype).data)
             self.file.flush()
+            self._size = self.file.tell()
         except OSError as error:
             fix = "They go to `data.cache` if it is set, and otherwise under TMPDIR. Name a place with more room."
             raise PipelineError(Diagnostic(f"cannot write the encoded rows: {error.strerror}", fix=fix)) from None

@@ -1,5 +1,7 @@
 """Shuffling, skipping, bucketing, the cache, and memory."""
 
+import errno
+import io
 import os
 import threading
 import tracemalloc
@@ -10,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from pipeline.data import dataset, reader, spool
+from pipeline.syntax.diagnostics import PipelineError
 
 INPUTS = "x: {type: ids, size: 3000}, steps: {type: ids, size: 3000, sequence: true}"
 
@@ -113,3 +116,23 @@ def test_memory_does_not_grow_with_the_rows(load, tmp_path, monkeypatch):
 
     small = peak(25_000)
     assert peak(250_000) < 1.3 * small
+
+
+def test_rows_that_are_added_after_a_failed_write_are_read_back(write, load):
+    class FullOnce(io.FileIO):
+        is_full = True
+
+        def flush(self):
+            if self.is_full:
+                self.is_full = False
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+    write("a.csv", "x\n1\n2\n")
+    rows = load("x: {type: dense, size: 1}", "train: a.csv").splits.train
+    lost, kept = rows.batches(1)
+    found = spool.Spool(rows.spool.types, FullOnce(write("rows", b""), "r+"))
+    with pytest.raises(PipelineError, match="cannot write the encoded rows"):
+        found.add(lost)
+    found.add(kept)
+    found.finish()
+    assert found.read([0]).arrays["x"].tolist() == [[2]]
