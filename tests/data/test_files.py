@@ -205,3 +205,10 @@ def test_the_budget_of_bad_rows(load, write):
     for budget in (2, 0.14):
         with pytest.raises(PipelineError, match=f"3 bad rows in 20: more than `data.bad_rows: {budget}`"):
             load("x: {type: dense, size: 1}", f"train: a.csv, bad_rows: {budget}")
+
+
+def test_a_row_that_is_filled_only_in_a_column_that_no_input_reads_is_not_empty(write, load):
+    write("a.csv", "id,x,note\n1,5,\n,,kept\n,,\n")
+    loaded = load("x: {type: dense, fill: -1}", "train: a.csv")
+    assert loaded.values("x") == [[5], [-1]]
+    assert "left out 1 row in which every cell is empty" in loaded.splits.warnings[0].message

@@ -169,6 +169,17 @@ def test_a_quoted_cell_that_runs_over_a_cut_is_read_once(files, helper, monkeypa
     )
 
 
+@pytest.mark.parametrize("row", ["\ufeff1,2,c1,u1,5,0", '1,2,5" tall,u1,5,"0\n"'])
+def test_a_row_is_read_alike_at_a_cut_and_elsewhere(files, monkeypatch, row):
+    (files / "all.csv").write_text("\n".join(["a,b,city,user,day,label", *["1,2,c1,u1,5,1", "3,2,c1,u1,5,0", row] * 4]))
+    overrides = ["data.train=all.csv", "data.test=0.2"]
+    _, whole_rows, whole_notes, *_ = read(files, overrides, [])
+    cut_into(monkeypatch, 5)
+    _, rows, notes, *_ = read(files, overrides, [])
+    np.testing.assert_equal([each["label"] for each in chain(*rows)], [each["label"] for each in chain(*whole_rows)])
+    assert {each.splitlines()[0] for each in notes} == {each.splitlines()[0] for each in whole_notes}
+
+
 def test_a_part_knows_the_decimal_marks_that_earlier_parts_have_shown(files, helper, monkeypatch):
     cut_into(monkeypatch, 500)
     values = ["1"] * 100 + ["2,5"] + ["1"] * 100 + ["1,250", "1"] * 100

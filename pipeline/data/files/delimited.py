@@ -3,7 +3,7 @@
 import csv
 import io
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +27,8 @@ _DIALECTS = (
     "If it has no header, name its columns in `data.columns`. "
     "If its delimiter is not a comma, a semicolon, a tab or `|`, set `data.delimiter`."
 )
+
+Columns = dict[int, pa.Array]  # by position; the first is always among them
 
 
 class Delimited(TextTable):
@@ -80,12 +82,12 @@ class Delimited(TextTable):
                 cursor.lines = len(list(itertools.islice(rest, self.header_lines)))
             while block := text.read(self.chunk_bytes) + text.readline():
                 row, line = cursor.rows, cursor.lines
-                if columns := self._regular(block):
+                if columns := self._regular(block, {0, *positions.values()}):
                     used = len(columns[0])
-                    starts, widths = np.arange(used), np.full(used, len(columns))
+                    starts, widths = np.arange(used), np.full(used, self.width)
                 else:
                     columns, starts, widths, used = self._irregular(_lines(block), rest, line)
-                filled = _any_filled(columns, len(starts)) | (widths > len(columns))
+                filled = _any_filled(columns) | (widths > self.width)
                 cells = {
                     name: columns[position] if name.startswith(KEPT) else trimmed(columns[position])
                     for name, position in positions.items()
@@ -96,38 +98,56 @@ class Delimited(TextTable):
                 empty = [start for start in starts[~filled] if self.width == 1 or not lines[start].isspace()]
                 if empty:
                     log.drop(EMPTY_ROW, len(empty), f"{self.path}:{line + 1 + empty[0]}")
-                for index in np.flatnonzero(filled & (widths != len(columns))):
+                for index in np.flatnonzero(filled & (widths != self.width)):
                     log.read += 1
                     log.refuse(self._ragged(chunk, int(index), int(widths[index])))
-                yield chunk.filter(filled & (widths == len(columns)))
+                yield chunk.filter(filled & (widths == self.width))
                 cursor.rows, cursor.lines = row + int(filled.sum()), line + used
 
-    def _regular(self, block: str) -> list[pa.Array] | None:
-        """The columns, by Arrow's fast parser, if each line is one whole row."""
+    def _regular(self, block: str, wanted: Collection[int]) -> Columns | None:
+        """The wanted columns, by Arrow's fast parser, if each line is one whole row.
+
+        Where a row is empty in those, it gives all columns, which tell whether the whole row is.
+        """
         content = block.encode()
-        # Arrow keeps the quotes of a cell that has a space before it, and forgives one that is never closed.
         has_quotes = self.reading.quotes and b'"' in content
-        if has_quotes and (f'{self.delimiter} "'.encode() in content or content.count(b'"') % 2):
+        lines = _lines(block) if has_quotes else []
+        # Arrow drops a byte order mark that starts a block, and keeps the quotes of a cell that has a space before it.
+        if block.startswith("\ufeff") or (has_quotes and f'{self.delimiter} "'.encode() in content):
             return None
-        names = [str(position) for position in range(self.width)]
+        if has_quotes and (content.count(b'"') % 2 or self._leaves_quote_open(lines[-1])):  # Arrow forgives that
+            return None
         try:
-            table = arrow_csv.read_csv(
-                pa.BufferReader(content),
-                arrow_csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
-                arrow_csv.ParseOptions(
-                    delimiter=self.delimiter, quote_char=self.reading.quotes and '"', ignore_empty_lines=False
-                ),
-                arrow_csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, pa.string())),
-            )
+            columns = self._parsed(content, wanted)
         except pa.ArrowInvalid:
             return None
-        if has_quotes and len(table) != len(_lines(block)):  # a quoted cell has a line break
+        if has_quotes and len(columns[0]) != len(lines):  # a quoted cell has a line break
             return None
-        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        if len(columns) < self.width and not _any_filled(columns).all():
+            return self._parsed(content, range(self.width))
+        return columns
+
+    def _leaves_quote_open(self, line: str) -> bool:
+        records = self._records([line, ""], self.delimiter)
+        next(records)
+        return records.line_num > 1
+
+    def _parsed(self, content: bytes, wanted: Collection[int]) -> Columns:
+        names, types = list(map(str, range(self.width))), dict.fromkeys(map(str, sorted(wanted)), pa.string())
+        table = arrow_csv.read_csv(
+            pa.BufferReader(content),
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(content) + 1, column_names=names),
+            arrow_csv.ParseOptions(
+                delimiter=self.delimiter, quote_char=self.reading.quotes and '"', ignore_empty_lines=False
+            ),
+            arrow_csv.ConvertOptions(check_utf8=False, column_types=types, include_columns=list(types)),
+        )
+        arrays = (each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns)
+        return dict(zip(sorted(wanted), arrays, strict=True))
 
     def _irregular(
         self, lines: list[str], rest: Iterable[str], before: int
-    ) -> tuple[list[pa.Array], np.ndarray, np.ndarray, int]:
+    ) -> tuple[Columns, np.ndarray, np.ndarray, int]:
         """The columns, each row's first line and count of cells, and the lines used: a cell may run on into `rest`."""
         records = self._records(itertools.chain(lines, rest), self.delimiter, strict=True)
         width = self.width
@@ -143,7 +163,7 @@ class Delimited(TextTable):
             # Spreadsheets add empty cells at the end of a row.
             widths.append(len(cells) if "".join(cells[width:]).strip() else min(len(cells), width))
             rows.append(cells[:width] + [""] * (width - len(cells)))
-        columns = [pa.array(cells, pa.string()) for cells in zip(*rows, strict=True)]
+        columns = {at: pa.array(cells, pa.string()) for at, cells in enumerate(zip(*rows, strict=True))}
         return columns, np.array(starts), np.array(widths), records.line_num
 
     def _ragged(self, chunk: Chunk, index: int, cells: int) -> Diagnostic:
@@ -156,9 +176,9 @@ def _lines(block: str) -> list[str]:
     return io.StringIO(block, newline="").readlines()
 
 
-def _any_filled(columns: list[pa.Array], rows: int) -> np.ndarray:
-    filled = np.zeros(rows, bool)
-    for column in columns:
+def _any_filled(columns: Columns) -> np.ndarray:
+    filled = np.zeros(len(columns[0]), bool)
+    for column in columns.values():
         filled |= to_mask(pc.not_equal(trimmed(column), ""))
         if filled.all():
             break
