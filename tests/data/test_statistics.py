@@ -53,3 +53,11 @@ def test_a_word_that_is_rare_in_each_part_counts_by_its_total():
 def test_category_sums():
     found = merged(statistics.CategorySums, [("a", np.ones(3)), ("b", np.ones(3)), ("a", np.arange(3.0))])
     np.testing.assert_equal(found, {"a": [1, 2, 3], "b": [1, 1, 1]})
+
+
+def test_past_the_limit_the_rarest_words_are_dropped(monkeypatch):
+    monkeypatch.setattr(statistics, "COUNTED_WORDS", 10)
+    monkeypatch.setattr(statistics, "WAITING_WORDS", 0)
+    parts = [([f"rare {part}", "common", "é"], [1, 2, 2]) for part in range(100)]
+    words = merged(lambda: statistics.WordCounts(None), parts).commonest(min_count=1)
+    assert words[:2] == ["common", "é"] and len(words) <= 10

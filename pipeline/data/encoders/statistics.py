@@ -1,14 +1,16 @@
 """Streaming statistics of the training rows, in bounded memory. Those of two parts of the rows can be merged."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, Protocol, Self
 
 import numpy as np
+import pyarrow as pa
 
 SAMPLED_VALUES = 4_000_000
 SAMPLED_ROWS = 100_000
 COUNTED_WORDS = 1_000_000
+WAITING_WORDS = 10_000  # at least so many counts are added up at once
+_WORDS = pa.schema({"word": pa.large_string(), "count": pa.int64()})
 
 
 class Summary(Protocol):
@@ -95,20 +97,34 @@ class WordCounts:
     """Word frequencies. Past a million different words, or four times the number wanted, the rarest are dropped."""
 
     def __init__(self, wanted: int | None) -> None:
-        self._counts: Counter[str] = Counter()
         self._wanted = wanted
         self._most = max(COUNTED_WORDS, 4 * (wanted or 0))
+        self._tables = [_WORDS.empty_table()]  # the first has each word once; the others are still to be added to it
+        self._waiting_rows = 0
 
-    def add(self, words: Iterable[str], counts: Iterable[int]) -> None:
-        for word, count in zip(words, counts, strict=True):
-            self._counts[word] += count
-        if len(self._counts) > self._most:
-            self._counts = Counter(dict(self._counts.most_common(self._most // 2)))
+    def add(self, words: pa.Array | Sequence[str], counts: pa.Array | Sequence[int]) -> None:
+        self._tables.append(pa.table([words, counts], schema=_WORDS))
+        self._waiting_rows += len(words)
+        if self._waiting_rows > max(len(self._tables[0]), WAITING_WORDS):
+            self._add_up()
 
     def merge(self, other: Self) -> None:
-        self.add(other._counts.keys(), other._counts.values())
+        for table in other._tables:
+            self.add(*table.columns)
+
+    def _add_up(self) -> None:
+        table = pa.concat_tables(self._tables)
+        distinct = table["word"].combine_chunks().dictionary_encode()
+        counts = np.bincount(distinct.indices.to_numpy(), table["count"].to_numpy())
+        table = pa.table([distinct.dictionary, counts.astype(np.int64)], schema=_WORDS)
+        if len(table) > self._most:
+            table = table.take(np.argsort(-counts, kind="stable")[: self._most // 2])
+        self._tables, self._waiting_rows = [table], 0
 
     def commonest(self, min_count: int) -> list[str]:
         """The most frequent words. Ties are in alphabetical order, so the order of the rows does not matter."""
-        ranked = sorted((-count, word) for word, count in self._counts.items() if count >= min_count and word)
-        return [word for _, word in ranked[: self._wanted]]
+        self._add_up()
+        [table] = self._tables
+        frequent = table.filter(table["count"].to_numpy() >= min_count)
+        ranked = frequent.sort_by([("count", "descending"), ("word", "ascending")])
+        return list(filter(None, ranked["word"].to_pylist()))[: self._wanted]

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipeline.compiler.schema.inputs import Vocabulary
 from pipeline.data.batch import offsets_of
@@ -91,8 +93,8 @@ class VocabularyIds(IdEncoder):
             if self.declared.has_tokens:
                 words, times = _counted_tokens(tokens(NUMPY, column, self.declared))
             else:
-                words, times = (each.to_pylist() for each in column.data.value_counts().flatten())
-            counts.add(map(usual_spelling, words), times)
+                words, times = column.data.value_counts().flatten()
+            counts.add(_usual_spellings(words), times)
 
     def fit(self) -> Encoder:
         words = [counts.commonest(self._options.min_count) for counts in self.summaries]
@@ -133,6 +135,13 @@ def usual_spelling(word: str) -> str:
     return match[1] if (match := _WHOLE.fullmatch(word)) else unicodedata.normalize("NFC", word)
 
 
+def _usual_spellings(words: pa.Array) -> pa.Array:
+    """`usual_spelling` of each word. Few words can change, and only those go through Python."""
+    may_change = pc.match_substring_regex(words, r"^(True|TRUE|False|FALSE)$|\.0$|[^[:ascii:]]")
+    changed = [usual_spelling(word) for word in words.filter(may_change).to_pylist()]
+    return pc.replace_with_mask(words, may_change, pa.array(changed, words.type))
+
+
 def _spellings(word: str) -> list[str]:
     usual = usual_spelling(word)
     if usual in ("true", "false"):
@@ -156,10 +165,11 @@ def in_order(words: list[str]) -> list[str]:
         return sorted(words)
 
 
-def _counted_tokens(found: Tokens) -> tuple[list[str], list[int]]:
+def _counted_tokens(found: Tokens) -> tuple[pa.Array, pa.Array]:
     _, firsts, times = np.unique(fingerprints(NUMPY, found), return_index=True, return_counts=True)
     text, ends = found.codes.astype("<u4").tobytes().decode("utf-32-le"), offsets_of(found.lengths)
-    return [text[a:b] for a, b in zip(ends[firsts].tolist(), ends[firsts + 1].tolist(), strict=True)], times.tolist()
+    words = [text[a:b] for a, b in zip(ends[firsts].tolist(), ends[firsts + 1].tolist(), strict=True)]
+    return pa.array(words, pa.string()), pa.array(times)
 
 
 def _fingerprints_of(words: Sequence[str]) -> list[int]:
