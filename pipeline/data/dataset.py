@@ -46,7 +46,6 @@ class ShuffleWindow:
 class Dataset:
     spool: Spool
     bucket_by_length: bool = False
-    bad_rows: int = 0
     warnings: tuple[Diagnostic, ...] = ()
     drift: tuple[ColumnDrift, ...] = ()  # of rows to score, against the training rows
 

@@ -152,7 +152,7 @@ def open_data(path: str | DataSource, encoders: Encoders, graph: Graph, limit: i
     warnings = tuple(log.close())
     if not len(spool.blocks):
         raise file_error(Path(str(path)), "; ".join(["there are no rows", *(each.message for each in warnings)]))
-    return Dataset(spool, bad_rows=log.bad, warnings=warnings, drift=tuple(log.counts.drift()))
+    return Dataset(spool, warnings=warnings, drift=tuple(log.counts.drift()))
 
 
 def _fill(spool: Spool, reader: Reader, paths: Sequence[DataSource], log: RowLog, limit: int | None) -> None:
