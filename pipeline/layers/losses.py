@@ -16,7 +16,11 @@ from pipeline.ir.values import Tensor, Value
 from pipeline.layers.linear import FullyConnected, hidden_activation, is_transposed
 
 TINY = 1e-37  # keeps the logarithm of a probability that has underflowed finite
-GOING_NEGATIVE = ("log_softmax", "log", "tanh", "scaled_tanh", "softsign", "gelu", "gelu_tanh", "silu", "leaky_relu")
+# Activations whose values lie outside 0 to 1, and ops that pass on the range of the values that they read.
+NOT_PROBABILITIES = (
+    "log_softmax", "log", "tanh", "scaled_tanh", "softsign", "relu", "gelu", "gelu_tanh", "silu", "leaky_relu",
+)  # fmt: skip
+PASSING_ON = ("add", "dropout", "ensemble", "expand", "image_pool", "pool", "reshape")
 
 
 def check_label(scope: Scope, input: Type, label: Type, *, binary: bool = False) -> tuple[Level, ...]:
@@ -52,13 +56,24 @@ def safe_log(ops: Ops, x: Tensor) -> Tensor:
 
 def require_probabilities(scope: Scope, input: Type, act: str, alternative: str = "") -> None:
     """Refuse an `fc` whose activation cannot give probabilities. `act` is the one that would."""
-    fix = f"Give `{input.name}` `act: {act}`{alternative}."
     if given := hidden_activation(scope.producer(input)):
         message = f"needs probabilities, but the activation of `{input.name}` is {given}"
+        fix = f"Give `{input.name}` `act: {act}`{alternative}."
         raise scope.problem(message, input, fix=fix, code="needs-probabilities", activation=act)
-    if isinstance(producer := scope.producer(input), Activated) and producer.act in GOING_NEGATIVE:
-        message = f"needs probabilities, but the {producer.act} of `{input.name}` gives negative values"
-        scope.warn(message, input, fix=fix)
+    if source := _raw_source(scope, input):
+        message = f"needs probabilities, but `{source}` gives values outside 0 to 1"
+        scope.warn(message, input, fix=f"End in a layer with `act: {act}`{alternative}.")
+
+
+def _raw_source(scope: Scope, input: Type) -> str | None:
+    """The layer that a value takes its range from, if that is not a range of probabilities."""
+    node = scope.context.nodes.get(input.name)
+    while node and node.written.op in PASSING_ON and getattr(node.written, "act", "identity") == "identity":
+        node = scope.context.nodes.get(node.reads[0])
+    if node is None:
+        return None
+    act = getattr(node.written, "act", None)
+    return node.name if act in NOT_PROBABILITIES or (act == "identity" and node.parameters) else None
 
 
 class Likelihood(Loss):

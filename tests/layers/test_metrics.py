@@ -128,8 +128,8 @@ def test_logits_rank_rows_as_their_softmax_does(metric):
 @pytest.mark.parametrize(
     ("act", "size", "loss", "said"),
     [
-        ("log_softmax", 6, "op: cross_entropy, label: id", "gives negative values"),
-        ("gelu", 1, "op: binary_cross_entropy, label: flag", "gives negative values"),
+        ("log_softmax", 6, "op: cross_entropy, label: id", "gives values outside"),
+        ("gelu", 1, "op: binary_cross_entropy, label: flag", "gives values outside"),
         ("sigmoid", 6, "op: cross_entropy, label: id", "can make them all 1"),
         ("softmax", 1, "op: binary_cross_entropy, label: flag", "the same for every row"),
         ("log_softmax", 6, "op: cross_entropy, label: id, logits: true", None),
@@ -139,3 +139,19 @@ def test_logits_rank_rows_as_their_softmax_does(metric):
 def test_an_activation_that_cannot_give_the_probabilities_is_warned_of(act, size, loss, said):
     graph = graph_of(f"p: {{op: fc, input: x, size: {size}, act: {act}}}\nout: {{{loss}, input: p}}")
     assert [said in each.message for each in graph.warnings] == [True] * bool(said)
+
+
+@pytest.mark.parametrize("act", ["identity", "relu", "sigmoid"])
+@pytest.mark.parametrize(
+    ("source", "last"),
+    [
+        ("op: conv, input: image, channels: 6, kernel: 1", "op: image_pool, how: mean"),
+        ("op: fc, input: xs, size: 6", "op: pool, how: mean"),
+        ("op: fc, input: x, size: 6", "op: dropout"),
+        ("op: member_fc, input: x, size: 6, members: 2", "op: ensemble"),
+    ],
+)
+def test_raw_scores_are_found_behind_layers_that_pass_them_on(source, last, act):
+    layers = f"a: {{{source}, act: {act}}}\np: {{{last}, input: a}}\n"
+    graph = graph_of(layers + "out: {op: binary_cross_entropy, input: p, label: bag}")
+    assert ["`a` gives values outside" in each.message for each in graph.warnings] == [True] * (act != "sigmoid")
