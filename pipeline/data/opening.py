@@ -148,18 +148,15 @@ def _stored(diagnostic: Diagnostic) -> dict[str, Any]:
 def open_data(path: str | DataSource, encoders: Encoders, graph: Graph, limit: int | None = None) -> Dataset:
     """A file, a folder, a pattern or a table in memory, read by the rules of the training data."""
     spool, log = Spool(graph.inputs), RowLog(encoders.reading.bad_rows, counts=ColumnCounts(encoders.profile))
-    _fill(spool, Reader(encoders, graph.inputs, graph.pairings), find_sources(source_of(path)), log, limit)
+    reader = Reader(encoders, graph.inputs, graph.pairings)
+    for chunk in reader.chunks(find_sources(source_of(path)), log, limit):
+        for batch in reader.encode(chunk, log):
+            spool.add(batch)
+    spool.finish()
     warnings = tuple(log.close())
     if not len(spool.blocks):
         raise file_error(Path(str(path)), "; ".join(["there are no rows", *(each.message for each in warnings)]))
     return Dataset(spool, warnings=warnings, drift=tuple(log.counts.drift()))
-
-
-def _fill(spool: Spool, reader: Reader, paths: Sequence[DataSource], log: RowLog, limit: int | None) -> None:
-    for chunk in reader.chunks(paths, log, limit) if paths else ():
-        for batch in reader.encode(chunk, log):
-            spool.add(batch)
-    spool.finish()
 
 
 def read_rows(

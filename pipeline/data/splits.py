@@ -1,7 +1,6 @@
 """Which files a spec names, and which rows of its training files are held out."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -10,17 +9,15 @@ import pyarrow.compute as pc
 
 from pipeline.compiler.schema.data import Split
 from pipeline.compiler.spec import Spec
-from pipeline.data.cells.dates import times
+from pipeline.data.cells.dates import start_time, times
 from pipeline.data.cells.scalars import to_mask, words
 from pipeline.data.chunk import Chunk
 from pipeline.data.encoders.statistics import Reservoir
 from pipeline.data.encoders.vocabulary import usual_spelling
-from pipeline.data.errors import CellError, RowLog, error_subject
+from pipeline.data.errors import RowLog, error_subject
 from pipeline.data.events import HELD
 from pipeline.data.files import find_files
 from pipeline.data.folds import RandomSplit
-from pipeline.data.notation import ColumnRule, Notation
-from pipeline.data.reader import Reader
 from pipeline.data.series import REACH, TIME
 from pipeline.data.spellings import number_key
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
@@ -46,18 +43,6 @@ def no_training_rows(spec: Spec, log: RowLog) -> PipelineError:
     return PipelineError(Diagnostic("there are no rows to train on", spec.locate("data", "train"), tuple(notes)))
 
 
-def split_training_files(
-    spec: Spec, reader: Reader, log: RowLog, limit: int | None, also: Sequence[str] = ()
-) -> Iterator[tuple[str, Chunk]]:
-    """Chunks of the training files, each with the name of its split. A row's split depends on no seed."""
-    paths, rules = files_of(spec, "train"), spec.data.held_out
-    columns = [*also, *(name for rule in rules.values() for name in rule.columns)]
-    starts = held_out_starts(spec, reader, limit)
-    last = {name: rule.last for name, rule in rules.items() if rule.last}
-    random = {name: RandomSplit(name, rule) for name, rule in rules.items()}
-    yield from split_chunks(reader.chunks(paths, log, limit, also=columns, last=last), rules, starts, random, log)
-
-
 def split_chunks(
     chunks: Iterator[Chunk],
     rules: Mapping[str, Split],
@@ -65,6 +50,7 @@ def split_chunks(
     random: Mapping[str, RandomSplit],
     log: RowLog,
 ) -> Iterator[tuple[str, Chunk]]:
+    """The chunks' rows, each with the name of their split. A row's split depends on no seed."""
     for chunk in chunks:
         chunk, when = chunk.valid_rows(lambda rows: {name: _times(rows, rules[name]) for name in starts}, log)
         free = np.ones(len(chunk), bool)
@@ -90,20 +76,13 @@ def _times(chunk: Chunk, rule: Split) -> np.ndarray:
         return times(chunk.cells[rule.time or ""], chunk.notation(rule.time or ""))
 
 
-def held_out_starts(spec: Spec, reader: Reader, limit: int | None) -> dict[str, float]:
-    return starts_of_splits(spec, partial(_sampled_times, spec, Reader(reader.encoders, ()), limit))
-
-
 def starts_of_splits(spec: Spec, sampled_times: Callable[[Split], Reservoir]) -> dict[str, float]:
     """The first held-out time of each split that is by time. Validation comes just before test."""
     starts: dict[str, float] = {}
     rules = spec.data.held_out
     for name, rule in rules.items():
         if rule.start is not None:
-            try:
-                starts[name] = times(pa.array([rule.start]), Notation(spec.data.reading, ColumnRule("start")))[0]
-            except CellError as error:
-                refuse(f"`start` {error.message}", spec.locate("data", name, "start"), "Write it as in 2024-01-31.")
+            starts[name] = start_time(rule.start, spec.data.reading, spec.locate("data", name, "start"))
         elif rule.time and rule.fraction:
             ordered = sampled_times(rule).column(0)
             shares_time = "test" in starts and rules["test"].time == rule.time
@@ -113,15 +92,8 @@ def starts_of_splits(spec: Spec, sampled_times: Callable[[Split], Reservoir]) ->
     return starts
 
 
-def _sampled_times(spec: Spec, reader: Reader, limit: int | None, rule: Split) -> Reservoir:
-    sample, log = Reservoir(1), RowLog(spec.data.bad_rows)
-    for chunk in reader.chunks(files_of(spec, "train"), log, limit, also=[rule.time or ""]):
-        sample.add(valid_times(chunk, rule, log))
-    return sample
-
-
 def valid_times(chunk: Chunk, rule: Split, log: RowLog) -> np.ndarray:
-    """[rows, 1]."""
+    """[rows, 1]: the time of each row that has one."""
     return chunk.valid_rows(lambda rows: _times(rows, rule), log)[1][:, None]
 
 
