@@ -9,6 +9,10 @@ from torch import Tensor
 
 from pipeline.backends.torch.placement import never_compiled
 
+# torch 2.11 warns until this switch has been set once, even where `check_invariants` is given.
+with torch.sparse.check_sparse_tensor_invariants(False):
+    pass
+
 
 def distinct_ids(ids: Tensor) -> tuple[Tensor, Tensor]:
     """`torch.unique` with its inverse. On the CPU, numpy's vectorised sort is several times as fast."""
