@@ -55,6 +55,7 @@ def test_the_api_page(cli):
     names = {}
     for _, text in blocks(ROOT / "docs/api.md", "python"):
         exec(text, names)
+    assert names["run"].scores["test"].metrics["auc"] > 0.6
     assert names["pipeline"].evaluate("runs/own").metrics["auc"] > 0.68
     assert Path("answers.parquet").exists()
 
