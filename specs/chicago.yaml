@@ -8,7 +8,7 @@ inputs:
   target: {type: dense, from: riders, window: $horizon, ahead: $horizon}
   numbers: {type: dense, from: [holiday, temp], standardize: true, window: $window}
   calendar: {type: sparse, from: date, date: [weekday, month], window: $window}
-  # What is known ahead. A forecast needs these columns for its future steps, but for the time.
+  # Known in advance. A forecast needs the future values of these columns; it works out the dates.
   numbers_ahead: {type: dense, from: [holiday, temp], standardize: true, window: $horizon, ahead: $horizon}
   calendar_ahead: {type: sparse, from: date, date: [weekday, month], window: $horizon, ahead: $horizon}
   series: {type: sparse, from: [station], vocabulary: auto}

@@ -23,7 +23,7 @@ layers:
   joined: {op: concat, input: [pairs, linear, airport]}
   normal: {op: batch_norm, input: joined}
   chance: {op: fc, input: normal, size: 2, act: softmax}
-  # A mistake about a full-size aircraft concerns more people.
+  # Each flight's loss is weighted by its seats, since a mistake about a larger aircraft concerns more people.
   weight: {op: scale, input: seats, by: 0.0075}
   cost: {op: cross_entropy, input: chance, label: late, sample_weight: weight}
   auc: {op: auc, input: chance, label: late}

@@ -7,7 +7,7 @@ vars:
 
 inputs:
   words: {type: ids, sequence: true, tokenize: spaces, vocabulary: {min_count: 2}}
-  parts: {type: ids, sequence: true, tokenize: spaces, vocabulary: auto}  # of speech
+  parts: {type: ids, sequence: true, tokenize: spaces, vocabulary: auto}  # parts of speech
   tags: {type: ids, sequence: true, classes: $tags}
 
 layers:
