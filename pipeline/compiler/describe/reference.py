@@ -92,14 +92,15 @@ def _section(*parts: str | None) -> str:
 def _family(kind: type[Layer]) -> str:
     if issubclass(kind, Loss | Metric):
         return "Losses" if issubclass(kind, Loss) else "Metrics"
-    return kind.__module__.split(".")[2].replace("_", " ").capitalize()
+    module = kind.__module__.split(".")[2]
+    return module.upper() if module in ("crf", "ctc") else module.replace("_", " ").capitalize()
 
 
 def layer_reference() -> str:
     page = _Page()
     shared: dict[str, type[Layer]] = {"layers": Activated, "losses": Loss}
     own = [kind for kind in all_layers().values() if kind.__module__.startswith("pipeline.")]
-    own.sort(key=lambda kind: (issubclass(kind, Metric), issubclass(kind, Loss), _family(kind), kind.op))
+    own.sort(key=lambda kind: (issubclass(kind, Metric), issubclass(kind, Loss), _family(kind).lower(), kind.op))
     families = {family: list(kinds) for family, kinds in groupby(own, _family)}
     links = {family: ", ".join(f"[`{each.op}`](#{each.op})" for each in kinds) for family, kinds in families.items()}
     contents = ["| family | ops |\n|---|---|", *(f"| {family} | {ops} |" for family, ops in links.items())]

@@ -41,7 +41,7 @@ class Document(Options):
     layers: dict[str, Any] = Field(min_length=1)
     """The layers, losses and metrics, in any order."""
     outputs: OneOrMore[str] | None = None
-    """The layers that `predict` and `export` give. By default, those that the losses judge."""
+    """The layers that `predict` and `export` give. By default, the predictions that the losses read."""
     init: Literal["torch", "normal", "small_embeddings"] = "torch"
     """How weights start unless they say.
 

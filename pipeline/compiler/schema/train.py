@@ -91,7 +91,10 @@ class Train(Options):
     keep: Literal["best", "last"] | None = None
     """The weights to save. The default is `best` with early stopping, and otherwise `last`."""
     validate_every: Size | None = None
-    """Validate after this many steps, as well as after each epoch. With `steps`, only so, and by default 20 times."""
+    """Validate after this many steps, as well as after each epoch.
+
+    With `steps` there is no validation after each epoch, and the default gives 20 validations.
+    """
     checkpoint_every: Size | None = None
     """Save a checkpoint after this many steps, as well as after each epoch. The default is by time."""
 
