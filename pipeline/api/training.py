@@ -1,5 +1,6 @@
 """Training. torch is imported only once a spec has passed its check, so a wrong one fails quickly."""
 
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from pipeline.compiler.checker import check
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.training import require_trainable
 from pipeline.data.files.memory import Tables
+from pipeline.data.shares.local import local_helpers
 from pipeline.exporting.exporter import export_model
 from pipeline.exporting.options import ExportOptions
 from pipeline.exporting.report import ExportReport
@@ -82,11 +84,14 @@ def train(
         require_trainable(spec, graph)
         require_columns(spec, spec.document.report.segments or ())
         workers = stack.enter_context(spawn_workers(processes))  # they import torch while this process does
+        is_alone = processes == 1 and "RANK" not in os.environ
+        helpers = stack.enter_context(local_helpers(spec, limit)) if is_alone else None  # they start meanwhile too
 
         from pipeline.backends.torch.device import choose_device
         from pipeline.training.job import Job
 
-        job = Job(spec, folder, str(choose_device(device)), optimize, limit, unfitted_graph=graph, mirror=mirror)
+        device = str(choose_device(device))
+        job = Job(spec, folder, device, optimize, limit, unfitted_graph=graph, mirror=mirror, helpers=helpers)
         return _run(job, workers, Callbacks(callbacks), resume=resume, overwrite=overwrite, quiet=quiet)
 
 

@@ -13,6 +13,7 @@ from pipeline.compiler.sharding import LARGE
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.training import check_training
 from pipeline.data import Dataset, Encoders, Splits
+from pipeline.data.shares.local import LocalHelper
 from pipeline.data.shares.passes import Readers
 from pipeline.ir.graph import Graph
 from pipeline.store.files import write_json
@@ -65,6 +66,7 @@ class Job:
     unfitted_graph: Graph | None = None  # the spec's, checked before fitting; workers need none
     is_trial: bool = False  # only its validation figures are wanted
     mirror: Mirror | None = None  # if the run folder is in an object store
+    helpers: list[LocalHelper] | None = None  # if they have been started already
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ def run_job(
     Training ends when `on_evaluation` returns true in any process.
     """
     spec, folder = job.spec, job.folder
-    with shared_reading(spec, job.limit, process_group) as reading:
+    with shared_reading(spec, job.limit, process_group, job.helpers) as reading:
         initial, encoders = reading.on_main(partial(_set_up, job, reading.readers, display)) or (None, None)
         encoders = Encoders.from_json(process_group.broadcast_object(encoders and encoders.to_json()))
         graph = fitted_graph(spec, encoders)

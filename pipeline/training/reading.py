@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from pipeline.compiler.spec import Spec
 from pipeline.data import Dataset, Encoders, Splits, open_splits
-from pipeline.data.shares.local import local_helpers
+from pipeline.data.shares.local import LocalHelper, local_helpers
 from pipeline.data.shares.passes import Helper, Readers, Reply, can_share
 from pipeline.data.shares.tasks import Order, PartReader
 from pipeline.data.splits import SPLITS, files_of
@@ -112,8 +112,13 @@ class SharedReading:
 
 
 @contextmanager
-def shared_reading(spec: Spec, limit: int | None, process_group: ProcessGroup) -> Iterator[SharedReading]:
-    """The helpers are the other processes. A single process gets helpers on its machine's other cores."""
+def shared_reading(
+    spec: Spec, limit: int | None, process_group: ProcessGroup, started: list[LocalHelper] | None = None
+) -> Iterator[SharedReading]:
+    """The helpers are the other processes. A single process gets helpers on its machine's other cores.
+
+    Those may have been `started` already. They end with the reading all the same, so that training has their memory.
+    """
     own = PartReader(rank=process_group.rank)
     peers = [_Peer(rank, process_group) for rank in range(process_group.size) if rank != process_group.rank]
     if not can_share(spec, limit):
@@ -121,12 +126,14 @@ def shared_reading(spec: Spec, limit: int | None, process_group: ProcessGroup) -
         return
     paths = process_group.broadcast_object(_files(spec) if process_group.is_main else None)
     with ExitStack() as cleanup:
+        for helper in started or ():
+            cleanup.callback(helper.end)
         helpers: Sequence[Helper]
         if peers:
             sizes = process_group.all_gather_object([_local_size(path) for path in paths])
             helpers = [peer for peer in peers if sizes[peer.rank] == sizes[process_group.main_rank]]
         else:
-            helpers = cleanup.enter_context(local_helpers(spec))
+            helpers = started or cleanup.enter_context(local_helpers(spec, limit))
         if (peers or helpers) and any(isinstance(path, ObjectPath) for path in paths):
             own.folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="pipeline-reading-")))
         yield SharedReading(process_group, Readers(own, helpers), peers)

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import csv, parquet
 
+from pipeline import train
 from pipeline.compiler.spec import parse_spec
 from pipeline.data import fit_encoders, open_splits
 from pipeline.data.cells import dates
@@ -116,15 +117,33 @@ def test_uneven_shares_give_the_encoders_rows_and_messages_of_one_process(files,
     assert helper.parts_read >= 4
 
 
-def test_a_local_process_reads_its_parts_and_leaves_no_files(files, monkeypatch):
+@pytest.fixture
+def two_cores(monkeypatch):
     monkeypatch.setattr(local, "HELPER_BYTES", 1)
     monkeypatch.setattr(local.pa, "cpu_count", lambda: 2)
     monkeypatch.setattr(local.os, "sched_getaffinity", lambda _: {0, 1}, raising=False)
-    with local.local_helpers(parse_spec(SPEC, folder=files)) as [helper]:
+
+
+def test_a_local_process_reads_its_parts_and_leaves_no_files(files, two_cores):
+    with local.local_helpers(parse_spec(SPEC, folder=files), None) as [helper]:
         shared = read(files, [], [helper], own=(own := RecordingReader()))
     assert {part.path.stem for part in own.parts} == {"part-0", "part-2", "part-4", "test-0"}
     assert not helper._folder.exists()
     np.testing.assert_equal(shared, read(files, [], []))
+
+
+def test_a_run_starts_one_local_process_and_ends_it_before_training(files, two_cores, monkeypatch):
+    started, start = [], local.LocalHelper
+    monkeypatch.setattr(local, "LocalHelper", lambda: started.append(start()) or started[-1])
+
+    def stop(loop):
+        [helper] = started
+        assert helper._tasks and helper._process.poll() is not None
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("pipeline.training.loop.Loop.run", stop)
+    with pytest.raises(KeyboardInterrupt):
+        train("spec.yaml", "run", quiet=True)
 
 
 def assert_parts_read_as_the_whole(monkeypatch, helper, folder, overrides, spec=SPEC, part_bytes=900):

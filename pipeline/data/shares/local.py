@@ -13,7 +13,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from pipeline.compiler.spec import Spec
-from pipeline.data.shares.passes import Reply, parts_of
+from pipeline.data.shares.passes import Reply, can_share, parts_of
 from pipeline.data.shares.tasks import Order, PartReader
 from pipeline.data.splits import files_of
 from pipeline.syntax.diagnostics import Diagnostic, PipelineError
@@ -58,16 +58,15 @@ class LocalHelper:
         return self._folder / str(self._tasks % 2)
 
     def end(self) -> None:
-        self._process.kill()
-        with suppress(BrokenPipeError):
-            self._process.communicate()
+        with suppress(BrokenPipeError), self._process:  # it closes the pipes, and waits
+            self._process.kill()
         shutil.rmtree(self._folder, ignore_errors=True)
 
 
 @contextmanager
-def local_helpers(spec: Spec) -> Iterator[list[LocalHelper]]:
+def local_helpers(spec: Spec, limit: int | None) -> Iterator[list[LocalHelper]]:
     """One for each further core, as far as the training files are large enough, and have parts."""
-    paths = files_of(spec, "train")
+    paths = files_of(spec, "train") if can_share(spec, limit) else []
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else pa.cpu_count()
     size = sum(path.stat().st_size for path in paths)
     count = min(cores, pa.cpu_count(), size // HELPER_BYTES, MOST_PROCESSES)  # Arrow's count follows OMP_NUM_THREADS
@@ -84,6 +83,7 @@ def local_helpers(spec: Spec) -> Iterator[list[LocalHelper]]:
 def _serve(folder: Path) -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # an encoder from another package may print
+    pa.array([0])  # Arrow's first conversion imports pandas, which is best done while there is no part yet
     reader = PartReader(folder)
     for line in sys.stdin:
         result = folder / line.strip()
