@@ -106,7 +106,8 @@ class SharedReading:
             raise order
 
     def _dismiss(self, error: PipelineError | None) -> None:
-        self.readers.wait()
+        if self.peers:  # local helpers are ended instead, which is quicker
+            self.readers.wait()
         for peer in self.peers:
             peer.send(error)
 

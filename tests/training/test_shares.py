@@ -259,6 +259,15 @@ def test_a_helper_expects_the_notation_that_the_start_of_the_data_shows(files, h
     assert [part.start for part in own.parts] == [0, 0, 0]  # the first of the two parts, in each pass
 
 
+def test_a_part_is_told_the_positions_of_its_own_strata_alone(files, helper, monkeypatch):
+    rows = [f"1,2,c1,u{row // 3},5,{row % 2}" for row in range(300)]
+    (files / "all.csv").write_text("\n".join(["a,b,city,user,day,label", *rows]))
+    overrides = ["data.train=all.csv", "data.validation={fraction: 0.3, stratify: user}", "data.test=0.1"]
+    helper.reader = RecordingReader()
+    assert_parts_read_as_the_whole(monkeypatch, helper, files, overrides, part_bytes=450)
+    assert 0 < max(len(part.cursor.dealt("validation")) for part in helper.reader.parts) < 15
+
+
 def test_three_processes_get_their_shards_of_the_batches_of_one_and_keep_a_third_each(files):
     assert torchrun(3, WORKERS / "spread_rows.py").stdout.count("all agree") == 3
 

@@ -1,10 +1,10 @@
 """Parts of a file that can be read on their own."""
 
 from collections import Counter
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from pipeline.data.notation import Conventions
 
@@ -17,22 +17,40 @@ class Cursor:
     lines: int = 0
     overrun: int = 0  # the bytes by which a quoted cell has run on into this part
     seen: dict[str, Conventions] = field(default_factory=dict)  # by column, in this file
-    positions: dict[str, Counter[str]] = field(default_factory=dict)  # of each random split, in all files
+    # For each random split, the rows of all files so far, by stratum. Copies share it, so it is never changed in place.
+    positions: Mapping[str, Counter[str]] = field(default_factory=dict)
 
     def start_file(self) -> None:
         self.rows, self.lines, self.overrun, self.seen = 0, 0, 0, {}
 
     def with_seen(self, seen: dict[str, Conventions]) -> "Cursor":
-        """A copy that shares nothing with its arguments."""
-        return deepcopy(replace(self, seen=seen))
+        return replace(self, seen=deepcopy(seen))
+
+    def dealt(self, split: str) -> Counter[str]:
+        return self.positions.get(split, Counter())
+
+    def for_part(self, end: "Cursor") -> "Cursor":
+        """A copy with only the strata that have rows before `end`. A column may have as many as it has users."""
+        positions = {}
+        for split, after in end.positions.items():
+            before = self.dealt(split)
+            positions[split] = Counter({stratum: before[stratum] for stratum in after - before})
+        return replace(self, seen={}, positions=positions)
 
     def reads_as(self, other: "Cursor") -> bool:
         """Whether a part has the same cells, with the same meaning, from either."""
-        return self.overrun == other.overrun and _equal(self.seen, other.seen, Conventions())
+        nothing = Conventions()
+        columns = self.seen.keys() | other.seen.keys()
+        same_notation = all(self.seen.get(name, nothing) == other.seen.get(name, nothing) for name in columns)
+        return same_notation and self.overrun == other.overrun
 
-    def splits_as(self, other: "Cursor") -> bool:
-        """Whether a part's rows go to the same splits from either."""
-        return _equal(self.positions, other.positions, Counter())
+    def splits_as(self, other: "Cursor", end: "Cursor") -> bool:
+        """Whether the rows from here to `end` go to the same splits from either."""
+        return all(
+            position == other.dealt(split)[stratum]
+            for split, positions in self.for_part(end).positions.items()
+            for stratum, position in positions.items()
+        )
 
     def numbers_as(self, other: "Cursor") -> bool:
         """Whether a part's rows and lines get the same numbers from either."""
@@ -43,8 +61,7 @@ class Cursor:
         self.rows += end.rows - start.rows
         self.lines += end.lines - start.lines
         self.overrun, self.seen = end.overrun, end.seen
-        for split, dealt in end.positions.items():
-            self.positions.setdefault(split, Counter()).update(dealt - start.positions.get(split, Counter()))
+        self.positions = {split: self.dealt(split) + (end.dealt(split) - start.dealt(split)) for split in end.positions}
 
 
 @dataclass(frozen=True)
@@ -55,7 +72,3 @@ class FilePart:
     start: int = 0
     stop: int | None = None  # None for the file's last part
     cursor: Cursor = field(default_factory=Cursor)
-
-
-def _equal(first: dict[str, Any], second: dict[str, Any], default: object) -> bool:
-    return all(first.get(key, default) == second.get(key, default) for key in first.keys() | second.keys())

@@ -103,8 +103,7 @@ class Readers:
             part = parts[index]
             if not part.start:
                 cursor.start_file()
-            if self.helpers:
-                parts[index] = replace(part, cursor=cursor.with_seen({}))
+            start = replace(cursor)
             match reply:
                 case Outcome() as outcome, file if outcome.is_valid(task, cursor, log):
                     cursor.advance(outcome.start, outcome.end)
@@ -112,6 +111,8 @@ class Readers:
                     yield from iter(partial(pickle.load, file), None)
                 case _:
                     yield from self.own.results(task, replace(part, cursor=cursor), log)
+            if self.helpers:
+                parts[index] = replace(part, cursor=start.for_part(cursor))
 
     def _replies(self, task: Task, parts: list[FilePart], cursor: Cursor) -> Iterator[Reply | None]:
         """For each part, its helper's reply, or None if it is this process's. `cursor` moves on meanwhile."""

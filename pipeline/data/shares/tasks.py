@@ -2,7 +2,6 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -47,7 +46,7 @@ class Task:
     def run(self, sources: Sequence[Path | FilePart], cursor: Cursor, log: RowLog) -> Results:
         columns = [*self.columns, *(name for rule in self.rules.values() for name in rule.columns)]
         last = {name: rule.last for name, rule in self.rules.items() if rule.last}
-        random = {name: RandomSplit(name, rule, cursor.positions.get(name)) for name, rule in self.rules.items()}
+        random = {name: RandomSplit(name, rule, cursor.dealt(name)) for name, rule in self.rules.items()}
         cursor.positions = {name: each.seen for name, each in random.items()}
         chunks = self.reader.chunks(sources, log, self.limit, columns, last=last, with_inputs=not self.only_counts)
         splits = split_chunks(chunks, self.rules, self.starts, random, log)
@@ -93,7 +92,7 @@ class Outcome:
         names_a_row = adds_example or self.log.first_dropped.keys() - log.first_dropped.keys()
         return (
             self.start.reads_as(cursor)
-            and (self.start.splits_as(cursor) or task.only_counts)
+            and (task.only_counts or self.start.splits_as(cursor, self.end))
             and (self.start.numbers_as(cursor) or not names_a_row)
             and log.allows(log.bad + self.log.bad)
         )
@@ -129,7 +128,8 @@ class PartReader:
         """Pickle the part's results into the file. The main process reads a part that fails again, to report it."""
         if order.task:
             self._task = Task.unpickled(order.task)
-        start, log = deepcopy(order.part.cursor), RowLog(self._task.budget)
+        cursor, log = order.part.cursor, RowLog(self._task.budget)
+        start = cursor.with_seen(cursor.seen)
         try:
             for split, result in self.results(self._task, order.part, log):
                 if self.spool and split == "train" and isinstance(result, Batch):
@@ -139,4 +139,4 @@ class PartReader:
             return None
         pickle.dump(None, file)
         file.flush()
-        return Outcome(start, order.part.cursor, log)
+        return Outcome(start, cursor, log)
