@@ -124,6 +124,8 @@ def init_process_group(device: torch.device, rank: int, size: int, address: str 
         store, _, _ = next(dist.rendezvous(address, rank, size, timeout=timeout))
         store.set_timeout(timeout)
         store = _store_of_this_attempt(store, rank)
+        # Groups are named by this count. A join that has failed leaves it ahead of that of fresh workers.
+        dist.distributed_c10d._world.group_count = 0
         dist.init_process_group(_backend(device), timeout=timeout, store=store, rank=rank, world_size=size)
         with _closing(dist.group.WORLD), _waiting_group() as waiting_group:
             yield ProcessGroup(rank, size, group=dist.group.WORLD, waiting_group=waiting_group)

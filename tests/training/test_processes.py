@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from pipeline.spawning import TrainingWorker
-from pipeline.training.distributed import ProcessGroup
+from pipeline.training.distributed import LostContact, ProcessGroup, init_process_group
 from tests.training.launching import WORKERS, torchrun
 from tests.training.project import ROWS, SPEC, after_steps, assert_same_run, metrics_of, weights_of
 
@@ -107,6 +107,15 @@ def test_a_worker_that_goes_silent_as_it_starts_ends_the_job(run, monkeypatch):
     monkeypatch.setenv("PIPELINE_TIMEOUT", "1")
     monkeypatch.setattr(TrainingWorker, "send", lambda worker, _: worker.process.send_signal(signal.SIGSTOP))
     assert "PIPELINE_TIMEOUT to more than 1 seconds" in run("two", "--processes", 2, code=1).err
+
+
+@pytest.mark.slow
+def test_a_run_can_follow_one_whose_processes_failed_to_join(run, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(LostContact):
+        patch.setenv("PIPELINE_TIMEOUT", "1")
+        init_process_group(torch.device("cpu"), 0, 2, Path("store").absolute().as_uri()).__enter__()
+    monkeypatch.setenv("PIPELINE_TIMEOUT", "60")
+    assert "in 2 processes" in run("two", "--processes", 2).err
 
 
 @pytest.mark.slow
