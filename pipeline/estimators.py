@@ -15,6 +15,7 @@ from pipeline.api.specs import parse
 from pipeline.api.starter import lines_for_preset
 from pipeline.api.starter.writing import SurveyedTable
 from pipeline.api.training import train
+from pipeline.compiler.checker import check
 from pipeline.compiler.schema.data import Reading
 from pipeline.data.cells.scalars import MISSING_WORDS, cell_text
 from pipeline.data.encoders.vocabulary import usual_spelling
@@ -27,6 +28,7 @@ from pipeline.syntax.diagnostics import PipelineError
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
     from sklearn.utils import Tags, check_random_state
+    from sklearn.utils.extmath import softmax
     from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 except ImportError as error:
@@ -91,6 +93,7 @@ class _NetworkEstimator(BaseEstimator):
             data = _with_column(features, cells)
             self.scores_ = train(spec, out, data=data, device=self.device, overwrite=True, quiet=True).scores
             self.onnx_ = RunFolder(out).onnx.read_bytes()
+        self._gives_logits = check(spec).type_of(OUTPUT).logits_of == "softmax"  # only through `overrides`
         self._model = _ExportedModel(self.onnx_, self.device)
         return self
 
@@ -143,7 +146,7 @@ class NetworkClassifier(ClassifierMixin, _NetworkEstimator):
         answers = self._answers(X)
         classes = self._model.predictor.classes(OUTPUT)
         chances = answers[OUTPUT][:, [classes.index(name) for name in self._class_names]].astype(np.float64)
-        return chances / chances.sum(1, keepdims=True)
+        return softmax(chances) if self._gives_logits else chances / chances.sum(1, keepdims=True)
 
     def predict(self, X: Any) -> np.ndarray:
         best = self.predict_proba(X).argmax(1)

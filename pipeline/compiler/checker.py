@@ -63,14 +63,20 @@ def check(
     parameters = checker.parameters
     if start := RULES.get(spec.document.init):
         parameters = {name: start(each) for name, each in parameters.items()}
-    nodes = checker.context.nodes
-    for name in checker.context.logits.keys() & nodes.keys():
-        nodes[name] = replace(nodes[name], type=replace(nodes[name].type, logits_of=checker.context.logits[name]))
-    graph = Graph(inputs, nodes, outputs, parameters, tuple(checker.pairings), warnings)
+    graph = Graph(inputs, _with_logits_marked(checker.context), outputs, parameters, tuple(checker.pairings), warnings)
     graph = with_weight_settings(spec, graph)
     if not listed_outputs:
         graph = with_default_outputs(graph)
     return replace(graph, warnings=(*distinct(graph.warnings), *data_warnings(spec, graph)))
+
+
+def _with_logits_marked(context: Context) -> MutableMapping[str, Node]:
+    """The nodes, with `Type.logits_of` set under each name of a value that a loss takes as raw scores."""
+    logits = {context.original(name): act for name, act in context.logits.items()}
+    for name, node in context.nodes.items():
+        if act := logits.get(context.original(name)):
+            context.nodes[name] = replace(node, type=replace(node.type, logits_of=act))
+    return context.nodes
 
 
 def _listed_names(declared: Input) -> tuple[str, ...] | None:

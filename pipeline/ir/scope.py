@@ -28,7 +28,12 @@ class Context:
     declared_at: dict[str, Location] = field(default_factory=dict)  # of inputs
     tables: dict[str, Type] = field(default_factory=dict)  # by parameter: the first ids that pick its rows
     logits: dict[str, str] = field(default_factory=dict)  # each `Type.logits_of`, by the name of the value
+    aliases: dict[str, str] = field(default_factory=dict)  # for a second name of a value, its first
     _roots: dict[str, str] = field(default_factory=dict, init=False)  # the answers of `root` so far
+
+    def original(self, name: str) -> str:
+        """The first name of a value, to which a step network may have given others."""
+        return self.aliases.get(name, name)
 
     def root(self, name: str) -> str:
         """The input that a value is computed from, or else the layer at which its sequence depth last changed."""

@@ -14,7 +14,7 @@ from pipeline.ir.segments import flat
 from pipeline.ir.sizes import same_size
 from pipeline.ir.traits import PURE
 from pipeline.ir.types import Type, dense, ids
-from pipeline.ir.values import Value
+from pipeline.ir.values import Tensor, Value
 from pipeline.layers.classes import ClassChoice, require_class
 from pipeline.layers.losses import check_label, require_probabilities, safe_log
 from pipeline.syntax.diagnostics import suggest
@@ -22,6 +22,14 @@ from pipeline.syntax.diagnostics import suggest
 LARGEST_LOGIT = 15.0  # beyond it, float32 can hardly tell one probability from 1
 
 Target = Annotated[float, Field(gt=0, le=1)]
+
+
+def probabilities(ops: Ops, value: Value) -> Tensor:
+    """[rows, size]: the value, after its softmax or sigmoid if a loss takes it as raw scores."""
+    rows = flat(ops, value)
+    if not value.type.logits_of:
+        return rows
+    return ops.softmax(rows) if value.type.logits_of == "softmax" else ops.apply("sigmoid", rows)
 
 
 class FittedAfterTraining(Layer):
@@ -57,7 +65,7 @@ class Calibrate(FittedAfterTraining, op="calibrate", traits=PURE):
         return dense(input.size)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
-        probs = flat(ops, input)
+        probs = probabilities(ops, input)
         if input.type.size != 1:
             logits = safe_log(ops, probs) * weights["scale"] + weights["bias"]
             return replace(input.with_data(ops.softmax(logits)), logits=logits, activation="softmax")
@@ -100,5 +108,5 @@ class Threshold(FittedAfterTraining, op="threshold", traits=PURE):
         return ids(2)
 
     def forward(self, ops: Ops, weights: Weights, input: Value) -> Value:
-        probability = ops.squeeze(ops.slice(flat(ops, input), input.type.size - 1, None, 1), 1)
+        probability = ops.squeeze(ops.slice(probabilities(ops, input), input.type.size - 1, None, 1), 1)
         return input.with_data(ops.cast(probability > weights["cut"], "int"))

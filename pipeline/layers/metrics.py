@@ -70,7 +70,8 @@ class ClassificationMetric(WeightedMetric):
         return check_label(scope, input, label, binary=True)
 
     def is_yes(self, input: Value) -> np.ndarray:
-        return table(input) > (self.threshold if "threshold" in self.model_fields_set else input.type.threshold)
+        scores = np.exp(class_scores(input)) if input.type.logits_of == "softmax" else table(input)
+        return scores > (self.threshold if "threshold" in self.model_fields_set else input.type.threshold)
 
     def predicted_class(self, input: Value) -> np.ndarray:
         if input.type.kind == "ids":

@@ -48,12 +48,15 @@ def fit_calibration(network: Network, rows: Dataset | None, split: str, say: Cal
 
 
 def _inputs_and_labels(network: Network, rows: Dataset, layer: FittedAfterTraining) -> tuple[np.ndarray, np.ndarray]:
-    """The layer's input as [rows, size], and its labels. Of very many rows, a random part."""
-    size = network.graph.type_of(layer.input).size
-    most = min(MOST_ROWS, max(BATCH_SIZE, MOST_VALUES // size))
+    """The layer's input as probabilities [rows, size], and its labels. Of very many rows, a random part."""
+    type = network.graph.type_of(layer.input)
+    most = min(MOST_ROWS, max(BATCH_SIZE, MOST_VALUES // type.size))
     batches = rows.batches(BATCH_SIZE, seed=0 if rows.rows > most else None)
     found = collect_values(network, islice(batches, math.ceil(most / BATCH_SIZE)), [layer.input, layer.label])
-    return found[layer.input].reshape(-1, size), found[layer.label]
+    scores = torch.from_numpy(found[layer.input]).reshape(-1, type.size)
+    if type.logits_of:
+        scores = scores.softmax(1) if type.logits_of == "softmax" else scores.sigmoid()
+    return scores.numpy(), found[layer.label]
 
 
 def _fit_scaling(scores: np.ndarray, labels: np.ndarray) -> tuple[dict[str, torch.Tensor], str]:

@@ -155,3 +155,48 @@ def test_raw_scores_are_found_behind_layers_that_pass_them_on(source, last, act)
     layers = f"a: {{{source}, act: {act}}}\np: {{{last}, input: a}}\n"
     graph = graph_of(layers + "out: {op: binary_cross_entropy, input: p, label: bag}")
     assert ["`a` gives values outside" in each.message for each in graph.warnings] == [True] * (act != "sigmoid")
+
+
+@pytest.mark.parametrize(
+    ("metric", "want"),
+    [("op: group_auc, group: query", 1), ("op: pair_order, query: query", {"accuracy": 1, "ratio": 1})],
+)
+def test_logits_rank_the_rows_of_a_group_as_their_softmax_does(metric, want):
+    text = f"""
+inputs:
+  given: {{type: dense, size: 2}}
+  y: {{type: ids, size: 2}}
+  query: {{type: ids, size: 2}}
+layers:
+  raw: {{op: scale, input: given}}
+  cost: {{op: cross_entropy, logits: true, input: raw, label: y}}
+  out: {{{metric}, input: raw, label: y}}"""
+    assert measure(text, [{"given": [-5, -4], "y": 1, "query": 0}, {"given": [9, 3], "y": 0, "query": 0}]) == want
+
+
+def test_a_threshold_on_two_logits_is_compared_with_their_softmax():
+    loss, metric = "op: cross_entropy, logits: true", "op: accuracy, threshold: 0.6"
+    assert scored_as_given(2, loss, metric, [[-5, -4], [9, 3], [0, 0.1]], [1, 0, 0]) == 1
+
+
+@pytest.mark.parametrize("measured", ["raw", "step", "same", "steps"])
+@pytest.mark.parametrize("judged", ["inside", "raw", "steps"])
+def test_a_raw_score_is_one_under_each_name_that_a_step_network_gives_it(judged, measured):
+    loss = "cost: {op: hinge, input: %s, label: %s}"
+    text = f"""
+inputs:
+  given: {{type: dense, size: 1, sequence: true}}
+  y: {{type: ids, size: 2, sequence: true}}
+layers:
+  raw: {{op: scale, input: given}}
+  steps:
+    op: step_network
+    each: {{step: raw, answer: y}}
+    output: step
+    layers:
+      same: {{op: scale, input: step}}
+      {loss % ("step", "answer") if judged == "inside" else ""}
+  {loss % (judged, "y") if judged != "inside" else ""}
+  out: {{op: accuracy, input: {measured}, label: y}}"""
+    # `same` is another layer, which no loss reads.
+    assert measure(text, [{"given": [[0.2], [-0.2]], "y": [1, 0]}]) == (0.5 if measured == "same" else 1)

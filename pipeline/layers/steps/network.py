@@ -89,10 +89,11 @@ class StepNetwork(LoopLayer, op="step_network", traits=PURE):
         return needed - {without}
 
     def infer(self, scope: Scope, outer: Mapping[str, Type]) -> Type:
-        steps = {}
+        steps, context = {}, scope.context
         for name, source in self.each.items():
             scope.require_sequence(outer[source])
             steps[name] = replace(outer[source], levels=outer[source].levels[1:], scored=False, name=name)
+            context.aliases[name] = context.original(source)
         body = self.check_body(scope, {**outer, **steps})
         if not self.memories:
             scope.unused("reverse", "without `memories`, no step depends on another")
@@ -106,6 +107,8 @@ class StepNetwork(LoopLayer, op="step_network", traits=PURE):
         outside = {name: _type_outside(body.graph.type_of(name), level, brought, scope.name) for name in names}
         checked = scope.layer = self.with_body(body)
         checked._leader, checked._parts = leader, self._declare_parts(scope, body, outside)
+        for alias, name in {scope.name: self.result, **checked._parts}.items():
+            context.aliases[alias] = context.original(name)
         return outside[self.result]
 
     def _pair(self, scope: Scope, body: Body, outer: Mapping[str, Type], level: Level) -> None:
