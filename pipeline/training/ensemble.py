@@ -1,6 +1,6 @@
 """Trains an `ensemble` by cross-validation: each member learns from all folds but its own, and stops on that one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -49,7 +49,7 @@ class MemberLosses(Computation):
     act: str
     loss: Computation
 
-    def forward(self, ops: Ops, weights: Weights, groups: list[Value], others: list[Value]) -> Value:
+    def forward(self, ops: Ops, weights: Weights, groups: list[Value], others: Sequence[Value] = ()) -> Value:
         members, size = groups[0].type.shape
         copies = len(groups) * members
         answers = ops.reshape(ops.concat([each.data for each in groups], 1), [-1, size])

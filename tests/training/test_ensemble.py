@@ -118,3 +118,10 @@ def test_a_sparse_label_trains_as_the_same_label_does_dense(run):
     run("sparse", "inputs.y={type: sparse, size: 1, from: bag}")
     for name, wanted in weights_of("dense").items():
         np.testing.assert_allclose(weights_of("sparse")[name], wanted, atol=1e-6)
+
+
+def test_a_loss_without_a_label_trains_each_member(run):
+    run("run", "layers.cost={op: sum_loss, input: prediction}", "outputs=[prediction]", "train.steps=1")
+    weights = weights_of("run")
+    slopes = [-0.2 * X[~fold].sum() / 60 for fold in folds_of(weights)]
+    np.testing.assert_allclose(weights["by_rule.weight"].ravel(), slopes, rtol=1e-4)
