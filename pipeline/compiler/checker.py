@@ -14,7 +14,7 @@ from pipeline.compiler.schema.inputs import Input, Vocabulary
 from pipeline.compiler.spec import Spec
 from pipeline.compiler.structure import declared_names, ordered, parse_layer, parse_layers, size_references
 from pipeline.compiler.symbolic import infer, substituted
-from pipeline.compiler.validation import distinct, in_line_order
+from pipeline.compiler.validation import distinct, in_line_order, true_as_number
 from pipeline.compiler.weight_patterns import with_weight_settings
 from pipeline.ir.graph import Graph, Pairing
 from pipeline.ir.layer import Activated, Layer
@@ -59,7 +59,7 @@ def check(
         checker.problems += [replace(each, severity="error") for each in mixed_up]
     if checker.problems:
         raise PipelineError(*in_line_order(distinct(checker.problems))[:MAX_PROBLEMS])
-    warnings = tuple(checker.warnings)
+    warnings = (*true_as_number(spec.document, spec.tree), *checker.warnings)
     parameters = checker.parameters
     if start := RULES.get(spec.document.init):
         parameters = {name: start(each) for name, each in parameters.items()}
@@ -224,7 +224,7 @@ class Checker:
         for each in [scope.layer.narrowed(node, {each.name for each in scope.followers}), *scope.followers]:
             types[each.name], self.context.nodes[each.name] = each.type, each
         self.pairings += scope.pairings
-        self.warnings += scope.warnings
+        self.warnings += [*true_as_number(layer, tree), *scope.warnings]
 
     def declare(self, scope: Scope, new: Parameter) -> None:
         """Add a parameter, or join it with the one of the same name. A setting given in one place holds for all."""

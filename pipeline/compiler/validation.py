@@ -42,6 +42,22 @@ def validate(model: type[Model], tree: Tree, subject: str, plain: Any = None) ->
         raise PipelineError(*distinct(_explain(model, tree, subject, failure.errors()))) from None
 
 
+def true_as_number(parsed: Any, tree: Tree) -> Iterator[Diagnostic]:
+    """A warning for each `true` in a tree that was parsed as a number. `false` is a fair way to write 0."""
+    if isinstance(parsed, Abbreviated) and not isinstance(tree.value, dict):
+        yield from true_as_number(getattr(parsed, parsed.main_key), tree)
+    elif isinstance(parsed, BaseModel | dict) and isinstance(tree.value, dict):
+        options = parsed if isinstance(parsed, dict) else vars(parsed)
+        for key, each in tree.value.items():
+            yield from true_as_number(options.get(key), each)
+    elif isinstance(parsed, list | tuple):
+        for item, each in zip(parsed, tree.as_list(), strict=False):
+            yield from true_as_number(item, each)
+    elif tree.value is True and type(parsed) in (int, float):
+        fix = "Write a number. In `$(...)`, `and` and `or` give true or false; to choose, write:  A if CONDITION else B"
+        yield Diagnostic("`true` is read as the number 1 here", tree.at, fix=fix, severity="warning")
+
+
 def distinct(problems: Iterable[Diagnostic]) -> list[Diagnostic]:
     """One diagnostic for each cause: what a loop repeats, or one flat input causes, is told once, with a count."""
     groups: dict[object, list[Diagnostic]] = {}

@@ -124,3 +124,24 @@ def test_init_normal_zeroes_running_variances_but_no_other_stored_constant():
     parameters = check(parse(text)).parameters
     wanted = {"normed.variance": 0, "band.stretch": 1, "calibrated.scale": 1, "decision.cut": 0.5}
     assert {name: parameters[name].init.mean for name in wanted} == wanted
+
+
+@pytest.mark.parametrize(
+    ("setting", "warned"),
+    [
+        ("train.optimizer={name: adam, learning_rate: $(a or b)}", True),
+        ("train.epochs=true", True),
+        ("layers.out={op: scale, input: x, by: true}", True),
+        ("layers.out.weight={l2: true}", True),
+        ("layers.out={op: step_network, each: {s: x}, layers: {h: {op: scale, input: s, by: true}}}", True),
+        ("layers.out.bias=true", False),
+        ("layers.out.dropout=false", False),
+    ],
+)
+def test_true_in_place_of_a_number_is_warned_of(setting, warned):
+    text = """
+vars: {a: 0, b: 0.1}
+inputs: {x: {type: dense, size: 1, sequence: true}}
+layers: {out: {op: fc, input: x, size: 1}}"""
+    warnings = check(parse(text, overrides=[setting])).warnings
+    assert ["`true` is read as the number 1" in each.message for each in warnings] == [True] * warned
