@@ -54,7 +54,7 @@ class Predictor:
     def predict(self, rows: Tables, *, keep: Sequence[str] = ()) -> Predictions:
         """The answers for one row as a dict, a list of dicts, a table or a file. Drift gives a `DataWarning`."""
         findings: list[object] = []
-        if not keep and (batch := self._few_rows([rows] if isinstance(rows, Mapping) else rows)):
+        if not keep and (batch := self._few_rows([rows] if isinstance(rows, Mapping) else rows, findings)):
             assert batch.counts
             answers = Predictions(self._engine.outputs, [batch], lambda: self._engine.sources)
             findings += batch.counts.warnings()
@@ -66,15 +66,18 @@ class Predictor:
                 warnings.warn(each.message, DataWarning, stacklevel=2)
         return answers
 
-    def _few_rows(self, rows: Any) -> AnswerBatch | None:
+    def _few_rows(self, rows: Any, findings: list[object]) -> AnswerBatch | None:
         """The fast path for a short list of dicts, which skips Arrow. None leaves all else to the table reader."""
         if type(rows) is not list or not 0 < len(rows) <= BATCH_SIZE:
             return None
         if not all(isinstance(row, Mapping) and self._reader.keys <= row.keys() for row in rows):
             return None
+        messages: list[str] = []
         try:
-            arrays = self._reader.pack([json_row(row) for row in rows])
+            arrays = self._reader.pack([json_row(row) for row in rows], messages)
             validate(self._session.signature, arrays, NO_LIMITS)
-            return AnswerBatch(run_by_length(self._session, arrays), {}, self._reader.count(arrays))
+            batch = AnswerBatch(run_by_length(self._session, arrays), {}, self._reader.count(arrays))
         except (RequestError, RunError, TypeError):  # the table reader gives the message
             return None
+        findings += [Diagnostic(each, severity="warning") for each in dict.fromkeys(messages)]
+        return batch

@@ -8,6 +8,7 @@ import array
 import json
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -89,8 +90,12 @@ class RowReader:
         ]
         self.keys, self.profile = rules.keys(), encoders.profile
 
-    def pack(self, rows: list[Any]) -> Arrays:
-        """The rows as tensors. Keys that the model does not read are ignored, but each row needs one that it does."""
+    def pack(self, rows: list[Any], warnings: list[str] | None = None) -> Arrays:
+        """The rows as tensors. Keys that the model does not read are ignored, but each row needs one that it does.
+
+        A message is added to `warnings` for each column whose unit is not that of the training data.
+        """
+        warnings = [] if warnings is None else warnings
         for number, row in enumerate(rows, 1):
             if type(row) is not dict:
                 raise RequestError(f"row {number} must be an object, not {describe(row)}")
@@ -100,7 +105,7 @@ class RowReader:
             columns = self._loose_columns(rows)
         arrays: Arrays = {}
         for reader in self.readers:
-            arrays |= reader.read(columns[reader.field.name])
+            arrays |= reader.read(columns[reader.field.name], warnings)
         return arrays
 
     def count(self, arrays: Arrays) -> ColumnCounts:
@@ -142,11 +147,17 @@ class _FieldReader:
     notation: Notation
     counted_as: str  # its name in the counts of flagged values
 
-    def read(self, items: list[Any]) -> Arrays:
+    @cached_property
+    def _unitless_warnings(self) -> list[str]:
+        return list(self.notation.unit_warnings())
+
+    def read(self, items: list[Any], warnings: list[str]) -> Arrays:
         try:
-            return self._typed(items)
+            arrays = self._typed(items)
         except MALFORMED:
-            return self._as_cells(items)
+            return self._as_cells(items, warnings)
+        warnings += self._unitless_warnings
+        return arrays
 
     def count(self, arrays: Arrays, counts: ColumnCounts) -> None:
         field, name, spellings = self.field, self.counted_as, self.notation.rule.categories
@@ -169,7 +180,7 @@ class _FieldReader:
         if (name, "missing") not in counts.counts:  # a column that is read in two ways is counted once
             counts.add(name, "missing", missing, total)
 
-    def _as_cells(self, items: list[Any]) -> Arrays:
+    def _as_cells(self, items: list[Any], warnings: list[str]) -> Arrays:
         """Read the values as those of a JSON Lines file. A field has no `image`, so no request can name a path."""
         field, notation = self.field, replace(self.notation, seen=Conventions())
         for number, item in enumerate(items, 1):
@@ -180,6 +191,7 @@ class _FieldReader:
         except CellError as error:
             fix = "; send numbers as JSON numbers, and dates in ISO 8601" * isinstance(error, AmbiguousCell)
             raise RequestError(f"row {error.items[0] + 1}: `{field.name}` {error.message}{fix}") from None
+        warnings += notation.unit_warnings()
         return {name: np.asarray(tensor) for name, tensor in field.to_tensors(value).items()}
 
     def _typed(self, items: list[Any]) -> Arrays:
