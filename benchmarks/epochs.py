@@ -19,8 +19,6 @@ from benchmarks.training_steps import our_step, times_of, torch_sides
 from benchmarks.workloads import SPECS, Batch, Inputs, Workload, grouped_lengths
 
 EPOCHS = 3
-# In an epoch, for each second that a run is to be timed for.
-STEPS = {"towers.yaml": 300, "horizons.yaml": 50, "clicks.yaml": 600, "text.yaml": 4, "transformer.yaml": 8}
 LEGACY_CONFIGS = {"clicks": "clicks_legacy.py"}
 COMMAND = [sys.executable, "-P", "-m", "pipeline"]  # -P: PYTHONPATH names the checkout, whatever the working folder
 
@@ -40,7 +38,7 @@ def _table(graph: pipeline.Graph, batch: Batch) -> pa.Table:
 def _run_command(inputs: Inputs, config: str | None, settings: Settings) -> tuple[float, float]:
     """Milliseconds for a step, from the end of the first epoch to that of the last; and seconds for the command."""
     spec, graph = inputs.load()
-    steps = max(1, round(STEPS[inputs.file] * settings.seconds))
+    steps = max(1, round(inputs.epoch_steps * settings.seconds))
     (batch,) = inputs.batches(graph, spec.train.batch_size * steps, 1)
     with tempfile.TemporaryDirectory() as folder:
         source, data = SPECS / inputs.file, Path(folder, "rows.parquet")

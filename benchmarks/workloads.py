@@ -39,6 +39,7 @@ class Inputs:
     """A spec, and the batches that both sides get."""
 
     file: str
+    epoch_steps: int  # in an epoch of `pipeline run`, for each second that a run is to be timed for
     lengths: Callable[[np.random.Generator, int, int], np.ndarray] = equal_lengths
     distinct_rows: int = 0  # to take in turn, so that a large table's rows are not in the cache from their last use
 
@@ -89,23 +90,23 @@ def _with_peepholes(workload: Workload) -> Workload:
     return replace(workload, name=f"{workload.name}_peepholes", overrides=("peepholes=true",), inference_rows=None)
 
 
-_HORIZONS = Workload("horizons", Inputs("horizons.yaml"), baselines.Horizons)
-_TEXT = Workload("text", Inputs("text.yaml"), baselines.Text, inference_rows=64)
-_RAGGED, _GROUPED = Inputs("text.yaml", ragged_lengths), Inputs("text.yaml", grouped_lengths)
+_HORIZONS = Workload("horizons", Inputs("horizons.yaml", 50), baselines.Horizons)
+_TEXT = Workload("text", Inputs("text.yaml", 4), baselines.Text, inference_rows=64)
+_RAGGED, _GROUPED = Inputs("text.yaml", 4, ragged_lengths), Inputs("text.yaml", 4, grouped_lengths)
 WORKLOADS = {
     each.name: each
     for each in [
-        Workload("towers", Inputs("towers.yaml"), baselines.Towers),
+        Workload("towers", Inputs("towers.yaml", 300), baselines.Towers),
         _HORIZONS,
         replace(_HORIZONS, name="horizons_stacked", baseline=baselines.StackedHorizons, inference_rows=None),
         _with_peepholes(_HORIZONS),
-        Workload("clicks", Inputs("clicks.yaml", distinct_rows=32_768), baselines.Clicks),
-        Workload("dcn", Inputs("dcn.yaml", field_counts, distinct_rows=32_768), baselines.Dcn),
-        Workload("forecaster", Inputs("forecaster.yaml"), MixerForecaster),
+        Workload("clicks", Inputs("clicks.yaml", 600, distinct_rows=32_768), baselines.Clicks),
+        Workload("dcn", Inputs("dcn.yaml", 100, field_counts, distinct_rows=32_768), baselines.Dcn),
+        Workload("forecaster", Inputs("forecaster.yaml", 100), MixerForecaster),
         _TEXT,
         _with_peepholes(_TEXT),
         Workload("text_ragged", _RAGGED, baselines.SplitText, baselines.PackedText, inference_rows=64),
         Workload("text_grouped", _GROUPED, baselines.Text, inference_rows=None),
-        Workload("transformer", Inputs("transformer.yaml"), baselines.Transformer, inference_rows=32),
+        Workload("transformer", Inputs("transformer.yaml", 8), baselines.Transformer, inference_rows=32),
     ]
 }

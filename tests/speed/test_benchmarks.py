@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks import gpu_check, inference
-from benchmarks.processes import Runs, Side
+from benchmarks import epochs, gpu_check, inference
+from benchmarks.processes import Runs, Settings, Side
 from benchmarks.timing import speedup, spread
 from benchmarks.workloads import WORKLOADS
 
@@ -25,6 +25,14 @@ def test_a_baseline_computes_every_output_that_its_spec_does(name, tmp_path):
     for baseline in {workload.baseline_for(device) for device in ("cpu", "cuda")}:
         (theirs,) = inference.eager(replace(workload, baseline=baseline), "cpu", tmp_path, batches)
         np.testing.assert_allclose(np.array(theirs()), want, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", list(epochs._cases(WORKLOADS.values())), ids=lambda case: case[0])
+def test_each_workload_trains_through_the_command(case):
+    _, workload, config = case
+    step, _ = epochs._run_command(workload.inputs, config, Settings(seconds=0))
+    assert step > 0
 
 
 def test_sides_alternate_and_are_measured_once(monkeypatch):
