@@ -272,6 +272,21 @@ def test_three_processes_get_their_shards_of_the_batches_of_one_and_keep_a_third
     assert torchrun(3, WORKERS / "spread_rows.py").stdout.count("all agree") == 3
 
 
+@pytest.mark.slow
+def test_machines_without_the_files_or_with_other_ones_train_on_the_main_ones(cli, files):
+    main, empty, stale = (files / f"disk-{rank}" for rank in range(3))
+    for disk in (main, empty, stale):
+        disk.mkdir()
+    for path in files.glob("*.csv"):
+        shutil.copy(path, main)
+        (stale / path.name).write_text("a,b,city,user,day,label\n9,9,old,u1,5,0\n")
+    torchrun(3, WORKERS / "separate_disks.py")
+    cli("run", "spec.yaml", "--out", "one")
+    assert (main / "run/encoders.json").read_text() == Path("one/encoders.json").read_text()
+    for name, weight in weights_of("one").items():
+        np.testing.assert_allclose(weights_of(main / "run")[name], weight, atol=1e-5)
+
+
 def test_a_run_that_began_before_text_files_had_parts_resumes_in_its_own_order(cli, files, monkeypatch):
     spec = SPEC.replace("standardize: true", "log: true").replace("bad_rows:", "cache: cache, bad_rows:")
     (files / "spec.yaml").write_text(spec.replace("fill: median", "fill: 0"))  # so that the parts change no encoder
