@@ -77,7 +77,7 @@ def test_a_table_is_read_as_the_file_is(encode, table):
     ("table", "message"),
     [
         (pd.DataFrame(ROWS).assign(price=[1, "dear", 3]), "the table: error: row 2: .*`dear`"),
-        (pd.DataFrame(ROWS).drop(columns="city"), "has no column `city`"),
+        (pd.DataFrame(ROWS).drop(columns="city"), "the table has no column `city`"),
         (pd.concat([pd.DataFrame(ROWS)] * 2, axis=1), "are both called"),
         ([{}, {}], "the rows have no columns"),
         (np.zeros((2, 2)), "cannot read rows from this ndarray"),

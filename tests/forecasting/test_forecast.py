@@ -156,7 +156,7 @@ def test_the_server_takes_raw_rows(tmp_path):
             ([], 400, "no row with a value"),
             ({"rows": rows}, 400, '"history"'),
             ([1], 400, "each an object"),
-            ([{"date": "2024-01-01"}], 400, "has no columns `shop`"),
+            ([{"date": "2024-01-01"}], 400, "the table has no columns `shop`"),
             ([*rows, rows[0] | {"date": "soon"}], 400, "row 11: input `day`"),
             ([*rows, rows[0] | {"sales": {"a": 1}}], 400, "cannot hold an object"),
             ([*rows, *(row | {"shop": "c"} for row in rows if row["shop"] == "a")], 413, "--max-rows"),

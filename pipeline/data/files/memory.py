@@ -135,6 +135,8 @@ def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 class MemoryTable(Table):
+    noun = "table"
+
     def __init__(self, frame: Frame, file: File, expected: Sequence[str]) -> None:
         self.frame = frame
         super().__init__(file, expected)

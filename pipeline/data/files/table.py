@@ -29,6 +29,8 @@ _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 class Table(ABC):
     """One data file, of any format. Its columns are those of its header, and then those in its folders' names."""
 
+    noun = "file"  # what messages call it
+
     def __init__(self, file: File, expected: Sequence[str]) -> None:
         self.file, self.path, self.reading = file, file.path, file.reading
         self.part = FilePart(self.path)  # what `read` covers
@@ -98,7 +100,7 @@ class Table(ABC):
         return {name: places[0] for name, places in found.items()}
 
     def _lacks(self, absent: Sequence[str]) -> Diagnostic:
-        message = f"the file has no column{'s' * (len(absent) > 1)} {_listed(absent)}"
+        message = f"the {self.noun} has no column{'s' * (len(absent) > 1)} {_listed(absent)}"
         match = closest(absent[0], self.names)
         fix = match and f"Did you mean `{match}`?"
         if match and escape_dots(match) != match:
