@@ -9,8 +9,6 @@ import numpy as np
 
 from converters.core.notes import Origin
 
-UNCONVERTED = "unconverted"  # the op of a layer that has been reported as wrong or unsupported
-
 
 @dataclass(frozen=True)
 class LoopIteration:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pipeline.compiler.symbolic import MANY_DIVISORS, map_sizes
 from pipeline.compiler.validation import suggest_word, validate
-from pipeline.ir.layer import Layer
+from pipeline.ir.layer import UNCONVERTED, Layer
 from pipeline.ir.nested import Nested, ParsedLayer
 from pipeline.ir.sizes import is_known, symbolic
 from pipeline.ir.types import Type
@@ -45,6 +45,9 @@ def _parse_layer(name: str, tree: Tree, types: Mapping[str, Type]) -> Layer:
         if tree.get("for") or tree.get("do"):
             fix = "A loop has both `for` and `do`, and `do` maps names to layers."
         refuse(f"the layer `{name}` needs an `op`", tree.head, fix, code="missing-key")
+    if op.value == UNCONVERTED:
+        fix = "Write this layer yourself. `pipeline convert` reports why it could not, and the nearest way."
+        refuse(f"`{name}` stands for a layer that was not converted", op.at, fix, code="unknown-op")
     kind = find_layer(str(op.value))
     if kind is None:
         suggestion = suggest_word(str(op.value), list(all_layers()))

@@ -15,6 +15,7 @@ from pipeline.ir.types import Type
 from pipeline.ir.values import Value
 
 REGISTRY: dict[str, type["Layer"]] = {}
+UNCONVERTED = "unconverted"  # the op that a converter writes for a layer that it reports as wrong or unsupported
 
 
 class Layer(Computation):

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from converters.core.checking import CheckedSpec, check_recording
 from converters.core.notes import Note, Notes, Origin
-from converters.core.recording import UNCONVERTED
 from converters.paddle.checker_messages.fixes import CheckerProblem
 from converters.paddle.selection import LegacyRecording
+from pipeline.ir.layer import UNCONVERTED
 from pipeline.ir.objectives import Metric
 
 

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from converters.core.notes import Origin
-from converters.core.recording import UNCONVERTED, SourceParameter, WeightView
+from converters.core.recording import SourceParameter, WeightView
 from converters.paddle.input_types import InputType, Kind
 from converters.paddle.network.attributes import BaseActivation, ExtraAttr
 from converters.paddle.network.sites import Site, current_site
 from converters.paddle.network.traversal import within
 from converters.paddle.notes import at, concerning
+from pipeline.ir.layer import UNCONVERTED
 
 VECTOR_KINDS: tuple[Kind, ...] = ("dense", "sparse_binary", "sparse_float")
 
