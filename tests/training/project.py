@@ -58,6 +58,12 @@ def assert_same_run(got, want):
     assert metrics_of(got) == metrics_of(want)
 
 
+def assert_close_weights(got, want, atol):
+    found = weights_of(got)
+    for name, values in weights_of(want).items():
+        np.testing.assert_allclose(found[name], values, atol=atol, err_msg=name)
+
+
 def after_steps(monkeypatch, action):
     """Call `action(trainer)` after each training step."""
     step = Trainer.step

@@ -11,7 +11,7 @@ from pipeline.compiler.checker import check
 from pipeline.compiler.spec import parse_spec
 from pipeline.compiler.training import check_training
 from pipeline.syntax.diagnostics import PipelineError
-from tests.training.project import assert_same_run, metrics_of, sets, weights_of, write_rows
+from tests.training.project import assert_close_weights, assert_same_run, metrics_of, sets, weights_of, write_rows
 
 # `row` names each row, so a member can learn by heart the rows that it sees. `x` is the target, less noise.
 SPEC = """
@@ -90,8 +90,7 @@ def test_it_resumes_exactly_and_scores_held_out_rows(run, cli):
 def test_two_processes_train_the_same_ensemble(run):
     run("one")
     run("two", flags=["--processes", "2"])
-    for name, values in weights_of("one").items():
-        np.testing.assert_allclose(weights_of("two")[name], values, atol=1e-4)
+    assert_close_weights("two", "one", atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -116,8 +115,7 @@ def test_a_sparse_label_trains_as_the_same_label_does_dense(run):
     write_rows("train.jsonl", rows)
     run("dense")
     run("sparse", "inputs.y={type: sparse, size: 1, from: bag}")
-    for name, wanted in weights_of("dense").items():
-        np.testing.assert_allclose(weights_of("sparse")[name], wanted, atol=1e-6)
+    assert_close_weights("sparse", "dense", atol=1e-6)
 
 
 def test_a_loss_without_a_label_trains_each_member(run):

@@ -19,7 +19,7 @@ from pipeline.data.files import find_files
 from pipeline.syntax.diagnostics import PipelineError
 from pipeline.syntax.urls import as_path
 from tests.support.object_store import KEY, SECRET, Proxy, seaweed
-from tests.training.project import after_steps, assert_same_run, weights_of
+from tests.training.project import after_steps, assert_close_weights, assert_same_run
 
 pytestmark = pytest.mark.s3
 
@@ -181,5 +181,4 @@ def test_two_processes_read_the_data_once_between_them(run, url, proxy, layout):
         read[processes] = sum(size for _, size in proxy.sent)
     print(read, size)
     assert size > 16 << 20 and read[2] <= 1.25 * read[1]
-    for name, weight in weights_of("1").items():
-        np.testing.assert_allclose(weights_of("2")[name], weight, atol=1e-5)
+    assert_close_weights("2", "1", atol=1e-5)

@@ -4,14 +4,20 @@ import os
 import signal
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 
 from pipeline.spawning import TrainingWorker
 from pipeline.training.distributed import LostContact, ProcessGroup, init_process_group
 from tests.training.launching import WORKERS, torchrun
-from tests.training.project import ROWS, SPEC, after_steps, assert_same_run, metrics_of, weights_of
+from tests.training.project import (
+    ROWS,
+    SPEC,
+    after_steps,
+    assert_close_weights,
+    assert_same_run,
+    metrics_of,
+)
 
 # A table and a matrix that are just large enough, and do not split evenly.
 LARGE_SPEC = (
@@ -32,8 +38,7 @@ def workers(monkeypatch):
 
 
 def assert_like_one_process(got, want):
-    for name, values in weights_of(want).items():
-        np.testing.assert_allclose(weights_of(got)[name], values, atol=1e-5)
+    assert_close_weights(got, want, atol=1e-5)
     for split in ("validation", "test"):
         ours, theirs = metrics_of(got)[split], metrics_of(want)[split]
         assert ours["rows"] == ROWS[split] and ours["metrics"] == theirs["metrics"]

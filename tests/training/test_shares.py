@@ -24,7 +24,7 @@ from pipeline.data.shares.tasks import PartReader
 from pipeline.store.model import fitted_graph
 from pipeline.syntax.diagnostics import PipelineError
 from tests.training.launching import WORKERS, torchrun
-from tests.training.project import assert_same_run, metrics_of, sets, weights_of
+from tests.training.project import assert_close_weights, assert_same_run, metrics_of, sets
 
 SPEC = """
 inputs:
@@ -283,8 +283,7 @@ def test_machines_without_the_files_or_with_other_ones_train_on_the_main_ones(cl
     torchrun(3, WORKERS / "separate_disks.py")
     cli("run", "spec.yaml", "--out", "one")
     assert (main / "run/encoders.json").read_text() == Path("one/encoders.json").read_text()
-    for name, weight in weights_of("one").items():
-        np.testing.assert_allclose(weights_of(main / "run")[name], weight, atol=1e-5)
+    assert_close_weights(main / "run", "one", atol=1e-5)
 
 
 def test_a_run_that_began_before_text_files_had_parts_resumes_in_its_own_order(cli, files, monkeypatch):
@@ -336,5 +335,4 @@ def test_two_processes_train_the_weights_of_one_and_resume_as_one(cli, files):
     cli("run", "spec.yaml", "--out", "two", "--resume")
     assert json.loads(Path("two/encoders.json").read_text()) == json.loads(Path("one/encoders.json").read_text())
     assert metrics_of("two")["bad_rows"] == metrics_of("one")["bad_rows"] == 12
-    for name, weight in weights_of("one").items():
-        np.testing.assert_allclose(weights_of("two")[name], weight, atol=1e-5)
+    assert_close_weights("two", "one", atol=1e-5)
